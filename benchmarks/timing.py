@@ -1,0 +1,37 @@
+"""Side-by-side timing. Contenders take turns, so that a slow spell of the machine hits them all."""
+
+import gc
+import statistics
+import time
+
+from rich.console import Console
+from rich.table import Table
+
+
+def race(contenders, make_inputs, rounds=15):
+    """Median seconds per call of each contender, as a list. Every turn gets fresh inputs from `make_inputs()`."""
+    samples = [[] for _ in contenders]
+    for _ in range(1 + rounds):
+        for contender, seconds in zip(contenders, samples, strict=True):
+            inputs = make_inputs()
+            gc.disable()
+            start = time.perf_counter()
+            for item in inputs:
+                contender(item)
+            seconds.append((time.perf_counter() - start) / len(inputs))
+            gc.enable()
+    return [statistics.median(seconds[1:]) for seconds in samples]  # the first round warms up
+
+
+class Results:
+    """A table of our time against a peer's, with the speed-up that each row is held to."""
+
+    def __init__(self, title):
+        self.table = Table("work", "against", "ours, µs", "peer, µs", "speed-up", "target", title=title)
+
+    def add(self, work, against, ours, peer, at_least=None):
+        verdict = "" if at_least is None else f"{at_least:.2f}x {'met' if peer / ours >= at_least else 'MISSED'}"
+        self.table.add_row(work, against, f"{ours * 1e6:,.2f}", f"{peer * 1e6:,.2f}", f"{peer / ours:.2f}x", verdict)
+
+    def show(self):
+        Console(width=140, markup=False).print(self.table)

@@ -1,0 +1,1 @@
+"""Moves arrays and gradients between NumPy, PyTorch, JAX and Tensor."""

@@ -1,0 +1,37 @@
+"""Compiles every module that has a `.pxd` beside it. The rest of the metadata is in pyproject.toml."""
+
+import os
+from pathlib import Path
+
+import numpy
+from Cython.Build import cythonize
+from setuptools import Extension, setup
+
+sources = [
+    declarations.with_suffix(".py")
+    for package in ("tensor", "autodiff", "interop")
+    for declarations in sorted(Path(package).rglob("*.pxd"))
+    if declarations.with_suffix(".py").exists()
+]
+extensions = [
+    Extension(
+        ".".join(source.with_suffix("").parts),
+        [str(source)],
+        include_dirs=[numpy.get_include()],
+        define_macros=[("NPY_NO_DEPRECATED_API", "NPY_2_0_API_VERSION"), ("NPY_TARGET_VERSION", "NPY_2_0_API_VERSION")],
+        extra_compile_args=["-O2", "-g0"],
+    )
+    for source in sources
+]
+cores = os.cpu_count() or 1
+
+if __name__ == "__main__":  # cythonize's worker processes import this file
+    setup(
+        ext_modules=cythonize(
+            extensions,
+            build_dir="build/cython",
+            nthreads=cores,
+            compiler_directives={"language_level": 3, "auto_pickle": False},
+        ),
+        options={"build_ext": {"parallel": cores}},
+    )

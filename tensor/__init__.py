@@ -1,0 +1,1 @@
+"""The array type, and the boundary that it shares with other frameworks."""
