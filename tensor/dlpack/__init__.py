@@ -1,0 +1,1 @@
+"""The DLPack boundary: the ABI, the dtype table, validation, and capsules in and out."""

@@ -1,0 +1,153 @@
+"""The one table of dtypes: every legal (code, bits, lanes), and its name in each framework."""
+
+from typing import Any
+
+import cython
+import ml_dtypes
+import numpy as np
+from cython.cimports import numpy as cnp
+from cython.cimports.tensor.dlpack.abi import DLDataType
+
+from tensor.errors import DLPackError
+
+
+@cython.cclass
+class DType:
+    """An element type. There is one object for each, and it equals the NumPy dtype of the same name.
+
+    `kind` is "bool", "signed integer", "unsigned integer", "real floating" or "complex floating". `itemsize` is in
+    bytes, and 1 for a sub-byte type. `numpy`, `torch_name` and `jax_name` are None where that framework lacks the type.
+    """
+
+    def __init__(self, name: str, code: int, bits: int, lanes: int, kind: str, frameworks: str) -> None:
+        self.dl = DLDataType(code=code, bits=bits, lanes=lanes)
+        self.name = name
+        self.kind = kind
+        self.itemsize = (bits * lanes + 7) // 8
+        self.is_subbyte = bits * lanes < 8
+        self.numpy = np.dtype(getattr(ml_dtypes, name, name)) if "numpy" in frameworks else None
+        self.torch_name = name if "torch" in frameworks else None
+        self.jax_name = name if "jax" in frameworks else None
+
+    @property
+    def code(self) -> int:
+        """DLPack's type code."""
+        return self.dl.code
+
+    @property
+    def bits(self) -> int:
+        """The width of one lane."""
+        return self.dl.bits
+
+    @property
+    def lanes(self) -> int:
+        """The number of values in one element: 2 for torch's float4 pair, and otherwise 1."""
+        return self.dl.lanes
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        """Lets NumPy and JAX take this object wherever they take a dtype."""
+        if self.numpy is None:
+            raise TypeError(f"NumPy has no {self.name}")
+        return self.numpy
+
+    def __eq__(self, other: object) -> bool:
+        if isinstance(other, DType):
+            return self is other
+        return self.numpy is not None and isinstance(other, (np.dtype, type)) and self.numpy == other
+
+    def __hash__(self) -> int:
+        return hash(self.name if self.numpy is None else self.numpy)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return as_dtype, (self.name,)
+
+    def __str__(self) -> str:
+        return self.name
+
+    def __repr__(self) -> str:
+        return f"{self.name}(code={self.dl.code}, bits={self.dl.bits}, lanes={self.dl.lanes})"
+
+
+_EVERYWHERE = "numpy torch jax"
+_ROWS = [
+    # name, code, bits, lanes, kind, the frameworks that have it
+    ("bool", 6, 8, 1, "bool", _EVERYWHERE),
+    *[(f"int{bits}", 0, bits, 1, "signed integer", _EVERYWHERE) for bits in (8, 16, 32, 64)],
+    *[(f"uint{bits}", 1, bits, 1, "unsigned integer", _EVERYWHERE) for bits in (8, 16, 32, 64)],
+    # torch names the sub-byte integers, but cannot read or write their values.
+    *[(f"int{bits}", 0, bits, 1, "signed integer", "numpy jax") for bits in (1, 2, 4)],
+    *[(f"uint{bits}", 1, bits, 1, "unsigned integer", "numpy jax") for bits in (1, 2, 4)],
+    *[(f"float{bits}", 2, bits, 1, "real floating", _EVERYWHERE) for bits in (16, 32, 64)],
+    ("bfloat16", 4, 16, 1, "real floating", _EVERYWHERE),
+    ("complex32", 5, 32, 1, "complex floating", "numpy torch"),
+    ("complex64", 5, 64, 1, "complex floating", _EVERYWHERE),
+    ("complex128", 5, 128, 1, "complex floating", _EVERYWHERE),
+    ("bcomplex32", 18, 32, 1, "complex floating", "numpy"),
+    ("float8_e3m4", 7, 8, 1, "real floating", "numpy jax"),
+    ("float8_e4m3", 8, 8, 1, "real floating", "numpy jax"),
+    ("float8_e4m3b11fnuz", 9, 8, 1, "real floating", "numpy jax"),
+    ("float8_e4m3fn", 10, 8, 1, "real floating", _EVERYWHERE),
+    ("float8_e4m3fnuz", 11, 8, 1, "real floating", _EVERYWHERE),
+    ("float8_e5m2", 12, 8, 1, "real floating", _EVERYWHERE),
+    ("float8_e5m2fnuz", 13, 8, 1, "real floating", _EVERYWHERE),
+    ("float8_e8m0fnu", 14, 8, 1, "real floating", _EVERYWHERE),
+    ("float6_e2m3fn", 15, 6, 1, "real floating", "numpy"),
+    ("float6_e3m2fn", 16, 6, 1, "real floating", "numpy"),
+    ("float4_e2m1fn", 17, 4, 1, "real floating", "numpy jax"),
+    ("float4_e2m1fn_x2", 17, 4, 2, "real floating", "torch"),
+]
+DTYPES: dict[str, DType] = {row[0]: DType(*row) for row in _ROWS}
+
+_OPAQUE_HANDLE_CODE = 3
+_by_code = cython.declare(list, [[d for d in DTYPES.values() if d.code == code] for code in range(256)])
+_by_numpy_number = cython.declare(list, [None] * (1 + max(d.numpy.num for d in DTYPES.values() if d.numpy is not None)))
+for _dtype in DTYPES.values():
+    if _dtype.numpy is not None:
+        _by_numpy_number[_dtype.numpy.num] = _dtype
+for _alias in map(np.dtype, "iIlLqQ"):  # C's int, long and long long have a number each, whatever their widths
+    _by_numpy_number[_alias.num] = DTYPES[_alias.name]
+
+
+@cython.cfunc
+def dtype_from_dl(dl: DLDataType) -> DType:
+    """The dtype of a descriptor, or a DLPackError with the offending numbers."""
+    same_code: list = _by_code[dl.code]
+    dtype: DType
+    for dtype in same_code:
+        if dtype.dl.bits == dl.bits and dtype.dl.lanes == dl.lanes:
+            return dtype
+    widths = sorted({dtype.dl.bits for dtype in same_code})
+    if dl.code == _OPAQUE_HANDLE_CODE:
+        problem = "an opaque handle has no values to exchange"
+    elif not same_code:
+        problem = f"DLPack 1.4 has no type code {dl.code}"
+    elif dl.bits not in widths:
+        problem = f"the code of {same_code[0].name} allows only these numbers of bits: {widths}"
+    else:
+        problem = "vector lanes are supported only for torch's float4 pair; export one lane and a trailing dimension"
+    raise DLPackError(f"invalid dtype (code {dl.code}, bits {dl.bits}, lanes {dl.lanes}): {problem}")
+
+
+@cython.cfunc
+def dtype_from_numpy(descriptor: cnp.dtype) -> DType | None:
+    """The dtype of a NumPy descriptor, whatever its byte order, or None if DLPack has no such type."""
+    number: cython.Py_ssize_t = descriptor.type_num
+    return _by_numpy_number[number] if 0 <= number < len(_by_numpy_number) else None
+
+
+@cython.ccall
+def as_dtype(spec: Any) -> DType:
+    """The dtype that `spec` stands for: a name, or a dtype object of any framework."""
+    if isinstance(spec, DType):
+        return spec
+    name = str(spec) if type(spec).__module__ == "torch" else spec
+    found = DTYPES.get(name.removeprefix("torch.")) if isinstance(name, str) else None
+    if found is None and spec is not None:  # NumPy would take None for float64
+        try:
+            found = dtype_from_numpy(np.dtype(spec))
+        except (TypeError, ValueError):
+            found = None
+    if found is None:
+        raise TypeError(f"{spec!r} is not a dtype that DLPack has; use one of {', '.join(DTYPES)}")
+    return found

@@ -1,0 +1,9 @@
+"""The exceptions of the exchange."""
+
+
+class DLPackError(BufferError):
+    """A producer handed over a descriptor or a capsule that breaks the DLPack specification."""
+
+
+class CopyRequiredError(BufferError, ValueError):
+    """`copy=False` was asked of an array that cannot be shared."""

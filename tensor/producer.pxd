@@ -1,0 +1,5 @@
+from tensor.view cimport View
+
+
+cdef class Producer(View):
+    pass
