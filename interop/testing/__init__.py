@@ -1,0 +1,52 @@
+"""A test kit for any library that speaks DLPack. It needs the `testing` extra."""
+
+from interop.testing.abi import IS_COPIED, IS_SUBBYTE_TYPE_PADDED, READ_ONLY
+from interop.testing.assertions import (
+    address_of,
+    assert_same_bits,
+    assert_separate_memory,
+    assert_shares_memory,
+    values_of,
+)
+from interop.testing.descriptors import Descriptor, RawConsumer, read_capsule
+from interop.testing.raw_producer import RawProducer
+from interop.testing.recipe import FRAMEWORKS, LAYOUTS, STANDARD_DTYPES, Recipe, dtype_names, layout_names
+from interop.testing.strategies import (
+    FAULTS,
+    arrays,
+    bit_patterns,
+    dtypes,
+    illegal_descriptors,
+    legal_descriptors,
+    nests,
+    recipes,
+)
+
+__all__ = [
+    "FAULTS",
+    "FRAMEWORKS",
+    "IS_COPIED",
+    "IS_SUBBYTE_TYPE_PADDED",
+    "LAYOUTS",
+    "READ_ONLY",
+    "STANDARD_DTYPES",
+    "Descriptor",
+    "RawConsumer",
+    "RawProducer",
+    "Recipe",
+    "address_of",
+    "arrays",
+    "assert_same_bits",
+    "assert_separate_memory",
+    "assert_shares_memory",
+    "bit_patterns",
+    "dtype_names",
+    "dtypes",
+    "illegal_descriptors",
+    "layout_names",
+    "legal_descriptors",
+    "nests",
+    "read_capsule",
+    "recipes",
+    "values_of",
+]

@@ -1,0 +1,162 @@
+"""A DLPack struct as plain data, and the reading of capsules and of the memory that they describe."""
+
+import ctypes
+import dataclasses
+import math
+from typing import Any
+
+import numpy as np
+
+from interop.testing import abi
+
+_USED_NAMES = {name: b"used_" + name for name in (abi.LEGACY_NAME, abi.VERSIONED_NAME)}
+
+
+def short_repr(record: Any) -> str:
+    """The call that rebuilds a dataclass, without the fields that have their defaults."""
+    changed = [
+        f"{field.name}={getattr(record, field.name)!r}"
+        for field in dataclasses.fields(record)
+        if getattr(record, field.name) != field.default
+    ]
+    return f"{type(record).__name__}({', '.join(changed)})"
+
+
+def compact_strides(shape: tuple[int, ...]) -> tuple[int, ...]:
+    return tuple(math.prod(max(extent, 1) for extent in shape[axis + 1 :]) for axis in range(len(shape)))
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class Descriptor:
+    """The fields of a managed tensor, legal or not. By default, the four float32 values 0, 1, 2 and 3.
+
+    `data` is the memory's contents, which a producer puts in a block of its own with the data pointer `start` bytes
+    in; or it is an address, and 0 is null. None is a null `shape` or `strides`, and the `version` of a legacy struct.
+    `ndim` is the length of `shape` unless it is given.
+    """
+
+    shape: tuple[int, ...] | None = (4,)
+    strides: tuple[int, ...] | None = (1,)
+    ndim: int | None = None
+    dtype: tuple[int, int, int] = abi.DTYPES["float32"]
+    byte_offset: int = 0
+    device: tuple[int, int] = abi.CPU
+    version: tuple[int, int] | None = abi.VERSION
+    flags: int = 0
+    has_deleter: bool = True
+    start: int = 0
+    data: bytes | int = np.arange(4, dtype=np.float32).tobytes()
+
+    __repr__ = short_repr
+
+    @property
+    def address(self) -> int:
+        """Where the first element is, if `data` is an address."""
+        if isinstance(self.data, bytes):
+            raise TypeError("this descriptor has contents but no address yet; see RawProducer.address")
+        return self.data + self.byte_offset
+
+    @property
+    def storage_bits(self) -> int:
+        """The room that one element takes."""
+        _, bits, lanes = self.dtype
+        is_packed = bits * lanes < 8 and not self.flags & abi.IS_SUBBYTE_TYPE_PADDED
+        return bits * lanes if is_packed else 8 * math.ceil(bits * lanes / 8)
+
+    def element_offsets(self) -> np.ndarray:
+        """How many elements each element lies after the first."""
+        shape = self.shape or ()
+        strides = compact_strides(shape) if self.strides is None else self.strides
+        offsets = np.zeros(shape, np.int64)
+        if offsets.size:
+            for index, stride in zip(np.indices(shape, sparse=True), strides, strict=True):
+                offsets += index * stride
+        return offsets
+
+    def values(self) -> np.ndarray:
+        """A copy of the elements, bit for bit. Float4 pairs come back as twice as many along the last axis."""
+        if self.device[0] != abi.CPU[0]:
+            raise ValueError(f"the kit reads only CPU memory, and this is on device {self.device}")
+        name = "uint8" if self.dtype == abi.FLOAT4_PAIR else abi.DTYPE_NAMES.get(self.dtype)
+        if name is None:
+            raise ValueError(f"(code, bits, lanes) = {self.dtype} is not a DLPack dtype")
+        offsets, dtype, width = self.element_offsets(), abi.numpy_dtype(name), self.storage_bits
+        if offsets.size == 0:
+            elements = np.empty(offsets.shape, dtype)
+        else:
+            first_byte = int(offsets.min()) * width // 8
+            memory = self._read(first_byte, -(-(int(offsets.max()) + 1) * width // 8) - first_byte)
+            positions = offsets.ravel() * width - 8 * first_byte
+            if width < 8:
+                bits = np.unpackbits(memory, bitorder="little")[positions[:, None] + np.arange(width)]
+                elements = np.packbits(bits, axis=1, bitorder="little")
+            else:
+                elements = memory.view(f"V{dtype.itemsize}")[positions // width]
+            elements = elements.view(dtype).reshape(offsets.shape)
+        return _split_float4_pairs(elements) if self.dtype == abi.FLOAT4_PAIR else elements
+
+    def _read(self, offset: int, length: int) -> np.ndarray:
+        if isinstance(self.data, bytes):
+            return np.frombuffer(self.data, np.uint8, length, self.start + self.byte_offset + offset)
+        return np.ctypeslib.as_array((ctypes.c_uint8 * length).from_address(self.address + offset))
+
+
+def _split_float4_pairs(pairs: np.ndarray) -> np.ndarray:
+    pairs = np.atleast_1d(pairs)
+    halves = np.stack([pairs & 0xF, pairs >> 4], axis=-1).reshape(*pairs.shape[:-1], 2 * pairs.shape[-1])
+    return halves.view(abi.numpy_dtype("float4_e2m1fn"))
+
+
+def _struct_in(capsule: Any) -> Any:
+    name = abi.capsule_name(capsule)
+    if name not in _USED_NAMES:
+        raise ValueError(f"the capsule is named {name!r}, not 'dltensor' or 'dltensor_versioned'")
+    struct = abi.DLManagedTensor if name == abi.LEGACY_NAME else abi.DLManagedTensorVersioned
+    return struct.from_address(abi.capsule_pointer(capsule, name))
+
+
+def _describe(managed: Any) -> Descriptor:
+    is_versioned = isinstance(managed, abi.DLManagedTensorVersioned)
+    if is_versioned and managed.version[0] != abi.VERSION[0]:
+        raise ValueError(f"the capsule has version {tuple(managed.version)}, whose layout is unknown")
+    tensor = managed.dl_tensor
+    return Descriptor(
+        shape=tuple(tensor.shape[: tensor.ndim]) if tensor.shape else None,
+        strides=tuple(tensor.strides[: tensor.ndim]) if tensor.strides else None,
+        ndim=tensor.ndim,
+        dtype=(tensor.code, tensor.bits, tensor.lanes),
+        byte_offset=tensor.byte_offset,
+        device=tuple(tensor.device),
+        version=tuple(managed.version) if is_versioned else None,
+        flags=managed.flags if is_versioned else 0,
+        has_deleter=bool(managed.deleter),
+        data=tensor.data,
+    )
+
+
+def read_capsule(capsule: Any) -> Descriptor:
+    """The fields of an unused capsule, which stays unused. Keep the capsule for as long as you read its values."""
+    return _describe(_struct_in(capsule))
+
+
+class RawConsumer:
+    """Takes over a capsule as a consumer does, and calls the deleter only when told to."""
+
+    def __init__(self, capsule: Any) -> None:
+        self._managed = _struct_in(capsule)
+        self.descriptor = _describe(self._managed)
+        abi.rename_capsule(capsule, _USED_NAMES[abi.capsule_name(capsule)])
+
+    def release(self, *, hold_gil: bool = True) -> None:
+        managed, self._managed = self._managed, None
+        if managed.deleter:
+            prototype = ctypes.PYFUNCTYPE if hold_gil else ctypes.CFUNCTYPE
+            prototype(None, ctypes.c_void_p)(managed.deleter)(ctypes.addressof(managed))
+
+
+def export(array: Any) -> Any:
+    """A capsule of `array`, asked for as the array API recommends: the newest version first, then the legacy call."""
+    try:
+        return array.__dlpack__(max_version=abi.VERSION)
+    except TypeError:
+        return array.__dlpack__()

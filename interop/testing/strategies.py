@@ -1,0 +1,174 @@
+"""Hypothesis strategies for arrays, nests and raw descriptors. They shrink towards small, plain float32 arrays."""
+
+import dataclasses
+import math
+from collections import OrderedDict
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from hypothesis import strategies as st
+from hypothesis.extra import numpy as numpy_strategies
+
+from interop.testing import abi
+from interop.testing.descriptors import Descriptor, compact_strides
+from interop.testing.recipe import SHAPE_LAYOUTS, SMALLEST_SHAPES, Recipe, component_bits, dtype_names, layout_names
+
+Choice = str | Sequence[str] | st.SearchStrategy[str]
+Shape = tuple[int, ...]
+_MANTISSA_BITS = (23, 52, 10, 7, 3, 2)
+
+
+def _one_of(choice: Choice) -> st.SearchStrategy[str]:
+    if isinstance(choice, st.SearchStrategy):
+        return choice
+    return st.sampled_from([choice] if isinstance(choice, str) else choice)
+
+
+def dtypes(framework: str = "numpy") -> st.SearchStrategy[str]:
+    """The names of the dtypes that a framework has."""
+    return st.sampled_from(dtype_names(framework))
+
+
+def bit_patterns(dtype: str) -> st.SearchStrategy[int]:
+    """The bits of one number: any at all, and often a signed zero, subnormal, limit, infinity or NaN with a payload."""
+    width = component_bits(dtype)
+    sign = 1 << (width - 1)
+    magnitudes = {0, 1 % sign, sign - 1}
+    for mantissa in _MANTISSA_BITS:
+        if width / 4 <= mantissa < width - 1:
+            infinity = sign - (1 << mantissa)
+            quiet_nan = infinity + (1 << (mantissa - 1))
+            magnitudes |= {infinity - 1, infinity, infinity + 1, quiet_nan, quiet_nan + 1}
+    edges = sorted(magnitudes | {sign | magnitude for magnitude in magnitudes})
+    return st.sampled_from(edges) | st.integers(0, 2**width - 1)
+
+
+def _shapes(layouts: Sequence[str]) -> st.SearchStrategy[Shape]:
+    if "0-d" in layouts:
+        return st.just(())
+    min_dims = max((len(SMALLEST_SHAPES[name]) for name in layouts), default=1)
+    min_side = 1 if set(layouts) <= set(SHAPE_LAYOUTS) else 2
+    shapes = numpy_strategies.array_shapes(min_dims=min_dims, max_dims=4, min_side=min_side, max_side=4)
+    if "empty" in layouts:
+        return st.builds(lambda shape, axis: (*shape[:axis], 0, *shape[axis + 1 :]), shapes, st.integers(0, 3))
+    return shapes
+
+
+@st.composite
+def recipes(
+    draw: st.DrawFn,
+    framework: str = "numpy",
+    *,
+    dtype: Choice | None = None,
+    shape: Shape | st.SearchStrategy[Shape] | None = None,
+    layout: Choice | None = None,
+) -> Recipe:
+    """Recipes that `framework` can build. Each keyword is one value, a strategy, or for names a sequence of them."""
+    name = draw(dtypes(framework) if dtype is None else _one_of(dtype))
+    choices = _one_of(layout_names(framework) if layout is None else layout)
+    layouts = draw(st.lists(choices, min_size=1, max_size=3, unique=True))
+    if not isinstance(shape, tuple):
+        shape = draw(_shapes(layouts) if shape is None else shape)
+    bits = draw(st.lists(bit_patterns(name), max_size=7))
+    return Recipe(name, shape, tuple(sorted(set(layouts) - set(SHAPE_LAYOUTS))), tuple(bits))
+
+
+def arrays(framework: Choice = "numpy", **constraints: Any) -> st.SearchStrategy[Any]:
+    """Arrays of "numpy", "torch", "jax" or "tensor", or of several of them. The keywords are those of `recipes`."""
+    return _one_of(framework).flatmap(lambda name: recipes(name, **constraints).map(lambda recipe: recipe.build(name)))
+
+
+class Pair(NamedTuple):
+    first: Any
+    second: Any
+
+
+@dataclasses.dataclass
+class Layer:
+    weight: Any
+    bias: Any
+
+
+def _containers(children: st.SearchStrategy[Any]) -> st.SearchStrategy[Any]:
+    sequences = st.lists(children, max_size=4)
+    mappings = st.dictionaries(st.sampled_from("wbxyz"), children, max_size=4)
+    records = [st.builds(record, children, children) for record in (Pair, Layer)]
+    return st.one_of(sequences, sequences.map(tuple), mappings, mappings.map(OrderedDict), *records)
+
+
+@st.composite
+def nests(draw: st.DrawFn, leaves: st.SearchStrategy[Any] | None = None, *, max_leaves: int = 8) -> Any:
+    """Lists, tuples, named tuples, dicts and dataclasses of arrays, text and None. Many hold one array twice."""
+    pool = draw(st.lists(arrays() if leaves is None else leaves, min_size=1, max_size=3))
+    choices = [*pool, *pool, *pool, None, "text"]
+    leaf = st.integers(0, len(choices) - 1).map(choices.__getitem__)  # `sampled_from` would compare the arrays
+    return draw(_containers(st.recursive(leaf, _containers, max_leaves=max_leaves)))
+
+
+def _packed(descriptor: Descriptor) -> Descriptor:
+    """The same values in C order, with no padding between them."""
+    padded = descriptor.values().reshape(-1, 1).view(np.uint8)
+    bits = np.unpackbits(padded, axis=1, count=descriptor.dtype[1], bitorder="little")
+    return dataclasses.replace(
+        descriptor,
+        strides=compact_strides(descriptor.shape or ()),
+        flags=descriptor.flags & ~abi.IS_SUBBYTE_TYPE_PADDED,
+        start=0,
+        data=np.packbits(bits, bitorder="little").tobytes(),
+    )
+
+
+@st.composite
+def legal_descriptors(draw: st.DrawFn, **constraints: Any) -> Descriptor:
+    """Descriptors of CPU memory that use every freedom that DLPack gives. The keywords are those of `recipes`."""
+    recipe = draw(recipes(**constraints))
+    descriptor = recipe.descriptor()
+    if descriptor.flags & abi.IS_SUBBYTE_TYPE_PADDED and draw(st.booleans()):
+        descriptor = _packed(descriptor)
+    version = draw(st.sampled_from([abi.VERSION, (1, 0), (1, 99), *([] if descriptor.flags else [None])]))
+    changes: dict[str, Any] = {"version": version, "has_deleter": draw(st.integers(0, 4)) < 4}
+    if descriptor.start and draw(st.booleans()):
+        changes |= {"start": 0, "byte_offset": descriptor.start}
+    may_omit_strides = version is None or version < (1, 2) or not recipe.shape
+    if may_omit_strides and descriptor.strides == compact_strides(recipe.shape) and draw(st.booleans()):
+        changes["strides"] = None
+    if not recipe.shape and draw(st.booleans()):
+        changes["shape"] = None
+    if math.prod(recipe.shape) == 0 and draw(st.booleans()):
+        changes |= {"data": 0, "start": 0, "byte_offset": 0}
+    return dataclasses.replace(descriptor, **changes)
+
+
+def _field(name: str, values: st.SearchStrategy[Any]) -> st.SearchStrategy[dict[str, Any]]:
+    return values.map(lambda value: {name: value})
+
+
+_NOT_INTEGER_CODES = (2, *range(4, 19))  # DLPack sets no limit on an integer's width
+_WRONG_WIDTHS = st.tuples(st.sampled_from(_NOT_INTEGER_CODES), st.integers(0, 63), st.just(1)).filter(
+    lambda numbers: numbers not in abi.DTYPE_NAMES
+)
+_HUGE = st.integers(2**62, 2**63 - 1)
+# Each fault, as changes to the default descriptor.
+_FAULTS: dict[str, st.SearchStrategy[dict[str, Any]]] = {
+    "bits": _field("dtype", _WRONG_WIDTHS),
+    "code": _field("dtype", st.tuples(st.integers(19, 255), st.just(32), st.just(1))),
+    "lanes": st.just({"dtype": (2, 32, 0)}),
+    "rank": _field("ndim", st.integers(-(2**31), -1) | st.just(2**31 - 1)),
+    "null shape": st.just({"shape": None, "ndim": 1}),
+    "extent": _field("shape", st.tuples(st.integers(-(2**63), -1))),
+    "null data": st.just({"data": 0}),
+    "size": st.tuples(st.integers(2**32, 2**63 - 1), st.integers(2**32, 2**63 - 1)).map(
+        lambda shape: {"shape": shape, "strides": (shape[1], 1)}
+    ),
+    "span": _field("strides", st.tuples(_HUGE | _HUGE.map(lambda stride: -stride))),
+    "byte_offset": _field("byte_offset", st.integers(2**64 - 2**12, 2**64 - 1)),
+    "version": _field("version", st.tuples(st.integers(2, 2**32 - 1), st.integers(0, 4))),
+    "device": _field("device", st.tuples(st.sampled_from([0, 5, 6, -1]) | st.integers(22, 2**31 - 1), st.just(0))),
+}
+FAULTS = tuple(_FAULTS)
+
+
+def illegal_descriptors(fault: Choice = FAULTS) -> st.SearchStrategy[Descriptor]:
+    """Descriptors with one of the `FAULTS`. A consumer that does not validate may crash on them."""
+    return _one_of(fault).flatmap(_FAULTS.__getitem__).map(lambda changes: Descriptor(**changes))
