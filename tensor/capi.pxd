@@ -11,8 +11,10 @@ cdef extern from "numpy/arrayobject.h":
 
 cdef extern from "Python.h":
     PyObject* PyEval_GetGlobals()
+    Py_ssize_t Py_REFCNT(PyObject*)
 
 cdef extern from "<stdatomic.h>" nogil:
     ctypedef int atomic_int
     int atomic_fetch_add(atomic_int*, int)
     int atomic_load(atomic_int*)
+    void atomic_store(atomic_int*, int)

@@ -1,7 +1,22 @@
 """The protocols through which other libraries read a Tensor."""
 
-import cython
+from typing import Any
 
+import cython
+from cython.cimports.cpython.buffer import PyObject_GetBuffer
+from cython.cimports.tensor.capi import PyEval_GetGlobals
+from cython.cimports.tensor.conversion import carry_out, convert_array
+from cython.cimports.tensor.devices import is_host
+from cython.cimports.tensor.dlpack.abi import DL_IS_COPIED, MAJOR_VERSION
+from cython.cimports.tensor.dlpack.exporting import export_capsule
+from cython.cimports.tensor.frameworks.registry import framework_named
+from cython.cimports.tensor.plan import make_plan, make_request
+from cython.cimports.tensor.view import PACKED
+
+from tensor import causes
+from tensor.dlpack import exchange_table
+from tensor.frameworks.base import Framework
+from tensor.plan import Plan
 from tensor.view import View
 
 
@@ -9,5 +24,81 @@ from tensor.view import View
 class Producer(View):
     """A view that speaks DLPack, `__array__` and the buffer protocol."""
 
+    __dlpack_c_exchange_api__ = exchange_table.TABLE
+
     def __dlpack_device__(self) -> tuple[int, int]:
         return self.dl.device.device_type, self.dl.device.device_id
+
+    def __dlpack__(
+        self, /, *, stream: Any = None, max_version: Any = None, dl_device: Any = None, copy: Any = None
+    ) -> Any:
+        """A DLPack capsule, versioned if `max_version` allows. It shares unless that would harm the consumer."""
+        versioned: cython.bint = max_version is not None and max_version[0] >= MAJOR_VERSION
+        consumer: Framework = _consumer(versioned)
+        view: View = framework_named("tensor").read(self, False)
+        plan: Plan = make_plan(view, consumer, make_request(None, dl_device, copy, False), False)
+        view = carry_out(plan, consumer)
+        if stream is not None and is_host(view.dl.device) and is_host(self.dl.device) and stream != -1:
+            raise ValueError(f"stream must be None for an array on the host, not {stream!r}")
+        if view.element_type.is_subbyte and not view.flags & PACKED and not versioned:
+            raise BufferError(f"a legacy capsule cannot say that {view.dtype} is padded; ask for max_version=(1, 1)")
+        return export_capsule(view, versioned, 0 if plan.cause is None else DL_IS_COPIED)
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> Any:
+        array = _implicit_ndarray(self, None if dtype is not None and copy else copy)
+        if dtype is None:
+            return array
+        if copy is False and array.dtype != dtype:
+            raise ValueError(f"cannot share this array: {causes.CAST.reason}")
+        return array.astype(dtype, copy=bool(copy))  # NumPy's protocol, so NumPy's unchecked cast
+
+    def __getbuffer__(self, buffer: cython.pointer[cython.Py_buffer], flags: cython.int):  # type: ignore[no-untyped-def]  # noqa: ANN204
+        array = _implicit_ndarray(self, False)
+        try:
+            PyObject_GetBuffer(array, buffer, flags)  # the buffer then belongs to that ndarray
+        except ValueError as error:
+            raise BufferError(f"this {self.dtype} Tensor has no such buffer: {error}") from None
+
+
+@cython.cfunc
+def _implicit_ndarray(view: View, copy: Any) -> Any:
+    if view.is_tracked():
+        raise TypeError(
+            "this Tensor is being differentiated, and an implicit conversion would drop its gradient; "
+            "use the functions of `tensor`, a bridge, or interop.to_numpy(x) to take just its values"
+        )
+    if not is_host(view.dl.device):
+        raise TypeError(f"a Tensor on {view.device} is not copied to the host implicitly; use interop.to_numpy(x)")
+    return convert_array(
+        view, framework_named("tensor"), framework_named("numpy"), make_request(None, None, copy, False)
+    )
+
+
+@cython.cclass
+class _LegacyConsumer(Framework):
+    @cython.cfunc
+    def obstacle(self, view: View) -> Any:
+        return causes.READ_ONLY_FOR_LEGACY if view.is_protected() else None
+
+
+@cython.cclass
+class _TorchConsumer(Framework):
+    @cython.cfunc
+    def obstacle(self, view: View) -> Any:
+        return framework_named("torch").obstacle(view)
+
+
+_SOUND_CONSUMER = cython.declare(Framework, Framework("dlpack"))
+_LEGACY_CONSUMER = cython.declare(Framework, _LegacyConsumer("dlpack"))
+# The protocol does not say who is asking, so these two are known by the module that calls. torch aborts on a negative
+# stride and ignores the read-only flag; JAX may ask for a legacy capsule, but never writes.
+_KNOWN_CONSUMERS = cython.declare(
+    dict, {"torch.utils.dlpack": _TorchConsumer("dlpack"), "jax._src.dlpack": _SOUND_CONSUMER}
+)
+
+
+@cython.cfunc
+def _consumer(versioned: cython.bint) -> Framework:
+    caller_globals = PyEval_GetGlobals()
+    caller = cython.cast(dict, caller_globals).get("__name__") if caller_globals else None
+    return _KNOWN_CONSUMERS.get(caller, _SOUND_CONSUMER if versioned else _LEGACY_CONSUMER)

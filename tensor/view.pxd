@@ -1,6 +1,7 @@
 cimport numpy as cnp
 from libc.stdint cimport int64_t
 
+from tensor.devices cimport Device
 from tensor.dlpack.abi cimport DLTensor
 from tensor.dlpack.dtypes cimport DType
 from tensor.memory cimport Memory
@@ -33,6 +34,8 @@ cdef class View:
     cdef bint is_tracked(self) except -1
     cdef int64_t count(self) noexcept
     cdef tuple extents(self)
+    cdef bint is_protected(self) noexcept
+    cdef bint is_c_ordered(self) noexcept
     cdef bint is_compact(self) noexcept
     cdef bint has_negative_stride(self) noexcept
     cdef (size_t, size_t) span(self) noexcept

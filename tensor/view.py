@@ -11,7 +11,7 @@ from cython.cimports.libc.stdint import int64_t
 from cython.cimports.tensor.devices import device_from_dl
 from cython.cimports.tensor.dlpack.abi import DL_CPU, MAX_RANK, DLDevice
 from cython.cimports.tensor.memory import ndarray_over, private_memory
-from cython.cimports.tensor.view import DEFERRED, INLINE_RANK, PACKED, READ_ONLY
+from cython.cimports.tensor.view import DEFERRED, INLINE_RANK, JAX_OWNED, PACKED, READ_ONLY
 
 from tensor.devices import Device
 from tensor.dlpack.dtypes import DType
@@ -183,6 +183,23 @@ class View:
     @cython.cfunc
     def extents(self) -> tuple:
         return tuple([self.dl.shape[axis] for axis in range(self.dl.ndim)])
+
+    @cython.cfunc
+    @cython.exceptval(check=False)
+    def is_protected(self) -> cython.bint:
+        """Whether the view must be kept from a consumer that would not know it is read-only."""
+        return self.flags & (READ_ONLY | JAX_OWNED) == READ_ONLY and self.count() > 0
+
+    @cython.cfunc
+    @cython.exceptval(check=False)
+    def is_c_ordered(self) -> cython.bint:
+        step: int64_t = 1
+        axis: cython.int
+        for axis in range(self.dl.ndim - 1, -1, -1):
+            if self.dl.strides[axis] != step and self.dl.shape[axis] > 1:
+                return self.count() == 0
+            step *= self.dl.shape[axis]
+        return True
 
     @cython.cfunc
     @cython.exceptval(check=False)

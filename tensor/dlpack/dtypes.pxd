@@ -12,6 +12,7 @@ cdef class DType:
     cdef readonly int itemsize
     cdef readonly bint is_subbyte
     cdef readonly object numpy
+    cdef bint numpy_is_builtin
     cdef readonly str torch_name
     cdef readonly str jax_name
 

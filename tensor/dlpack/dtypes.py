@@ -26,6 +26,7 @@ class DType:
         self.itemsize = (bits * lanes + 7) // 8
         self.is_subbyte = bits * lanes < 8
         self.numpy = np.dtype(getattr(ml_dtypes, name, name)) if "numpy" in frameworks else None
+        self.numpy_is_builtin = self.numpy is not None and self.numpy.isbuiltin == 1
         self.torch_name = name if "torch" in frameworks else None
         self.jax_name = name if "jax" in frameworks else None
 
@@ -43,6 +44,11 @@ class DType:
     def lanes(self) -> int:
         """The number of values in one element: 2 for torch's float4 pair, and otherwise 1."""
         return self.dl.lanes
+
+    @property
+    def stand_in(self) -> str:
+        """The name of a dtype that every framework has, and that holds all the values of this rare one."""
+        return {"real floating": "bfloat16", "complex floating": "complex64"}.get(self.kind, "int8")
 
     @property
     def dtype(self) -> np.dtype[Any]:

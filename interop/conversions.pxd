@@ -1,0 +1,4 @@
+from interop.leaves cimport Ties
+from tensor.frameworks.base cimport Framework
+from tensor.plan cimport Request
+from tensor.view cimport View

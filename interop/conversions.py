@@ -1,0 +1,124 @@
+"""`to_numpy`, `to_torch`, `to_jax`, `to_tensor` and `to_like`."""
+
+from typing import Any
+
+import cython
+from cython.cimports.interop.leaves import open_nest
+from cython.cimports.tensor.conversion import convert_array, convert_view
+from cython.cimports.tensor.frameworks.registry import framework_named, framework_of
+from cython.cimports.tensor.nests import flatten
+from cython.cimports.tensor.plan import comes_back_unread, make_request
+
+from interop.leaves import Ties, at_path
+from tensor.frameworks.base import Framework
+from tensor.frameworks.registry import TARGETS
+from tensor.plan import Request
+from tensor.view import View
+
+
+def to_numpy(x: Any, /, *, dtype: Any = None, device: Any = None, copy: Any = None) -> Any:
+    """An array, or every array of a nest, as a NumPy array. bfloat16 and the smaller floats get ml_dtypes' types.
+
+    Memory is shared wherever that is sound, and otherwise copied once. `copy=False` raises CopyRequiredError instead
+    of copying; `copy=True` always copies. `dtype=` is a checked cast: on a nest it casts the leaves of its own kind, or
+    as a mapping those that it names.
+    """
+    return _convert(x, framework_named("numpy"), dtype, device, copy)
+
+
+def to_torch(x: Any, /, *, dtype: Any = None, device: Any = None, copy: Any = None) -> Any:
+    """An array, or every array of a nest, as a torch tensor. The keywords are those of `to_numpy`.
+
+    Read-only memory and negative strides are copied, since torch has neither.
+    """
+    return _convert(x, framework_named("torch"), dtype, device, copy)
+
+
+def to_jax(x: Any, /, *, dtype: Any = None, device: Any = None, copy: Any = None) -> Any:
+    """An array, or every array of a nest, as a JAX array. The keywords are those of `to_numpy`.
+
+    JAX shares compact, 64-byte aligned memory. Without x64, 64-bit integers narrow if they fit, and float64 is refused.
+    """
+    return _convert(x, framework_named("jax"), dtype, device, copy)
+
+
+def to_tensor(x: Any, /, *, dtype: Any = None, device: Any = None, copy: Any = None) -> Any:
+    """An array, or every array of a nest, as a Tensor. The keywords are those of `to_numpy`."""
+    return _convert(x, framework_named("tensor"), dtype, device, copy)
+
+
+def to_like(x: Any, reference: Any, /, *, copy: Any = None) -> Any:
+    """`x` in the framework, on the device and with the dtype of `reference`.
+
+    Two nests are matched leaf by leaf, by path. One reference array serves a whole nest, and then casts only the leaves
+    of its own kind. Where the reference has no array, the leaf stays as it is.
+    """
+    if framework_of(reference) is not None:
+        target, dtype, device = _traits(reference)
+        return _convert(x, target, dtype, device, copy)
+    reference_leaves, reference_structure = open_nest(reference)
+    leaves, structure = flatten(x)
+    if structure != reference_structure:
+        reference_leaves = _match(
+            structure.paths(), dict(zip(reference_structure.paths(), reference_leaves, strict=True))
+        )
+    ties = Ties()
+    for index, (leaf, model) in enumerate(zip(leaves, reference_leaves, strict=True)):
+        source: Framework = framework_of(leaf)
+        if source is not None and framework_of(model) is not None:
+            try:
+                target, dtype, device = traits = _traits(model)
+                request: Request = make_request(dtype, device, copy, False)
+                leaves[index] = _convert_leaf(leaf, source, target, request, ties, traits)
+            except BufferError as error:
+                raise at_path(error, structure.path(index)) from error.__cause__
+    return structure.unflatten(leaves)
+
+
+def _traits(reference: Any) -> tuple[Any, Any, Any]:
+    framework: Framework = framework_of(reference)
+    if framework.name not in TARGETS:
+        raise TypeError(
+            f"the reference must be an array of NumPy, torch, JAX or Tensor, not {type(reference).__name__}"
+        )
+    view: View = framework.peek(reference, False)
+    return framework, view.dtype, reference.device if framework.name == "jax" else view.device
+
+
+def _match(paths: list[str], references: dict[str, Any]) -> list[Any]:
+    unmatched = sorted(references.keys() ^ set(paths))
+    if unmatched:
+        raise ValueError(
+            f"the nest and its reference differ: only one of them has a leaf at {unmatched[0] or 'the top'}"
+        )
+    return [references[path] for path in paths]
+
+
+@cython.cfunc
+def _convert(x: Any, target: Framework, dtype: Any, device: Any, copy: Any) -> Any:
+    source: Framework = framework_of(x)
+    request: Request = make_request(dtype, device, copy, source is None)
+    if source is not None:
+        return convert_array(x, source, target, request)
+    leaves: list
+    leaves, structure = open_nest(x)
+    ties: Ties = Ties()
+    for index in range(len(leaves)):
+        source = framework_of(leaves[index])
+        if source is not None:
+            try:
+                leaves[index] = _convert_leaf(leaves[index], source, target, request, ties, None)
+            except BufferError as error:
+                raise at_path(error, structure.path(index)) from error.__cause__
+    return structure.unflatten(leaves)
+
+
+@cython.cfunc
+def _convert_leaf(leaf: Any, source: Framework, target: Framework, request: Request, ties: Ties, traits: Any) -> Any:
+    if comes_back_unread(leaf, source, target, request):
+        return leaf
+    view: View = source.read(leaf, request.copy is False)
+    slot: list = ties.slot(view, traits)
+    if slot[0] is None:
+        slot[0] = convert_view(leaf, view, source, target, request)
+    return slot[0]

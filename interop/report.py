@@ -1,0 +1,56 @@
+"""The result of `explain`."""
+
+from collections.abc import Iterator
+from typing import Literal, NamedTuple
+
+
+class Row(NamedTuple):
+    """What becomes of one array.
+
+    `nbytes` is the size of what is shared, or of the copy. `tied_to` is the path of an earlier leaf that is the same
+    view of the same memory; such a row adds nothing to the totals.
+    """
+
+    path: str
+    dtype: str
+    shape: tuple[int, ...]
+    nbytes: int
+    status: Literal["shared", "copied", "refused"]
+    cause: str = ""
+    cure: str = ""
+    tied_to: str | None = None
+
+
+class Report:
+    """A row for each array of a conversion, in the nest's order. It can be indexed and iterated."""
+
+    def __init__(self, target: str, rows: list[Row]) -> None:
+        self.target = target
+        self.rows = rows
+
+    @property
+    def zero_copy(self) -> bool:
+        """Whether every array is shared."""
+        return all(row.status == "shared" for row in self.rows)
+
+    @property
+    def bytes_shared(self) -> int:
+        """The size of the shared arrays, with tied ones counted once."""
+        return self._total("shared")
+
+    @property
+    def bytes_copied(self) -> int:
+        """The size of the copies, with tied ones counted once."""
+        return self._total("copied")
+
+    def _total(self, status: str) -> int:
+        return sum(row.nbytes for row in self.rows if row.status == status and row.tied_to is None)
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __iter__(self) -> Iterator[Row]:
+        return iter(self.rows)
+
+    def __getitem__(self, index: int) -> Row:
+        return self.rows[index]

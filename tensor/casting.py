@@ -1,0 +1,104 @@
+"""Checks that a cast would only round, without making it."""
+
+import functools
+import math
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import ml_dtypes
+import numpy as np
+
+from tensor.dlpack.dtypes import DType
+
+_BLOCK_SIZE = 1 << 16  # stays in cache between the passes over it
+
+
+class _Range(NamedTuple):
+    """Values strictly between `below` and `above` survive a cast to the dtype."""
+
+    below: float
+    above: float
+    has_infinity: bool
+    has_nan: bool
+
+
+def find_loss(values: np.ndarray[Any, Any], source: DType, target: DType) -> str | None:
+    """What a cast of `values` would lose, or None."""
+    if is_lossless(source, target):
+        return None
+    limits = _range_of(target)
+    for block in _blocks(values, source):
+        if block.dtype.kind != "c":
+            parts = [block]
+        elif target.kind == "complex floating":
+            parts = [block.real, block.imag]
+        elif block.imag.any():
+            return f"the imaginary part of {block[block.imag != 0][0]} would be lost in {target}"
+        else:
+            parts = [block.real]
+        for part in parts:
+            misfit = _first_misfit(part, limits)
+            if misfit is not None:
+                outcome = "become inf" if limits.has_infinity else "not fit"
+                return f"the value {misfit} would {outcome} in {target}"
+    return None
+
+
+@functools.cache
+def is_lossless(source: DType, target: DType) -> bool:
+    """Whether the cast can do nothing worse than round, whatever the values."""
+    if target.kind == "bool":  # it asks whether a value is zero
+        return True
+    if source.kind == "complex floating" and target.kind != source.kind:
+        return False
+    given, room = _range_of(source), _range_of(target)
+    return (
+        room.below <= given.below
+        and given.above <= room.above
+        and room.has_infinity >= given.has_infinity
+        and room.has_nan >= given.has_nan
+    )
+
+
+@functools.cache
+def _range_of(dtype: DType) -> _Range:
+    if dtype.kind == "bool":
+        return _Range(-1, 2, False, False)
+    if dtype.kind.endswith("integer"):
+        integers = ml_dtypes.iinfo(dtype.numpy)
+        return _Range(int(integers.min) - 1, int(integers.max) + 1, False, False)
+    floats = ml_dtypes.finfo(dtype.numpy)
+    largest = float(floats.max)
+    half_step = 2.0 ** (math.frexp(largest)[1] - 2 - floats.nmant)  # from here on a value rounds up, out of range
+    with np.errstate(all="ignore"):
+        infinity, nan = np.array([np.inf, np.nan], np.float32).astype(floats.dtype).astype(np.float64)
+    above = largest + half_step
+    return _Range(-above if floats.min < 0 else 0.0, above, math.isinf(infinity), math.isnan(nan))
+
+
+def _blocks(values: np.ndarray[Any, Any], dtype: DType) -> Iterator[np.ndarray[Any, Any]]:
+    """The values, a block at a time, in a dtype that NumPy compares quickly."""
+    wide = dtype.numpy
+    if dtype.kind == "complex floating" and dtype.bits < 64:
+        wide = np.dtype(np.complex64)
+    elif dtype.is_subbyte or (dtype.kind == "real floating" and dtype.bits < 32):
+        wide = np.dtype(np.float32)
+    if values.size <= _BLOCK_SIZE:
+        return iter([values.astype(wide, copy=False).reshape(-1)] if values.size else [])
+    flags: Any = ["external_loop", "buffered"]
+    return np.nditer(values, flags, op_dtypes=[wide], casting="unsafe", buffersize=_BLOCK_SIZE)  # type: ignore[return-value]
+
+
+def _first_misfit(block: np.ndarray[Any, Any], limits: _Range) -> float | None:
+    # Python compares its integers with its floats exactly, which NumPy does not.
+    lowest, highest = block.min().item(), block.max().item()
+    if not (math.isfinite(lowest) and math.isfinite(highest)):
+        if not limits.has_nan and math.isnan(lowest):
+            return math.nan
+        if not limits.has_infinity and np.isinf(block).any():
+            return block[np.isinf(block)][0].item()
+        finite = block[np.isfinite(block)]
+        return _first_misfit(finite, limits) if finite.size else None
+    if lowest <= limits.below:
+        return lowest
+    return highest if highest >= limits.above else None

@@ -1,0 +1,29 @@
+"""Every reason for a copy, with what the user can do about it."""
+
+from typing import NamedTuple
+
+
+class Cause(NamedTuple):
+    """Why an array cannot be shared, and how to get one that can."""
+
+    reason: str
+    cure: str
+
+
+REQUESTED = Cause("copy=True was asked for", "leave out copy=")
+CAST = Cause("dtype= asks for a cast", "leave out dtype=")
+MOVED = Cause("it moves to another device", "keep it on its own device")
+NARROWED = Cause("64-bit integers narrow for JAX without x64", "enable jax_enable_x64, or use 32-bit integers")
+UNALIGNED_FOR_JAX = Cause("JAX shares only 64-byte aligned memory", "allocate it with torch or tensor")
+NOT_COMPACT = Cause("JAX shares only compact layouts, not slices or broadcasts", "make it contiguous at the source")
+READ_ONLY_FOR_TORCH = Cause("it is read-only, which torch cannot honour", "make the source writable")
+READ_ONLY_FOR_LEGACY = Cause("it is read-only, which a legacy capsule cannot say", "ask for max_version=(1, 0)")
+NEGATIVE_STRIDE = Cause("torch has no negative strides", "reverse it after the conversion")
+UNALIGNED_ELEMENTS = Cause("its elements are not aligned to their own size", "store it at an aligned offset")
+REPACKED = Cause("the two sides pack sub-byte elements differently", "use a dtype of 8 bits or more")
+BYTE_ORDER = Cause("its byte order is not this machine's", "store it in native byte order")
+FRACTIONAL_STRIDES = Cause("its strides are not whole elements", "take the field out of its record array")
+LAZY = Cause("torch has a lazy conjugation, negation or zero on it", "call resolve_conj() and resolve_neg() first")
+SCALAR = Cause("a NumPy scalar has no memory to share", "use a 0-d array")
+PRODUCER_COPIED = Cause("its producer could only hand over a copy", "convert an array that its library can export")
+GATHERED = Cause("its shards are gathered from several devices", "convert its shards, or replicate it")

@@ -1,0 +1,163 @@
+"""How each kind of container is opened, and how a new one like it is made.
+
+`open` gives the keys, the items, and a blueprint: whatever else `rebuild` needs.
+"""
+
+import copy
+import dataclasses
+import sys
+from collections import UserDict
+from collections.abc import Mapping
+from typing import Any
+
+Opened = tuple[tuple[Any, ...], list[Any], Any]
+
+
+class Kind:
+    """Lists and tuples of any class. Their keys are their positions, and are left out."""
+
+    blueprint_is_static = False  # whether nests with different blueprints have different structures
+
+    def open(self, container: Any) -> Opened:
+        return (), list(container), dict(getattr(container, "__dict__", {}))
+
+    def rebuild(self, container_type: Any, blueprint: Any, keys: tuple[Any, ...], items: list[Any]) -> Any:
+        if issubclass(container_type, list):
+            rebuilt: Any = list.__new__(container_type)
+            list.extend(rebuilt, items)
+        elif hasattr(container_type, "n_fields") or container_type.__module__ == "torch":  # tuples written in C
+            rebuilt = container_type(items)
+        else:  # past a constructor that may take other arguments, as a namedtuple's does
+            rebuilt = tuple.__new__(container_type, items)
+        if blueprint:
+            vars(rebuilt).update(blueprint)
+        return rebuilt
+
+    def step(self, key: Any) -> str:
+        return f"[{key!r}]"
+
+
+class _Dicts(Kind):
+    """Subclasses of dict and UserDict, whose shallow copies keep a default factory or a state dict's `_metadata`."""
+
+    def open(self, container: Any) -> Opened:
+        keys, items = tuple(container), list(container.values())
+        return keys, items, self._copy_with(container, keys, [None] * len(keys))
+
+    def rebuild(self, container_type: Any, blueprint: Any, keys: tuple[Any, ...], items: list[Any]) -> Any:
+        return self._copy_with(blueprint, keys, items)
+
+    def _copy_with(self, original: Any, keys: tuple[Any, ...], items: list[Any]) -> Any:
+        try:
+            duplicate = copy.copy(original)
+            for key, item in zip(keys, items, strict=True):
+                duplicate[key] = item
+        except (TypeError, KeyError):  # it is frozen, or its `__getattr__` takes every name for a key
+            return type(original)(dict(zip(keys, items, strict=True)))
+        if duplicate is original:
+            raise TypeError(f"a {type(original).__name__} cannot be copied; pass dict(x)")
+        if getattr(original, "__dict__", None) is original:  # its keys double as attributes
+            duplicate.__dict__ = duplicate
+        return duplicate
+
+
+class _Mappings(Kind):
+    """Any other mapping. A shallow copy might share its insides with the input, so it is made anew."""
+
+    def open(self, container: Any) -> Opened:
+        items = list(container.values())
+        return tuple(container), items, (container, items)
+
+    def rebuild(self, container_type: Any, blueprint: Any, keys: tuple[Any, ...], items: list[Any]) -> Any:
+        original, old_items = blueprint
+        replacements = {id(old): new for old, new in zip(old_items, items, strict=True)}
+        contents = dict(zip(keys, items, strict=True))
+        for make in (lambda: copy.deepcopy(original, replacements), lambda: container_type(contents)):
+            try:
+                rebuilt = make()
+                if all(rebuilt[key] is item for key, item in contents.items()):
+                    return rebuilt
+            except (TypeError, ValueError, AttributeError, KeyError):
+                continue
+        raise TypeError(f"a {container_type.__name__} cannot be rebuilt around other values; pass dict(x)")
+
+
+class _Dataclasses(Kind):
+    """Rebuilt without `__init__`, so frozen classes, `init=False` fields and `__post_init__` need no care."""
+
+    def open(self, container: Any) -> Opened:
+        names = tuple(field.name for field in dataclasses.fields(container) if hasattr(container, field.name))
+        others = {name: value for name, value in getattr(container, "__dict__", {}).items() if name not in names}
+        return names, [getattr(container, name) for name in names], others
+
+    def rebuild(self, container_type: Any, blueprint: Any, keys: tuple[Any, ...], items: list[Any]) -> Any:
+        rebuilt = object.__new__(container_type)
+        for name, value in (*zip(keys, items, strict=True), *blueprint.items()):
+            object.__setattr__(rebuilt, name, value)
+        return rebuilt
+
+    def step(self, key: Any) -> str:
+        return f".{key}"
+
+
+class _Pytrees(Kind):
+    """A class registered with JAX or torch, opened one level deep by that framework."""
+
+    blueprint_is_static = True
+
+    def __init__(self, module_name: str) -> None:
+        self.module_name = module_name
+
+    def is_registered(self, container: Any) -> bool:
+        if self.module_name not in sys.modules:  # then nothing can have been registered
+            return False
+        leaves, _ = sys.modules[self.module_name].tree_flatten(container, is_leaf=_all_but_first())
+        return len(leaves) != 1 or leaves[0] is not container
+
+    def open(self, container: Any) -> Opened:
+        library = sys.modules[self.module_name]
+        try:
+            entries, definition = library.tree_flatten_with_path(container, is_leaf=_all_but_first())
+        except ValueError:  # torch lets a class register without keys
+            items, definition = library.tree_flatten(container, is_leaf=_all_but_first())
+            return (), items, definition
+        return tuple(library.keystr(path) for path, _ in entries), [item for _, item in entries], definition
+
+    def rebuild(self, container_type: Any, blueprint: Any, keys: tuple[Any, ...], items: list[Any]) -> Any:
+        return blueprint.unflatten(items)
+
+    def step(self, key: Any) -> str:
+        return key if isinstance(key, str) else f"[{key}]"
+
+
+def _all_but_first() -> Any:
+    """An `is_leaf` that opens the root alone, even if the root contains itself."""
+    answers = iter([False])
+    return lambda _: next(answers, True)
+
+
+SEQUENCE = Kind()
+DICT = _Dicts()
+_MAPPING = _Mappings()
+_DATACLASS = _Dataclasses()
+_PYTREES = (_Pytrees("jax.tree_util"), _Pytrees("torch.utils._pytree"))
+
+
+def kind_of(node: Any) -> Kind | None:
+    """The kind of container that `node` is, or None for a leaf."""
+    if isinstance(node, dict) and type(node).__module__ == "collections":  # the frameworks would sort or strip these
+        return DICT
+    if isinstance(node, tuple) and (hasattr(node, "_fields") or type(node).__module__.startswith("torch")):
+        return SEQUENCE
+    for pytrees in _PYTREES:
+        if pytrees.is_registered(node):
+            return pytrees
+    if isinstance(node, (dict, UserDict)):
+        return DICT
+    if isinstance(node, Mapping):
+        return _MAPPING
+    if isinstance(node, (list, tuple)):
+        return SEQUENCE
+    if dataclasses.is_dataclass(node) and not isinstance(node, type):
+        return _DATACLASS
+    return None

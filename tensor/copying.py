@@ -1,0 +1,65 @@
+"""The one copy that a conversion makes on the host."""
+
+from typing import Any
+
+import cython
+import numpy as np
+from cython.cimports import numpy as cnp
+from cython.cimports.libc.string import memcpy
+from cython.cimports.tensor.memory import aligned_empty
+
+from tensor.dlpack.dtypes import DType
+from tensor.view import View
+
+cnp.import_array()
+_SMALL_BYTES = cython.declare(cython.Py_ssize_t, 1 << 16)  # copied faster than the GIL can be given up and retaken
+
+
+@cython.ccall
+def private_copy(values: cnp.ndarray, dtype: DType) -> View:
+    """A compact, aligned, writable copy, which every framework can share. A cast is not checked here.
+
+    The axes keep the order that they have in memory, so a transposed array is copied as fast as a plain one.
+    """
+    copy: cnp.ndarray
+    if cnp.PyArray_IS_C_CONTIGUOUS(values):
+        copy = aligned_empty(cython.cast(object, values).shape, dtype.numpy)
+        if values.descr is dtype.numpy and cnp.PyArray_NBYTES(values) <= _SMALL_BYTES:
+            memcpy(cnp.PyArray_DATA(copy), cnp.PyArray_DATA(values), cnp.PyArray_NBYTES(values))
+        else:
+            _fill(copy, values)
+    else:
+        order = _memory_order(values)
+        source = values.transpose(order)
+        copy = aligned_empty(source.shape, dtype.numpy)
+        _fill(copy, source)
+        copy = copy.transpose([order.index(axis) for axis in range(len(order))])
+    view: View = View.__new__(View)
+    view.describe_ndarray(copy, dtype)
+    view.array = copy
+    return view
+
+
+@cython.cfunc
+def _memory_order(values: cnp.ndarray) -> list:
+    """The axes from the longest stride to the shortest; C order if one is broadcast."""
+    steps = [(-abs(cnp.PyArray_STRIDE(values, axis)), axis) for axis in range(cnp.PyArray_NDIM(values))]
+    if all([step for step, _ in steps]):
+        steps.sort()
+    return [axis for _, axis in steps]
+
+
+@cython.cfunc
+def _fill(target: Any, source: Any) -> cython.int:
+    if source.dtype == target.dtype:
+        if source.dtype.isbuiltin != 1:  # NumPy copies an ml_dtypes element by a call, and an integer by an instruction
+            target, source = target.view(f"u{source.itemsize}"), source.view(f"u{source.itemsize}")
+        cnp.PyArray_CopyInto(target, source)
+        return 0
+    if "complex" in source.dtype.name and "complex" not in target.dtype.name and target.dtype != np.bool_:
+        source = source.astype(np.complex64).real if source.dtype.isbuiltin == 2 else source.real
+    if source.dtype.isbuiltin == 2 and not np.can_cast(source.dtype, target.dtype, "unsafe"):
+        source = source.astype(np.complex64 if "complex" in source.dtype.name else np.float32)
+    with np.errstate(all="ignore"):
+        cnp.PyArray_CopyInto(target, source)
+    return 0

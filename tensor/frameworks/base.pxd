@@ -1,0 +1,15 @@
+from tensor.devices cimport Device
+from tensor.dlpack.dtypes cimport DType
+from tensor.view cimport View
+
+
+cdef class Framework:
+    cdef readonly str name
+
+    cdef View read(self, object array, bint must_share)
+    cdef View peek(self, object array, bint must_share)
+    cdef bint is_own(self, object array) except -1
+    cdef DType choose_dtype(self, View view, DType asked)
+    cdef Device choose_device(self, View view, Device asked)
+    cdef object obstacle(self, View view)
+    cdef object build(self, View view, object placement)

@@ -1,0 +1,58 @@
+"""What the exchange asks of a framework."""
+
+from typing import TYPE_CHECKING, Any
+
+import cython
+
+from tensor.devices import Device
+from tensor.dlpack.dtypes import DType
+from tensor.view import View
+
+USE_A_BRIDGE = "to carry gradients, call across with interop.jax_function, torch_function or tensor_function (a bridge)"
+
+
+@cython.cclass
+class Framework:
+    """A source overrides `read`. A target also overrides `build`, and the questions to which it has other answers."""
+
+    if TYPE_CHECKING:
+        name: str
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    @cython.cfunc
+    def read(self, array: Any, must_share: cython.bint) -> View:
+        """A validated view of the array, or a BufferError. `must_share` tells a producer not to copy."""
+        raise NotImplementedError
+
+    @cython.cfunc
+    def peek(self, array: Any, must_share: cython.bint) -> View:
+        """Like `read`, for a view that is only inspected. It differs where reading uses the array up."""
+        return self.read(array, must_share)
+
+    @cython.cfunc
+    @cython.exceptval(-1, check=False)
+    def is_own(self, array: Any) -> cython.bint:
+        """Whether an array that this framework reads can also be handed back as the result."""
+        return True
+
+    @cython.cfunc
+    def choose_dtype(self, view: View, asked: DType | None) -> DType:
+        """The dtype of the result, or a BufferError that names the way out."""
+        return view.element_type if asked is None else asked
+
+    @cython.cfunc
+    def choose_device(self, view: View, asked: Device | None) -> Device | None:
+        """The device to move to, None to stay, or a BufferError."""
+        return asked
+
+    @cython.cfunc
+    def obstacle(self, view: View) -> Any:
+        """The Cause that keeps this framework from sharing the view, or None."""
+        return None
+
+    @cython.cfunc
+    def build(self, view: View, placement: Any) -> Any:
+        """An array on the view's memory. `placement` is what the user gave as `device=`."""
+        raise NotImplementedError

@@ -1,0 +1,203 @@
+"""JAX, through the buffer protocol where that works, and otherwise through capsules."""
+
+from functools import partial
+from typing import Any
+
+import cython
+import jax
+import numpy as np
+from cython.cimports.cpython.buffer import PyBUF_RECORDS_RO, PyObject_GetBuffer
+from cython.cimports.tensor.copying import private_copy
+from cython.cimports.tensor.dlpack.abi import DL_CPU, MAX_RANK, DLDevice
+from cython.cimports.tensor.dlpack.consuming import take_capsule
+from cython.cimports.tensor.dlpack.dtypes import dtype_from_numpy
+from cython.cimports.tensor.dlpack.exporting import export_capsule, exported_memory, was_exported_read_only
+from cython.cimports.tensor.memory import ALIGNMENT, foreign_memory
+from cython.cimports.tensor.packing import FLOAT4, is_packed, value_dtype
+from cython.cimports.tensor.view import JAX_OWNED, READ_ONLY, defer
+from jaxlib import _jax as native
+
+from tensor import causes
+from tensor.dlpack.dtypes import DTYPES, DType
+from tensor.frameworks.base import USE_A_BRIDGE, Framework
+from tensor.memory import Memory
+from tensor.view import View
+
+_NARROWER = cython.declare(
+    dict, {"int64": "int32", "uint64": "uint32", "float64": "float32", "complex128": "complex64"}
+)
+_config = cython.declare(object, jax.config)
+_SingleDeviceSharding = cython.declare(object, jax.sharding.SingleDeviceSharding)
+
+
+@cython.cclass
+class Jax(Framework):
+    """Shares compact, aligned memory, and never writes to it."""
+
+    uses_internals = cython.declare(cython.bint, visibility="public")
+    array_type = cython.declare(object)
+    host = cython.declare(object)
+
+    @cython.cfunc
+    def read(self, array: Any, must_share: cython.bint) -> View:
+        if type(array) is not self.array_type:
+            _screen(array)
+            self.array_type = type(array)
+        dtype: DType = dtype_from_numpy(array.aval.dtype)
+        if dtype is None:
+            raise BufferError(f"DLPack has no {array.dtype} arrays; convert it to numbers")
+        view: View | None = _read_buffer(array, dtype) if dtype.numpy_is_builtin else None
+        if view is None:
+            if array.is_deleted():
+                raise BufferError("this JAX array has been deleted, or donated to a computation")
+            if type(array.sharding) is not _SingleDeviceSharding and len(array.sharding.device_set) > 1:
+                return self.read_sharded(array, dtype)
+            if dtype.is_subbyte and dtype is not FLOAT4:  # JAX exports no sub-byte integer, or calls it bool
+                return _deferred(array, dtype, causes.REPACKED)
+            capsule = native.buffer_to_dlpack_managed_tensor(array) if self.uses_internals else array.__dlpack__()
+            view = take_capsule(capsule, self.name)
+        view.flags |= READ_ONLY if was_exported_read_only(view) else READ_ONLY | JAX_OWNED
+        lender: Memory = exported_memory(view)
+        if lender is not None:
+            view.held_memory = lender
+        return view
+
+    @cython.cfunc
+    def read_sharded(self, array: Any, dtype: DType) -> View:
+        if array.is_fully_replicated:
+            return self.read(array.addressable_data(0), False)
+        if not array.is_fully_addressable:
+            raise BufferError("this JAX array has shards in other processes; convert it to torch, or gather it first")
+        return _deferred(array, dtype, causes.GATHERED)
+
+    @cython.cfunc
+    @cython.exceptval(-1, check=False)
+    def is_own(self, array: Any) -> cython.bint:
+        if type(array) is not self.array_type:
+            _refuse_tracer(array)
+        return True
+
+    @cython.cfunc
+    def choose_dtype(self, view: View, asked: DType | None) -> DType:
+        dtype: DType = value_dtype(view.element_type if asked is None else asked)
+        if dtype.jax_name is None:
+            raise BufferError(f"JAX has no {dtype.name}; pass dtype='{dtype.stand_in}'")
+        if dtype.itemsize < 8 or dtype.name not in _NARROWER or _config.jax_enable_x64:
+            return dtype
+        if asked is None and dtype.kind.endswith("integer"):
+            return DTYPES[_NARROWER[dtype.name]]
+        raise BufferError(
+            f"JAX has no {dtype.name} without x64; call jax.config.update('jax_enable_x64', True), "
+            f"or pass dtype='{_NARROWER[dtype.name]}'"
+        )
+
+    @cython.cfunc
+    def obstacle(self, view: View) -> Any:
+        if view.element_type.is_subbyte or is_packed(view):  # JAX imports no sub-byte capsule
+            return causes.REPACKED
+        if not view.is_compact():
+            return causes.NOT_COMPACT
+        if cython.cast(cython.size_t, view.dl.data) % ALIGNMENT and view.count():
+            return causes.UNALIGNED_FOR_JAX
+        return None
+
+    @cython.cfunc
+    def build(self, view: View, placement: Any) -> Any:
+        if self.host is None:
+            self.host = jax.local_devices(backend="cpu")[0]
+        device = placement if isinstance(placement, jax.Device) else self.host
+        if view.element_type.is_subbyte:
+            return jax.device_put(view.ndarray(), device).block_until_ready()
+        capsule = export_capsule(view, False, 0)
+        if self.uses_internals:
+            return native.dlpack_managed_tensor_to_buffer(capsule, device, None)
+        return jax.device_put(jax.dlpack.from_dlpack(_Exported(capsule)), device)
+
+
+class _Exported:
+    """A capsule as the producer that JAX's public call wants."""
+
+    def __init__(self, capsule: Any) -> None:
+        self.capsule = capsule
+
+    def __dlpack__(self, **options: Any) -> Any:
+        return self.capsule
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return DL_CPU, 0
+
+
+@cython.cfunc
+@cython.cdivision(True)
+def _read_buffer(array: Any, dtype: DType) -> View | None:
+    """Unlike a capsule, a buffer lets go of the array at once when released. JAX has one for C order on one CPU."""
+    memory: Memory = foreign_memory(None, "jax")
+    try:
+        PyObject_GetBuffer(array, cython.address(memory.buffer), PyBUF_RECORDS_RO)
+    except BufferError:
+        return None
+    if memory.buffer.ndim > MAX_RANK:
+        return None
+    view: View = _host_view(dtype, memory)
+    view.dl.data = memory.buffer.buf
+    view.set_rank(memory.buffer.ndim)
+    for axis in range(view.dl.ndim):
+        view.dl.shape[axis] = memory.buffer.shape[axis]
+        view.dl.strides[axis] = memory.buffer.strides[axis] // dtype.itemsize
+    return view
+
+
+@cython.cfunc
+def _host_view(dtype: DType, memory: Memory) -> View:
+    view: View = View.__new__(View)
+    view.element_type = dtype
+    view.dl.dtype = dtype.dl
+    view.dl.device = DLDevice(device_type=DL_CPU, device_id=0)
+    view.held_memory = memory
+    return view
+
+
+def _deferred(array: Any, dtype: DType, cause: causes.Cause) -> View:
+    view: View = _host_view(dtype, foreign_memory(array, "jax"))
+    view.set_shape(array.shape)
+    return defer(view, cause, partial(_gather, array, dtype), id(array))
+
+
+def _gather(array: Any, dtype: DType) -> View:
+    whole: View = private_copy(np.broadcast_to(np.zeros((), dtype.numpy), array.shape), dtype)
+    for shard in array.addressable_shards:
+        if shard.replica_id == 0:
+            whole.ndarray()[shard.index] = np.asarray(shard.data)
+    return whole
+
+
+def _refuse_tracer(array: Any) -> None:
+    if isinstance(array, jax.core.Tracer):
+        raise BufferError(f"a JAX tracer, inside jit, grad or vmap, has no values to convert; {USE_A_BRIDGE}")
+
+
+def _screen(array: Any) -> None:
+    """Refuses the JAX arrays that are not numbers in a buffer."""
+    _refuse_tracer(array)
+    if hasattr(array, "todense"):
+        raise BufferError(f"{type(array).__name__} is sparse, and DLPack holds dense arrays; pass x.todense()")
+    if jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key):
+        raise BufferError("a JAX random key is opaque; pass jax.random.key_data(key)")
+    if not hasattr(array, "addressable_data"):
+        raise BufferError(f"a JAX {type(array).__name__} is not an array in memory; pass its values")
+
+
+def internals_work() -> bool:
+    """Whether jaxlib's own entry points, which skip most of the cost of the public calls, carry an array both ways."""
+    sample: View = private_copy(np.arange(6, dtype=np.int8).reshape(2, 3), DTYPES["int8"])
+    try:
+        device = jax.local_devices(backend="cpu")[0]
+        array = native.dlpack_managed_tensor_to_buffer(export_capsule(sample, False, 0), device, None)
+        back: View = take_capsule(native.buffer_to_dlpack_managed_tensor(array), "jax")
+    except (AttributeError, TypeError, RuntimeError):
+        return False
+    return isinstance(array, jax.Array) and (back.address, back.shape) == (sample.address, sample.shape)
+
+
+FRAMEWORK = Jax("jax")
+FRAMEWORK.uses_internals = internals_work()

@@ -1,0 +1,88 @@
+"""NumPy, through its C API. That serves ml_dtypes' types too, which NumPy's own DLPack refuses."""
+
+from typing import Any
+
+import cython
+import numpy as np
+from cython.cimports import numpy as cnp
+from cython.cimports.tensor.copying import private_copy
+from cython.cimports.tensor.devices import is_host
+from cython.cimports.tensor.dlpack.dtypes import dtype_from_numpy
+from cython.cimports.tensor.memory import foreign_memory
+from cython.cimports.tensor.packing import is_packed, value_dtype
+from cython.cimports.tensor.view import defer
+
+from tensor import causes
+from tensor.devices import CPU, Device
+from tensor.dlpack.dtypes import DType
+from tensor.frameworks.base import Framework
+from tensor.memory import Memory
+from tensor.view import View
+
+cnp.import_array()
+
+
+@cython.cclass
+class NumPy(Framework):
+    """Shares any layout on the host, and keeps the read-only flag."""
+
+    @cython.cfunc
+    def read(self, array: Any, must_share: cython.bint) -> View:
+        return read_ndarray(array, self.name)
+
+    @cython.cfunc
+    def choose_dtype(self, view: View, asked: DType | None) -> DType:
+        return value_dtype(view.element_type if asked is None else asked)
+
+    @cython.cfunc
+    def choose_device(self, view: View, asked: Device | None) -> Device | None:
+        if asked is not None and asked != CPU:
+            raise BufferError(f"NumPy arrays live on the cpu, not on {asked}; leave out device=")
+        return None if is_host(view.dl.device) else CPU
+
+    @cython.cfunc
+    def obstacle(self, view: View) -> Any:
+        return causes.REPACKED if is_packed(view) else None
+
+    @cython.cfunc
+    def build(self, view: View, placement: Any) -> Any:
+        return view.ndarray_on(view.memory().lend())
+
+
+@cython.cfunc
+def read_ndarray(array: cnp.ndarray, origin: str) -> View:
+    dtype: DType = dtype_from_numpy(array.descr)
+    if dtype is None:
+        kind = {"O": "object", "U": "string", "S": "string", "T": "string"}.get(array.dtype.kind, "such")
+        raise BufferError(f"DLPack has no {kind} arrays, and this one has dtype {array.dtype}; convert it to numbers")
+    if not cnp.PyArray_CheckExact(array):
+        _refuse_added_meaning(array)
+    view: View = View.__new__(View)
+    view.describe_ndarray(array, dtype)
+    base = cnp.get_array_base(array)
+    view.held_memory = base if isinstance(base, Memory) else foreign_memory(array, origin)
+    if not cnp.PyArray_ISNOTSWAPPED(array):
+        return _deferred(view, array, causes.BYTE_ORDER)
+    for axis in range(view.dl.ndim):
+        if view.dl.strides[axis] * dtype.itemsize != cnp.PyArray_STRIDE(array, axis) and view.dl.shape[axis] > 1:
+            return _deferred(view, array, causes.FRACTIONAL_STRIDES) if view.count() else view
+    return view
+
+
+def _deferred(view: View, array: Any, cause: causes.Cause) -> View:
+    return defer(view, cause, lambda: private_copy(np.asarray(array), view.dtype), (array.strides, array.dtype))
+
+
+def _refuse_added_meaning(array: Any) -> None:
+    subclass = type(array)
+    if isinstance(array, np.ma.MaskedArray):
+        if np.ma.is_masked(array):
+            raise BufferError("a masked array would lose its mask; pass x.filled(value), and x.mask separately")
+    elif subclass.__array_ufunc__ is not np.ndarray.__array_ufunc__:
+        raise BufferError(
+            f"{subclass.__name__} gives its numbers a meaning of its own, such as a unit, which would be lost; "
+            "pass np.asarray(x) to take the bare numbers"
+        )
+
+
+FRAMEWORK = NumPy("numpy")

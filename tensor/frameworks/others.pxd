@@ -1,0 +1,2 @@
+from tensor.frameworks.base cimport Framework
+from tensor.view cimport View

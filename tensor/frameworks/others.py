@@ -1,0 +1,127 @@
+"""Sources that we know by their protocol alone: DLPack producers, capsules, `__array__` and buffers."""
+
+from typing import Any
+
+import cython
+import numpy as np
+from cython.cimports import numpy as cnp
+from cython.cimports.cpython.object import PyObject
+from cython.cimports.tensor.capi import Py_REFCNT
+from cython.cimports.tensor.devices import has_streams
+from cython.cimports.tensor.dlpack.abi import MAJOR_VERSION, MINOR_VERSION, DLManagedTensorVersioned
+from cython.cimports.tensor.dlpack.consuming import exchange_table, peek_capsule, take_capsule, take_versioned
+from cython.cimports.tensor.frameworks.numpy import read_ndarray
+from cython.cimports.tensor.view import DEFERRED, defer
+
+from tensor import causes
+from tensor.errors import CopyRequiredError
+from tensor.frameworks.base import Framework
+from tensor.view import View
+
+cnp.import_array()
+_OUR_VERSION = (MAJOR_VERSION, MINOR_VERSION)
+
+
+@cython.cclass
+class Producers(Framework):
+    """Anything with `__dlpack__`."""
+
+    @cython.cfunc
+    def read(self, array: Any, must_share: cython.bint) -> View:
+        library = _library_of(array)
+        view: View = _read_through_table(array, library)
+        if view is None:
+            view = take_capsule(_ask_for_capsule(array, must_share), library)
+        return view if view.held_memory.is_foreign else _already_copied(view, causes.PRODUCER_COPIED, array)
+
+
+@cython.cclass
+class Capsules(Framework):
+    """A bare DLPack capsule."""
+
+    @cython.cfunc
+    def read(self, array: Any, must_share: cython.bint) -> View:
+        return take_capsule(array, self.name)
+
+    @cython.cfunc
+    def peek(self, array: Any, must_share: cython.bint) -> View:
+        return peek_capsule(array)
+
+
+@cython.cclass
+class ArrayLikes(Framework):
+    """Anything else that NumPy reads as an array: `__array__`, the array interface, or a buffer."""
+
+    @cython.cfunc
+    def read(self, array: Any, must_share: cython.bint) -> View:
+        try:
+            values = np.asanyarray(array)
+        except (TypeError, ValueError, RuntimeError) as error:
+            raise BufferError(f"this {type(array).__name__} would not give its values: {error}") from error
+        is_copy = _is_held_by_nobody_else(values)
+        view: View = read_ndarray(values, _library_of(array))
+        if is_copy and not view.flags & DEFERRED:
+            return _already_copied(
+                view, causes.SCALAR if isinstance(array, np.generic) else causes.PRODUCER_COPIED, array
+            )
+        return view
+
+
+@cython.cclass
+class SparseArrays(Framework):
+    """The sparse arrays of SciPy and its like, known only so that a nest does not pass them by in silence."""
+
+    @cython.cfunc
+    def read(self, array: Any, must_share: cython.bint) -> View:
+        raise BufferError(f"{type(array).__name__} is sparse, and DLPack holds dense arrays; pass x.todense()")
+
+
+@cython.cfunc
+def _library_of(array: Any) -> str:
+    return type(array).__module__.partition(".")[0]
+
+
+@cython.cfunc
+def _read_through_table(array: Any, library: str) -> View | None:
+    table = exchange_table(type(array))
+    if not table:
+        return None
+    managed: cython.pointer[DLManagedTensorVersioned] = cython.NULL
+    table.managed_tensor_from_py_object_no_sync(array, cython.address(managed))
+    view: View = take_versioned(managed, library)
+    return None if has_streams(view.dl.device) else view  # the table does not order streams; `__dlpack__` does
+
+
+@cython.cfunc
+def _ask_for_capsule(producer: Any, must_share: cython.bint) -> Any:
+    try:
+        try:
+            return producer.__dlpack__(stream=None, max_version=_OUR_VERSION, copy=False if must_share else None)
+        except TypeError:  # the standard's way of finding a producer from before DLPack 1.0
+            return producer.__dlpack__()
+    except MemoryError:
+        raise
+    except Exception as error:
+        refusal = CopyRequiredError if must_share and isinstance(error, BufferError) else BufferError
+        raise refusal(f"this {type(producer).__name__} would not export itself: {error}") from error
+
+
+@cython.cfunc
+def _is_held_by_nobody_else(values: Any) -> cython.bint:
+    """Whether `__array__` made a copy. NumPy's protocol has no flag for that, so the references must tell."""
+    link = cython.cast(cython.pointer[PyObject], values)  # borrowed, so that it adds no reference of its own
+    while link and Py_REFCNT(link) == 1 and cnp.PyArray_Check(cython.cast(object, link)):
+        if cnp.PyArray_CHKFLAGS(cython.cast(cnp.ndarray, link), cnp.NPY_ARRAY_OWNDATA):
+            return True
+        link = cnp.PyArray_BASE(cython.cast(cnp.ndarray, link))
+    return False
+
+
+def _already_copied(view: View, cause: causes.Cause, source: Any) -> View:
+    return defer(view, cause, lambda: view, id(source))
+
+
+PRODUCERS = Producers("dlpack")
+CAPSULES = Capsules("dlpack")
+ARRAY_LIKES = ArrayLikes("buffer")
+SPARSE_ARRAYS = SparseArrays("sparse")

@@ -1,0 +1,4 @@
+from tensor.dlpack.dtypes cimport DType
+from tensor.frameworks.base cimport Framework
+from tensor.memory cimport Memory
+from tensor.view cimport View

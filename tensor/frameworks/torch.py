@@ -1,0 +1,207 @@
+"""PyTorch, through its C exchange table. The table skips every guard of `__dlpack__`, so ours are here."""
+
+from functools import partial
+from typing import Any
+
+import cython
+import torch
+from cython.cimports.cpython.ref import Py_DECREF
+from cython.cimports.libc.stdint import uint64_t
+from cython.cimports.tensor.devices import is_host
+from cython.cimports.tensor.dlpack.abi import DL_CPU, DLDevice, DLPackExchangeAPI, DLTensor
+from cython.cimports.tensor.dlpack.consuming import exchange_table
+from cython.cimports.tensor.dlpack.exporting import exported_memory, new_export
+from cython.cimports.tensor.dlpack.validation import validated_view
+from cython.cimports.tensor.frameworks.torch_internals import StorageImpl, guarded_memory, impl_of, wraps_outside_memory
+from cython.cimports.tensor.memory import foreign_memory
+from cython.cimports.tensor.packing import FLOAT4, FLOAT4_PAIR, as_pairs
+from cython.cimports.tensor.view import PACKED, defer
+
+from tensor import causes
+from tensor.dlpack.dtypes import DType
+from tensor.frameworks import torch_internals
+from tensor.frameworks.base import USE_A_BRIDGE, Framework
+from tensor.memory import Memory
+from tensor.view import View
+
+_table = cython.declare(cython.pointer[DLPackExchangeAPI], exchange_table(torch.Tensor))
+if not _table or not _table.dltensor_from_py_object_no_sync:
+    raise ImportError(f"torch {torch.__version__} has no DLPack exchange table; install a newer one")
+_PLAIN_TYPES = cython.declare(tuple, (torch.Tensor, torch.nn.Parameter))
+
+
+@cython.cclass
+class Torch(Framework):
+    """Shares writable memory with strides that are not negative."""
+
+    uses_internals = cython.declare(cython.bint, visibility="public")
+    # The sets of dispatch keys that `_screen` has passed. Those keys are all that it looks at in a plain type.
+    plain_keys = cython.declare(uint64_t[16])
+    plain_key_count = cython.declare(cython.int)
+
+    @cython.cfunc
+    def read(self, array: Any, must_share: cython.bint) -> View:
+        if not self.is_known_plain(array):
+            _screen(array)
+            if array.is_conj() or array.is_neg() or array._is_zerotensor():
+                return self.read_lazy(array)
+            self.remember_plain(array)
+        return self.read_bytes(array)
+
+    @cython.cfunc
+    def read_bytes(self, array: Any) -> View:
+        descriptor = cython.declare(DLTensor)
+        try:
+            _table.dltensor_from_py_object_no_sync(array, cython.address(descriptor))
+        except (RuntimeError, BufferError) as error:
+            problem = str(error).partition("\n")[0]  # the rest is a C++ stack
+            raise BufferError(f"torch cannot export this {array.dtype} tensor on {array.device}: {problem}") from None
+        view: View = validated_view(cython.address(descriptor), 0)
+        view.held_memory = self.hold(array, view) if view.count() else foreign_memory(None, self.name)
+        return view
+
+    @cython.cfunc
+    def read_lazy(self, array: Any) -> View:
+        view: View
+        if array._is_zerotensor():  # it has no memory at all
+            view = self.read_bytes(torch.zeros((), dtype=array.dtype, device=array.device).expand(array.shape))
+        else:
+            view = self.read_bytes(array)
+        return defer(view, causes.LAZY, partial(self.resolve, array), (array.is_conj(), array.is_neg()))
+
+    def resolve(self, lazy: Any) -> View:
+        return self.read(torch.empty_like(lazy, requires_grad=False).copy_(lazy.detach()), False)
+
+    @cython.cfunc
+    def hold(self, array: Any, view: View) -> Memory:
+        """What keeps the tensor's block alive, and in place."""
+        memory: Memory | None = None
+        if self.uses_internals:
+            internals: cython.pointer[StorageImpl] = impl_of(array).storage
+            _require_within(view, cython.cast(cython.size_t, internals.data), internals.nbytes)
+            if wraps_outside_memory(internals):
+                memory = exported_memory(view)
+            if memory is None:
+                memory = guarded_memory(internals)
+            if memory is not None:
+                return memory
+        storage = array.untyped_storage()
+        _require_within(view, storage.data_ptr(), storage.nbytes())
+        if not storage.resizable():
+            memory = exported_memory(view)
+        if memory is None:
+            memory = foreign_memory(storage, self.name)
+            memory.on_first_share = partial(self.fix_size, storage)
+        return memory
+
+    def fix_size(self, storage: Any) -> None:
+        whole = torch.empty(0, dtype=torch.uint8, device=storage.device).set_(storage)
+        if self.uses_internals:
+            impl_of(whole).storage.resizable = False
+        elif whole.is_cpu:
+            whole.numpy()  # which has that effect
+
+    @cython.cfunc
+    def is_known_plain(self, array: Any) -> cython.bint:
+        if type(array) is _PLAIN_TYPES[0] or type(array) is _PLAIN_TYPES[1]:
+            for index in range(self.plain_key_count if self.uses_internals else 0):
+                if self.plain_keys[index] == impl_of(array).dispatch_keys:
+                    return True
+        return False
+
+    @cython.cfunc
+    def remember_plain(self, array: Any) -> cython.int:
+        if self.uses_internals and type(array) in _PLAIN_TYPES and self.plain_key_count < 16:
+            self.plain_keys[self.plain_key_count] = impl_of(array).dispatch_keys
+            self.plain_key_count += 1
+        return 0
+
+    @cython.cfunc
+    @cython.exceptval(-1, check=False)
+    def is_own(self, array: Any) -> cython.bint:
+        if not self.is_known_plain(array):
+            _refuse_transformed(array)
+        return True
+
+    @cython.cfunc
+    def choose_dtype(self, view: View, asked: DType | None) -> DType:
+        dtype: DType = view.element_type if asked is None else asked
+        if dtype is FLOAT4 or dtype is FLOAT4_PAIR:
+            if view.element_type is not FLOAT4_PAIR and (view.dl.ndim == 0 or view.dl.shape[view.dl.ndim - 1] % 2):
+                raise BufferError(
+                    f"torch stores float4 in pairs along the last dimension, which must be even, "
+                    f"not shape {view.shape}; pad it, or pass dtype='float8_e4m3fn'"
+                )
+            return FLOAT4_PAIR
+        if dtype.torch_name is None:
+            raise BufferError(f"torch has no {dtype.name}; pass dtype='{dtype.stand_in}'")
+        return dtype
+
+    @cython.cfunc
+    def obstacle(self, view: View) -> Any:
+        if view.is_protected():
+            return causes.READ_ONLY_FOR_TORCH
+        if view.has_negative_stride():
+            return causes.NEGATIVE_STRIDE
+        if cython.cast(cython.size_t, view.dl.data) % view.element_type.itemsize and view.count():
+            return causes.UNALIGNED_ELEMENTS
+        if view.element_type is FLOAT4 and not (view.flags & PACKED and view.is_c_ordered()):
+            return causes.REPACKED
+        return None
+
+    @cython.cfunc
+    def build(self, view: View, placement: Any) -> Any:
+        export = new_export(as_pairs(view) if view.element_type is FLOAT4 else view, 0)
+        if is_host(view.dl.device):
+            export.versioned.dl_tensor.device = DLDevice(device_type=DL_CPU, device_id=0)
+        was_released: cython.bint = False
+        export.was_released = cython.address(was_released)
+        address: cython.p_void = cython.NULL
+        try:
+            _table.managed_tensor_to_py_object_no_sync(cython.address(export.versioned), cython.address(address))
+        except BaseException as error:
+            if not was_released:  # torch releases a tensor that it refuses late, but not one that it refuses early
+                export.versioned.deleter(export)
+            if isinstance(error, RuntimeError):
+                raise BufferError(f"torch refused the array: {str(error).splitlines()[0]}") from None
+            raise
+        export.was_released = cython.NULL
+        result = cython.cast(object, address)
+        Py_DECREF(result)  # the table's reference
+        return result
+
+
+@cython.cfunc
+def _require_within(view: View, start: cython.size_t, nbytes: cython.size_t) -> cython.int:
+    first: cython.size_t
+    stop: cython.size_t
+    first, stop = view.span()
+    if first < start or stop > start + nbytes:
+        raise BufferError(f"this tensor reaches past its storage of {nbytes} bytes, which has been freed or shrunk")
+    return 0
+
+
+def _refuse_transformed(tensor: Any) -> None:
+    if torch.func.debug_unwrap(tensor, recurse=False) is not tensor:
+        raise BufferError(f"a tensor inside a torch.func transform has no values of its own; {USE_A_BRIDGE}")
+
+
+def _screen(tensor: Any) -> None:
+    """Refuses a tensor whose values are not one strided block."""
+    _refuse_transformed(tensor)
+    if torch.nn.parameter.is_lazy(tensor):
+        raise BufferError("an uninitialized parameter has no values yet; run its module once first")
+    if tensor.is_nested:
+        raise BufferError("a nested tensor is ragged; pass x.unbind() or x.to_padded_tensor(0)")
+    if tensor.layout is not torch.strided:
+        raise BufferError(f"DLPack holds dense arrays, and this tensor's layout is {tensor.layout}; pass x.to_dense()")
+    if tensor.is_quantized:
+        raise BufferError("a quantized tensor would lose its scale; pass x.dequantize() or x.int_repr()")
+    if tensor.is_meta:
+        raise BufferError("a meta tensor has no values; load or initialise it first")
+    if type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
+        raise BufferError(f"the values of a {type(tensor).__name__} are defined by its class; pass a plain tensor")
+
+
+FRAMEWORK = Torch("torch")
+FRAMEWORK.uses_internals = torch_internals.layout_matches()

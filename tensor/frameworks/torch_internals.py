@@ -1,0 +1,95 @@
+"""Holds the memory of a torch tensor, rather than the tensor or its storage.
+
+`resize_`, `set_`, `.data =` and `share_memory_` all free a block under the views that others have of it. torch's public
+API can only forbid the first, on the CPU, and for more than a whole conversion costs. So where torch's structs are
+laid out as we expect, we count the holders of the block itself.
+"""
+
+from typing import Any
+
+import cython
+import numpy as np
+import torch
+from cython.cimports.libc.stdlib import free, malloc
+from cython.cimports.tensor.capi import atomic_fetch_add, atomic_store
+from cython.cimports.tensor.dlpack.abi import Deleter
+from cython.cimports.tensor.frameworks.torch_internals import Guard, StorageImpl, impl_of
+from cython.cimports.tensor.memory import foreign_memory
+
+from tensor.memory import Memory
+
+# The only deleters that we replace. torch recognises shared, pinned, CUDA and copy-on-write memory by its deleter.
+_allocator_deleter = cython.declare(Deleter)
+_outside_deleter = cython.declare(Deleter)
+
+
+def layout_matches() -> bool:
+    """Compares each field that we use with what torch itself reports, following no pointer before it is confirmed."""
+    global _allocator_deleter, _outside_deleter
+    storage: cython.pointer[StorageImpl] = cython.NULL
+    # The caller may be inside a mode that makes fake or wrapped tensors; these samples must be real.
+    with torch._C._DisableTorchDispatch(), torch._C.DisableTorchFunction(), torch._C._DisableFuncTorch():
+        allocated = torch.empty(37, dtype=torch.complex64, device="cpu")
+        borrowed = torch.from_numpy(np.empty(5))
+        if not all(_fields_match(sample) for sample in (allocated, allocated.conj(), borrowed)):
+            return False
+        storage = impl_of(allocated).storage
+        if storage.deleter_argument != storage.data or storage.resizable != 1:
+            return False
+        allocated.numpy()
+    _allocator_deleter = storage.deleter
+    _outside_deleter = impl_of(borrowed).storage.deleter
+    return storage.resizable == 0
+
+
+def _fields_match(tensor: Any) -> bool:
+    storage = tensor.untyped_storage()
+    impl = impl_of(tensor)
+    return (
+        cython.cast(cython.size_t, impl) == tensor._cdata
+        and cython.cast(cython.size_t, impl.storage) == storage._cdata
+        and impl.dispatch_keys == torch._C._dispatch_keys(tensor).raw_repr()
+        and cython.cast(cython.size_t, impl.storage.data) == storage.data_ptr()
+        and impl.storage.nbytes == storage.nbytes()
+        and impl.storage.resizable == storage.resizable()
+    )
+
+
+@cython.cfunc
+@cython.exceptval(check=False)
+def wraps_outside_memory(storage: cython.pointer[StorageImpl]) -> cython.bint:
+    """Whether the storage came from `from_dlpack`, `from_numpy` or the like."""
+    return storage.deleter == _outside_deleter
+
+
+@cython.cfunc
+def guarded_memory(storage: cython.pointer[StorageImpl]) -> Memory | None:
+    """Holds the storage's present block, whatever happens to the storage. None if it cannot be guarded."""
+    guard: cython.pointer[Guard]
+    if storage.deleter in (_allocator_deleter, _outside_deleter) and storage.deleter_argument:
+        guard = cython.cast(cython.pointer[Guard], malloc(cython.sizeof(Guard)))
+        if not guard:
+            raise MemoryError
+        atomic_store(cython.address(guard.holders), 1)
+        guard.deleter = storage.deleter
+        guard.deleter_argument = storage.deleter_argument
+        storage.deleter = _let_go
+        storage.deleter_argument = guard
+    if storage.deleter != _let_go:
+        return None
+    guard = cython.cast(cython.pointer[Guard], storage.deleter_argument)
+    memory: Memory = foreign_memory(None, "torch")
+    atomic_fetch_add(cython.address(guard.holders), 1)
+    memory.release = _let_go
+    memory.release_argument = guard
+    return memory
+
+
+@cython.cfunc
+@cython.nogil
+@cython.exceptval(check=False)
+def _let_go(argument: cython.p_void) -> cython.void:
+    guard = cython.cast(cython.pointer[Guard], argument)
+    if atomic_fetch_add(cython.address(guard.holders), -1) == 1:
+        guard.deleter(guard.deleter_argument)
+        free(guard)

@@ -1,0 +1,12 @@
+cimport numpy as cnp
+
+from tensor.dlpack.dtypes cimport DType
+from tensor.view cimport View
+
+cdef DType FLOAT4, FLOAT4_PAIR
+
+cdef bint is_packed(View view) noexcept
+cdef DType value_dtype(DType dtype)
+cpdef cnp.ndarray host_values(View view)
+cdef View as_pairs(View packed)
+cdef View pack_pairs(object values)

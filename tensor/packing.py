@@ -1,0 +1,90 @@
+"""Sub-byte elements: packed as DLPack and JAX store them, paired as torch does, and a byte each as NumPy does."""
+
+import math
+from typing import Any
+
+import cython
+import numpy as np
+from cython.cimports import numpy as cnp
+from cython.cimports.tensor.memory import aligned_empty, ndarray_over, private_memory
+from cython.cimports.tensor.view import PACKED
+
+from tensor.dlpack.dtypes import DTYPES, DType
+from tensor.view import View
+
+cnp.import_array()
+FLOAT4 = DTYPES["float4_e2m1fn"]
+FLOAT4_PAIR = DTYPES["float4_e2m1fn_x2"]
+
+
+@cython.cfunc
+@cython.exceptval(check=False)
+def is_packed(view: View) -> cython.bint:
+    """Whether a byte of the view holds several values."""
+    return view.flags & PACKED or view.element_type is FLOAT4_PAIR
+
+
+@cython.cfunc
+def value_dtype(dtype: DType) -> DType:
+    """The dtype of the single values in an element."""
+    return FLOAT4 if dtype is FLOAT4_PAIR else dtype
+
+
+@cython.ccall
+def host_values(view: View) -> cnp.ndarray:
+    """The values of a view on the host, to be read only. Packed ones are unpacked, and pairs double the last extent."""
+    if not is_packed(view):
+        return view.ndarray()
+    start: cython.size_t
+    stop: cython.size_t
+    start, stop = view.span()
+    size: cnp.npy_intp = stop - start
+    first: cython.p_void = cython.cast(cython.p_void, start)
+    raw = ndarray_over(first, np.dtype(np.uint8), 1, cython.address(size), cython.NULL, False, view) if size else b""
+    unpacked = _unpack(np.frombuffer(raw, np.uint8), view.dtype.bits).view(value_dtype(view.element_type).numpy)
+    if view.element_type is not FLOAT4_PAIR:
+        return np.lib.stride_tricks.as_strided(unpacked, view.shape, view.strides)
+    origin = unpacked[2 * (view.address - start) :]
+    pairs = np.lib.stride_tricks.as_strided(origin, (*view.shape, 2), (*[2 * step for step in view.strides], 1))
+    return pairs.reshape(*view.shape[:-1], 2 * math.prod(view.shape[-1:]))
+
+
+def _unpack(raw: Any, bits: int) -> Any:
+    """A byte for each element. DLPack puts the first element in the lowest bits."""
+    group_bytes = math.lcm(bits, 8) // 8
+    groups = np.pad(raw, (0, -raw.size % group_bytes)).reshape(-1, group_bytes)
+    unpacked = np.empty((len(groups), group_bytes * 8 // bits), np.uint8)
+    for position in range(unpacked.shape[1]):
+        byte, shift = divmod(position * bits, 8)
+        field = groups[:, byte] >> shift
+        if shift + bits > 8:
+            field |= groups[:, byte + 1] << (8 - shift)
+        unpacked[:, position] = field & ((1 << bits) - 1)
+    return unpacked.reshape(-1)
+
+
+@cython.cfunc
+def as_pairs(packed: View) -> View:
+    """The same bytes as torch counts them. `packed` is C-ordered float4 with an even last extent."""
+    pairs: View = View.__new__(View)
+    pairs.alias(packed)
+    pairs.element_type = FLOAT4_PAIR
+    pairs.dl.dtype = FLOAT4_PAIR.dl
+    pairs.dl.shape[pairs.dl.ndim - 1] //= 2
+    pairs.set_compact_strides()
+    pairs.flags &= ~PACKED
+    return pairs
+
+
+@cython.cfunc
+def pack_pairs(values: Any) -> View:
+    """A private view of float4 values as pairs."""
+    if values.ndim == 0 or values.shape[-1] % 2:
+        raise BufferError(f"float4 pairs run along the last dimension, which must be even, not shape {values.shape}")
+    codes = values.view(np.uint8)
+    packed = aligned_empty((*values.shape[:-1], values.shape[-1] // 2), np.dtype(np.uint8))
+    np.bitwise_or(codes[..., ::2] & 0xF, codes[..., 1::2] << 4, out=packed)
+    pairs: View = View.__new__(View)
+    pairs.describe_ndarray(packed, FLOAT4_PAIR)
+    pairs.held_memory = private_memory(packed)
+    return pairs

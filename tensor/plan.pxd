@@ -1,0 +1,31 @@
+cimport cython
+
+from tensor.devices cimport Device
+from tensor.dlpack.dtypes cimport DType
+from tensor.frameworks.base cimport Framework
+from tensor.view cimport Deferred, View
+
+
+@cython.final
+cdef class Request:
+    cdef DType dtype
+    cdef dict casts
+    cdef Device device
+    cdef object placement
+    cdef object copy
+
+    cdef DType dtype_for(self, DType given)
+
+
+@cython.final
+cdef class Plan:
+    cdef readonly View view
+    cdef readonly DType dtype
+    cdef readonly Device device
+    cdef readonly object cause
+    cdef bint is_narrowing
+
+
+cpdef Request make_request(object dtype, object device, object copy, bint in_nest)
+cdef bint comes_back_unread(object array, Framework source, Framework target, Request request) except -1
+cdef Plan make_plan(View view, Framework target, Request request, bint is_own)
