@@ -1,0 +1,114 @@
+"""Conversions beside the frameworks' own calls, on arrays that have never been converted."""
+
+import gc
+import resource
+import subprocess
+import sys
+import tracemalloc
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import torch
+
+import interop
+from benchmarks.timing import Results, race
+from tensor.memory import aligned_empty
+
+FROM_DLPACK = {"numpy": np.from_dlpack, "torch": torch.from_dlpack, "jax": jax.dlpack.from_dlpack}
+OURS = {"numpy": interop.to_numpy, "torch": interop.to_torch, "jax": interop.to_jax}
+SHORTCUTS = {
+    ("torch", "numpy"): (".numpy()", torch.Tensor.numpy),
+    ("numpy", "torch"): ("torch.from_numpy", torch.from_numpy),
+    ("jax", "numpy"): ("np.asarray", np.asarray),
+}
+MAKERS = {
+    "numpy": lambda shape: aligned_empty(shape, np.dtype(np.float32)),  # unaligned, it would be copied into JAX
+    "torch": torch.empty,
+    "jax": lambda shape: jax.device_put(np.zeros(shape, np.float32)).block_until_ready(),
+}
+
+
+def fresh(make, count):
+    return lambda: [make() for _ in range(count)]
+
+
+def routes(results):
+    for source, make in MAKERS.items():
+        for target in sorted(OURS.keys() - {source}):
+            shortcut = SHORTCUTS.get((source, target))
+            contenders = [OURS[target], FROM_DLPACK[target], *(shortcut[1:] if shortcut else ())]
+            ours, peer, *rest = race(contenders, fresh(lambda make=make: make((8, 12)), 500))
+            results.add(f"{source} to {target}", "from_dlpack", ours, peer, 5 if target == "jax" else 2)
+            if shortcut:
+                results.add(f"{source} to {target}", shortcut[0], ours, rest[0], 1 / 1.3)
+    bfloat16 = fresh(lambda: jnp.zeros((8, 12), jnp.bfloat16).block_until_ready(), 200)
+    results.add("jax to torch, bfloat16", "from_dlpack", *race([interop.to_torch, torch.from_dlpack], bfloat16), 2)
+
+
+def nests(results):
+    for leaves in (300, 3000):
+        make = fresh(lambda n=leaves: {f"layer{i}": {k: torch.empty(8, 12) for k in "qkv"} for i in range(n // 3)}, 1)
+        timings = race([interop.to_jax, lambda nest: jax.tree.map(jax.dlpack.from_dlpack, nest)], make)
+        results.add(f"{leaves} leaves to jax", "tree.map(from_dlpack)", *timings, 4)
+
+
+def transposed_slice(results):
+    def make():
+        return [np.ones((3000, 4100), np.float32)[:, :4000].T]
+
+    def peer(array):
+        return jax.dlpack.from_dlpack(np.ascontiguousarray(array)).block_until_ready()
+
+    results.add("48 MB transposed slice to jax", "ascontiguousarray", *race([interop.to_jax, peer], make, 5), 2)
+    (array,) = make()
+    return f"Copying the slice allocates {allocated_by(interop.to_jax, array) / array.nbytes:.3f} times its size."
+
+
+def gigabyte(results):
+    large, small = torch.empty(1 << 28), torch.empty(4)
+    for target in ("numpy", "jax"):
+        convert = OURS[target]
+        contenders = [lambda pair, f=convert: f(pair[0]), lambda pair, f=convert: f(pair[1])]
+        results.add(f"1 GB to {target}", "16 bytes", *race(contenders, fresh(lambda: (large[:], small[:]), 500)))
+    return f"Sharing 1 GB with JAX allocates {allocated_by(interop.to_jax, large)} bytes."
+
+
+def allocated_by(convert, array):
+    tracemalloc.start()
+    convert(array)
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    return peak
+
+
+def imports(results):
+    def seconds(module):
+        program = f"import time; start = time.perf_counter(); import {module}; print(time.perf_counter() - start)"
+        return float(subprocess.check_output([sys.executable, "-c", program]))
+
+    ours, peer = zip(*[(seconds("interop"), seconds("numpy")) for _ in range(9)], strict=True)
+    results.add("import interop", "import numpy", min(ours), min(peer), 1 / 1.5)
+
+
+def a_million_conversions():
+    def round_trips(array, count):
+        for _ in range(count):
+            array = interop.to_torch(interop.to_jax(interop.to_tensor(interop.to_numpy(array))))
+        gc.collect()
+        return array, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+
+    array, before = round_trips(torch.ones(16), 10_000)
+    _, after = round_trips(array, 250_000)
+    return f"A million conversions, each of the one before, raise peak memory by {after - before} kB."
+
+
+if __name__ == "__main__":
+    notes = [a_million_conversions()]  # first, while the peak is still low
+    results = Results("Exchange")
+    routes(results)
+    nests(results)
+    notes += [transposed_slice(results), gigabyte(results)]
+    imports(results)
+    results.show()
+    print(*notes, sep="\n")
