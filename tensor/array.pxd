@@ -1,9 +1,22 @@
+cimport numpy as cnp
+
+from tensor.engine.recording cimport Key
 from tensor.producer cimport Producer
 from tensor.view cimport View
+
+cdef enum:  # a flag beside View's
+    ON_PRODUCER = 256  # ops run in the namespace of the library that owns the memory, although the host can read it
 
 
 cdef class Tensor(Producer):
     cdef object __weakref__
+    cdef public Key _key
+    cdef public tuple _viewed_by
+    cdef public list _family
+
+    cdef bint is_tracked(self) except -1
 
 
 cdef Tensor tensor_on(View view)
+cpdef Tensor tensor_of_ndarray(cnp.ndarray array)
+cdef int join_family(Tensor view, object primitive, tuple arguments) except -1

@@ -1,0 +1,114 @@
+"""Derivatives of the reductions, the matrix product, the changes of shape, and indexing."""
+
+import itertools
+import math
+
+from autodiff.rules.support import adjoint, conjugate, with_kept_axes
+from autodiff.rules.table import define, define_linear, not_differentiable
+from tensor.array import Tensor
+from tensor.engine.promotion import BOOL
+from tensor.ops.casting import ASTYPE, TO_DEVICE
+from tensor.ops.elementwise import WHERE, isnan
+from tensor.ops.filling import FULL, FULL_LIKE
+from tensor.ops.indexing import GATHER, POSITIONS, SCATTER, SCATTER_ADD, SLICE
+from tensor.ops.products import MATMUL
+from tensor.ops.reductions import MAX, MEAN, MIN, PROD, SUM, reduced_count
+from tensor.ops.shapes import BROADCAST_TO, CONCAT, PERMUTE_DIMS, RESHAPE
+
+Shape = tuple[int, ...]
+
+
+def _spread(g: Tensor, x_shape: Shape, axis: Shape) -> Tensor:
+    return BROADCAST_TO(with_kept_axes(g, x_shape, axis), x_shape)
+
+
+def _shared_among_ties(g: Tensor, x: Tensor, out: Tensor, axis: Shape) -> Tensor:
+    is_extreme = ASTYPE((x == with_kept_axes(out, x.shape, axis)) | isnan(x), g.dtype)
+    return is_extreme * (with_kept_axes(g, x.shape, axis) / SUM(is_extreme, axis, True))
+
+
+def _inverse_permutation(axes: Shape) -> Shape:
+    inverse = [0] * len(axes)
+    for position, axis in enumerate(axes):
+        inverse[axis] = position
+    return tuple(inverse)
+
+
+def _products_of_the_others(x: Tensor) -> Tensor:
+    """For each element, the product of the others along the last axis. It never divides, so zeros are no exception."""
+    count = x.shape[-1]
+    if count <= 1:
+        return FULL_LIKE(x, x.shape, 1, x.dtype)
+    if count % 2:
+        x = CONCAT(x, FULL_LIKE(x, (*x.shape[:-1], 1), 1, x.dtype), x.ndim - 1)
+    half = x.shape[-1] // 2
+    left, right = x[..., :half], x[..., half:]
+    other_pairs = _products_of_the_others(left * right)
+    return CONCAT(other_pairs * right, other_pairs * left, x.ndim - 1)[..., :count]
+
+
+def _product_gradient(g: Tensor, x: Tensor, axis: Shape) -> Tensor:
+    order = (*[other for other in range(x.ndim) if other not in axis], *axis)
+    moved = PERMUTE_DIMS(x, order)
+    rows = RESHAPE(moved, (*moved.shape[: x.ndim - len(axis)], reduced_count(x.shape, axis)))
+    others = PERMUTE_DIMS(RESHAPE(_products_of_the_others(rows), moved.shape), _inverse_permutation(order))
+    return conjugate(others) * with_kept_axes(g, x.shape, axis)
+
+
+def _left_factor_gradient(g: Tensor, x2: Tensor, x1_shape: Shape) -> Tensor:
+    if x2.ndim == 1:
+        return g[..., None] * conjugate(x2)
+    return MATMUL(g[..., None, :] if len(x1_shape) == 1 else g, adjoint(x2))
+
+
+def _right_factor_gradient(g: Tensor, x1: Tensor, x2_shape: Shape) -> Tensor:
+    if x1.ndim == 1:
+        return conjugate(x1) * g if len(x2_shape) == 1 else conjugate(x1)[:, None] * g[..., None, :]
+    if x1.ndim > 2 and len(x2_shape) <= 2:  # one product over all rows, in place of a stack that must be summed
+        rows = math.prod(x1.shape[:-1])
+        x1, g = RESHAPE(x1, (rows, x2_shape[0])), RESHAPE(g, (rows, *x2_shape[1:]))
+    return MATMUL(adjoint(x1), g)
+
+
+def _split(g: Tensor, arrays_shape: tuple[Shape, ...], axis: int) -> list[Tensor]:
+    edges = itertools.accumulate((shape[axis] for shape in arrays_shape), initial=0)
+    leading = (slice(None),) * axis
+    return [SLICE(g, (*leading, slice(start, stop))) for start, stop in itertools.pairwise(edges)]
+
+
+def _written_values_gradient(g: Tensor, arrays: tuple[Tensor, ...], index: tuple, values_shape: Shape) -> Tensor:
+    if len(arrays) == 1 and arrays[0].dtype is BOOL and math.prod(values_shape) == 1:  # a trace cannot gather by a mask
+        is_written = SCATTER(FULL_LIKE(g, g.shape, False, BOOL), FULL_LIKE(g, (), True, BOOL), *arrays, index)
+        return RESHAPE(SUM(WHERE(is_written, g, 0), tuple(range(g.ndim)), False), values_shape)
+    gathered = GATHER(g, *arrays, index)
+    if any(array.dtype is not BOOL for array in arrays):  # of several writes to one place, only one has any effect
+        writers = POSITIONS(gathered)
+        winners = SCATTER(FULL_LIKE(g, g.shape, -1, writers.dtype), writers, *arrays, index)
+        gathered = WHERE(GATHER(winners, *arrays, index) == writers, gathered, 0)
+    return RESHAPE(gathered, (1,) * (len(values_shape) - gathered.ndim) + gathered.shape)
+
+
+define_linear(SUM, _spread)
+define_linear(MEAN, lambda g, x_shape, axis: _spread(g / reduced_count(x_shape, axis), x_shape, axis))
+define(PROD, _product_gradient)
+define(MAX, _shared_among_ties)
+define(MIN, _shared_among_ties)
+define(MATMUL, _left_factor_gradient, _right_factor_gradient)
+
+define_linear(RESHAPE, lambda g, x_shape: RESHAPE(g, x_shape))
+define_linear(PERMUTE_DIMS, lambda g, axes: PERMUTE_DIMS(g, _inverse_permutation(axes)))
+define_linear(BROADCAST_TO, lambda g: g)
+define_linear(CONCAT, _split)
+define_linear(TO_DEVICE, lambda g, origin: TO_DEVICE(g, origin, g.device))
+
+define_linear(SLICE, lambda g, index, x_shape: SCATTER_ADD(g, index, x_shape))
+define_linear(GATHER, lambda g, arrays, index, x_shape: SCATTER_ADD(g, *arrays, index, x_shape), None)
+define_linear(SCATTER_ADD, lambda g, arrays, index: GATHER(g, *arrays, index), None)
+define_linear(
+    SCATTER,
+    lambda g, arrays, index: SCATTER(g, FULL_LIKE(g, (), 0, g.dtype), *arrays, index),
+    _written_values_gradient,
+    None,
+)
+
+not_differentiable(FULL, FULL_LIKE, POSITIONS)

@@ -1,0 +1,125 @@
+"""Derivatives of the elementwise chapter. At a kink or a tie they take the value that torch takes."""
+
+import math
+from typing import Any
+
+from autodiff.rules.support import conjugate
+from autodiff.rules.table import define, define_elementwise, define_linear, not_differentiable
+from tensor.array import Tensor
+from tensor.engine.promotion import is_complex
+from tensor.ops.casting import ASTYPE
+from tensor.ops.elementwise import WHERE, abs, copysign, cos, cosh, exp, imag, log, real, sign, sin, sinh, sqrt
+from tensor.ops.filling import FULL_LIKE
+
+
+def _one_at_zero(x: Tensor) -> Tensor:
+    """A safe divisor. Masking only the quotient would leave a NaN for the next derivative to find."""
+    return WHERE(x == 0, 1, x)
+
+
+def _power_by_base(g: Tensor, x1: Tensor, x2: Any) -> Tensor:
+    if isinstance(x2, Tensor):
+        return g * x2 * WHERE((x2 == 0) & (x1 == 0), 1, x1) ** (x2 - 1)
+    if x2 == 0:
+        return FULL_LIKE(g, g.shape, 0, g.dtype)
+    return g * x2 * (x1 if x2 == 2 else x1 ** (x2 - 1))
+
+
+def _power_by_exponent(g: Tensor, x1: Any, x2: Tensor, out: Tensor) -> Tensor:
+    if not isinstance(x1, Tensor):
+        x1 = FULL_LIKE(out, (), x1, out.dtype)
+    return g * out * log(WHERE((x1 == 0) & (real(x2) >= 0), 1, x1))
+
+
+def _share_of_extreme(g: Tensor, loses: Tensor, ties: Tensor) -> Tensor:
+    return WHERE(loses, 0, WHERE(ties, g * 0.5, g))
+
+
+def _sign_gradient(g: Tensor, x: Tensor, out: Tensor) -> Tensor:
+    if not is_complex(x.dtype):
+        return FULL_LIKE(g, g.shape, 0, g.dtype)
+    return out * 1j * imag(conjugate(out) * g) / _one_at_zero(abs(x))
+
+
+def _share_of_sum(g: Tensor, x: Any, other: Any) -> Tensor:
+    """`g * exp(x) / (exp(x) + exp(other))`, with every exponent at most zero."""
+    gap = x - other
+    gap = WHERE((x == other) & (gap != 0), 0, gap)  # equal infinities
+    is_larger = gap >= 0
+    smaller = exp(WHERE(is_larger, -gap, gap))
+    return g * WHERE(is_larger, 1, smaller) / (1 + smaller)
+
+
+define_elementwise("acos", lambda g, x: -g / sqrt(1 - x * x))
+define_elementwise("acosh", lambda g, x: g / (sqrt(x - 1) * sqrt(x + 1)))
+define_elementwise("asin", lambda g, x: g / sqrt(1 - x * x))
+define_elementwise("asinh", lambda g, x: g / sqrt(x * x + 1))
+define_elementwise("atan", lambda g, x: g / (x * x + 1))
+define_elementwise("atanh", lambda g, x: g / (1 - x * x))
+define_elementwise("cos", lambda g, x: -sin(x) * g)
+define_elementwise("cosh", lambda g, x: sinh(x) * g)
+define_elementwise("exp", lambda g, out: g * out)
+define_elementwise("expm1", lambda g, x: exp(x) * g)
+define_elementwise("log", lambda g, x: g / x)
+define_elementwise("log1p", lambda g, x: g / (x + 1))
+define_elementwise("log2", lambda g, x: g / (x * math.log(2)))
+define_elementwise("log10", lambda g, x: g / (x * math.log(10)))
+define_elementwise("negative", lambda g: -g)
+define_elementwise("positive", lambda g: g)
+define_elementwise("reciprocal", lambda g, out: -(out * out) * g)
+define_elementwise("sin", lambda g, x: cos(x) * g)
+define_elementwise("sinh", lambda g, x: cosh(x) * g)
+define_elementwise("sqrt", lambda g, out: g / (out * 2))
+define_elementwise("square", lambda g, x: g * x * 2)
+define_elementwise("tan", lambda g, out: (out * out + 1) * g)
+define_elementwise("tanh", lambda g, out: (1 - out * out) * g)
+
+define_elementwise("add", lambda g: g, lambda g: g)
+define_elementwise("subtract", lambda g: g, lambda g: -g)
+define_elementwise("multiply", lambda g, x2: g * x2, lambda g, x1: g * x1)
+define_elementwise("divide", lambda g, x2: g / x2, lambda g, x2, out: -(out / x2) * g)
+define_elementwise("pow", _power_by_base, _power_by_exponent)
+define_elementwise("remainder", lambda g: g, lambda g, x1, x2: -(x1 // x2) * g)
+define_elementwise("nextafter", lambda g: g, None)
+define_elementwise("copysign", lambda g, x1, out: g * sign(x1) * copysign(1, out), None)
+define_elementwise("hypot", lambda g, x1, out: g * x1 / _one_at_zero(out), lambda g, x2, out: g * x2 / _one_at_zero(out))
+define_elementwise("logaddexp", lambda g, x1, x2: _share_of_sum(g, x1, x2), lambda g, x1, x2: _share_of_sum(g, x2, x1))
+define_elementwise(
+    "atan2",
+    lambda g, x1, x2: g * x2 / _one_at_zero(x1 * x1 + x2 * x2),
+    lambda g, x1, x2: -g * x1 / _one_at_zero(x1 * x1 + x2 * x2),
+)
+define_elementwise(
+    "maximum",
+    lambda g, x1, x2: _share_of_extreme(g, x1 < x2, x1 == x2),
+    lambda g, x1, x2: _share_of_extreme(g, x2 < x1, x1 == x2),
+)
+define_elementwise(
+    "minimum",
+    lambda g, x1, x2: _share_of_extreme(g, x1 > x2, x1 == x2),
+    lambda g, x1, x2: _share_of_extreme(g, x2 > x1, x1 == x2),
+)
+define_elementwise(
+    "clip_below", lambda g, x, bound: WHERE(x >= bound, g, 0), lambda g, x, bound: WHERE(x < bound, g, 0)
+)
+define_elementwise(
+    "clip_above", lambda g, x, bound: WHERE(x <= bound, g, 0), lambda g, x, bound: WHERE(x > bound, g, 0)
+)
+
+define("abs", lambda g, x: sign(x) * g)
+define("sign", _sign_gradient)
+define_linear("conj", lambda g: conjugate(g))
+define_linear("real", lambda g: g)
+define_linear("imag", lambda g: g * 1j)
+define_linear(WHERE, None, lambda g, condition: WHERE(condition, g, 0), lambda g, condition: WHERE(condition, 0, g))
+define_linear(ASTYPE, lambda g: g)
+
+# Steps have a derivative of zero wherever they have one. It is a connected zero, as in torch, and not None.
+for _step in ("ceil", "floor", "round", "trunc"):
+    define_elementwise(_step, lambda g: FULL_LIKE(g, g.shape, 0, g.dtype))
+
+not_differentiable("floor_divide", "isfinite", "isinf", "isnan", "signbit")
+not_differentiable("equal", "greater", "greater_equal", "less", "less_equal", "not_equal")
+not_differentiable("logical_and", "logical_not", "logical_or", "logical_xor")
+not_differentiable("bitwise_and", "bitwise_invert", "bitwise_or", "bitwise_xor")
+not_differentiable("bitwise_left_shift", "bitwise_right_shift")

@@ -1,0 +1,11 @@
+ctypedef struct Header:  # sits just before the aligned bytes of each block
+    void* start  # what malloc returned
+    size_t capacity
+    int size_class  # -1 for a block too large to pool
+    Header* next_idle
+
+
+cdef void* allocate(size_t size) noexcept nogil
+cdef void release(void* data) noexcept nogil
+cdef object enter_numpy_context()
+cdef int leave_numpy_context(object context) except -1

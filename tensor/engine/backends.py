@@ -1,0 +1,146 @@
+"""The backends other than NumPy: `jax.numpy` under a trace, and the producer's own namespace on a GPU."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+import tensor
+from tensor.array import Tensor
+from tensor.devices import CPU, Device
+from tensor.dlpack.dtypes import DType
+from tensor.engine import storage
+from tensor.engine.recording import current_trace
+
+
+def library_of(xp: Any) -> str:
+    """Whose namespace a kernel was given: "numpy", "jax", "torch" or "cupy"."""
+    return "numpy" if xp is np else xp.__name__.removeprefix("array_api_compat.").partition(".")[0]
+
+
+def device_of(array: Any) -> Any:
+    """What a kernel passes as `device=` to make an array beside `array`. A tracer has no device, and needs none."""
+    return getattr(array, "device", None)
+
+
+class TraceBackend:
+    """Stages ops in the JAX trace that is under way."""
+
+    def __init__(self, device: Device = CPU) -> None:
+        import jax.numpy
+
+        self.xp = jax.numpy
+        self.device = device
+
+    def array_of(self, x: Tensor) -> Any:
+        if storage.is_traced(x):
+            return storage.backend_array(x)
+        # A copy, since JAX may keep the constant and read it at any later time.
+        return self.xp.array(host_values(x))
+
+    def scalar(self, value: Any, dtype: DType) -> Any:
+        return self.xp.asarray(value, dtype=dtype.dtype)
+
+    def dtype(self, dtype: DType) -> Any:
+        return dtype.dtype
+
+    def note_write(self, x: Tensor) -> None:
+        """Is called before a write replaces the elements of `x` with traced ones."""
+        if not storage.is_traced(x):
+            raise TypeError("a traced value cannot be written into a Tensor that has memory of its own")
+
+    def adopt(self, array: Any, primitive: Any, arguments: tuple) -> Tensor:
+        result = storage.traced_tensor(self.xp.asarray(array), self.device)
+        if primitive.is_view and (result.ndim or primitive.name != "slice"):  # as on the host, an element is a copy
+            storage.mark_as_view(result, primitive, arguments, result.size > arguments[0].size)
+        return result
+
+
+class ProducerBackend:
+    """Computes in the library that owns the memory of `model`, on its device."""
+
+    def __init__(self, model: Tensor) -> None:
+        import array_api_compat
+
+        self.model = model
+        self.native_model = tensor.exchange.native_array(model)
+        self.xp = array_api_compat.array_namespace(self.native_model)
+
+    def array_of(self, x: Tensor) -> Any:
+        if x is self.model:
+            return self.native_model
+        if x.device != self.model.device:
+            raise ValueError(
+                f"the operands are on different devices, {self.model.device} and {x.device}; move one with to_device"
+            )
+        if x.origin == self.model.origin:
+            return tensor.exchange.native_array(x)
+        return self.xp.from_dlpack(storage.alias_of(x))
+
+    def scalar(self, value: Any, dtype: DType) -> Any:
+        return self.xp.full((), value, dtype=self.dtype(dtype), device=device_of(self.native_model))
+
+    def dtype(self, dtype: DType) -> Any:
+        return getattr(self.xp, dtype.name) if library_of(self.xp) == "torch" else dtype.dtype
+
+    def adopt(self, array: Any, primitive: Any, arguments: tuple) -> Tensor:
+        result = storage.on_producer(tensor.exchange.import_array(array))
+        if any(isinstance(operand, Tensor) and _starts_within(result, operand) for operand in arguments):
+            if not primitive.is_view:
+                return self.adopt(self.xp.asarray(array, copy=True), primitive, ())
+            storage.mark_as_view(result, primitive, arguments, result.size > arguments[0].size)
+        else:
+            storage.make_private(result)
+        return result
+
+
+def _starts_within(x: Tensor, other: Tensor) -> bool:
+    reaches = [(extent - 1) * stride * other.dtype.itemsize for extent, stride in zip(other.shape, other.strides)]  # noqa: B905
+    lowest, highest = sum(min(reach, 0) for reach in reaches), sum(max(reach, 0) for reach in reaches)
+    return other.size > 0 and lowest <= x.address - other.address < highest + other.dtype.itemsize
+
+
+def backend_for(operands: tuple) -> TraceBackend | ProducerBackend:
+    arrays = [operand for operand in operands if isinstance(operand, Tensor)]
+    trace = current_trace()
+    if trace is not None:
+        return trace
+    if any(map(storage.is_traced, arrays)):
+        return TraceBackend()
+    return ProducerBackend(next(filter(storage.is_on_producer, arrays)))
+
+
+def run(primitive: Any, arguments: tuple, scalar_dtype: DType) -> Any:
+    """Runs a primitive whose operands are promoted already."""
+    count = len(arguments) - len(primitive.parameter_names)
+    backend = backend_for(arguments[:count])
+    arrays = [
+        backend.array_of(operand) if isinstance(operand, Tensor) else backend.scalar(operand, scalar_dtype)
+        for operand in arguments[:count]
+    ]
+    parameters = {
+        name: backend.dtype(value) if isinstance(value, DType) else value
+        for name, value in zip(primitive.parameter_names, arguments[count:], strict=True)
+    }
+    value = primitive.kernel(backend.xp, *arrays, **parameters)
+    if isinstance(value, (tuple, list)):
+        return tuple(backend.adopt(part, primitive, arguments) for part in value)
+    return backend.adopt(value, primitive, arguments)
+
+
+def unpacked(x: Tensor) -> Tensor:
+    """The values of a packed or paired sub-byte Tensor, one to a byte."""
+    raise NotImplementedError
+
+
+def host_values(x: Tensor) -> np.ndarray:
+    """The values of `x`, for us to read at once."""
+    if storage.is_traced(x):
+        raise TypeError(
+            f"the values of this Tensor ({x.dtype}, shape {x.shape}) are not known while autodiff.jit traces, so Python "
+            "cannot branch on them or convert them; use tensor.where, or make the argument static"
+        )
+    if x.device != CPU:
+        x = tensor.exchange.import_array(x, device=CPU)
+    return storage.backend_array(tensor.engine.dispatch.as_tensor(x))

@@ -1,0 +1,32 @@
+cimport cython
+
+from tensor.array cimport Tensor
+from tensor.dlpack.dtypes cimport DType
+
+
+@cython.final
+cdef class Primitive:
+    cdef readonly str name
+    cdef readonly object kernel
+    cdef readonly object on_host
+    cdef readonly tuple operand_names
+    cdef readonly tuple parameter_names
+    cdef readonly bint is_variadic
+    cdef readonly bint is_view
+    cdef bint is_composed
+    cdef bint promotes
+    cdef bint needs_floats
+    cdef bint widens
+    cdef Py_ssize_t first_promoted
+
+    cdef object apply(self, tuple arguments)
+    cdef tuple coerced(self, tuple arguments, Py_ssize_t count)
+    cdef tuple promoted(self, tuple arguments, Py_ssize_t count)
+    cdef object apply_widened(self, tuple arguments, Py_ssize_t count, DType dtype)
+    cdef object run_composed(self, tuple arguments, Py_ssize_t count, bint has_key)
+    cdef object run_on_host(self, tuple arguments, Py_ssize_t count, DType dtype)
+    cdef Tensor adopt(self, object value, tuple arguments, Py_ssize_t count)
+
+
+cpdef Tensor as_tensor(object value)
+cpdef object as_operand(object value)

@@ -1,0 +1,306 @@
+"""The one point that every op goes through: coerce, promote, run on a backend, and tell the recorders."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, Literal
+
+import cython
+import numpy as np
+from cython.cimports import numpy as cnp
+from cython.cimports.cpython.object import PyObject
+from cython.cimports.tensor.array import ON_PRODUCER, join_family, tensor_of_ndarray
+from cython.cimports.tensor.devices import is_host
+from cython.cimports.tensor.engine.allocation import enter_numpy_context, leave_numpy_context
+from cython.cimports.tensor.engine.native import PyObject_Vectorcall, PySequence_Fast_ITEMS
+from cython.cimports.tensor.engine.recording import ThreadState, current_trace, notify, thread_state
+from cython.cimports.tensor.memory import ALIGNMENT
+from cython.cimports.tensor.view import JAX_OWNED, PACKED, READ_ONLY, TRACED
+
+import tensor
+from tensor.array import Tensor, all_primitives
+from tensor.dlpack.dtypes import DType
+from tensor.engine import backends, promotion
+
+cnp.import_array()
+
+_PRIMITIVES = cython.declare(dict, all_primitives())
+
+
+@cython.cclass
+class Primitive:
+    """An op that the backends run and the recorders see. Call it with its operands and then its parameters, in order.
+
+    `kernel(xp, *operands, **parameters)` is the op in the array API namespace `xp`. Its positional arguments are arrays
+    and its keyword-only ones are static values, among which a DType arrives as the backend's own. It returns an array
+    or a tuple of arrays, and writes to no operand.
+
+    - `on_host`: a quicker spelling for NumPy, called without `xp`.
+    - `promote`: "common" casts the operands from `first_promoted` on to one dtype, and "floating" to one float dtype.
+    - `widen`: floats under 32 bits compute in float32, and the results are rounded once.
+    - `composed`: the kernel is written in our own ops. It takes Tensors and no `xp`, and recorders see one op.
+    - `view`: the result may share the memory of the one operand, whose elements it only rearranges.
+    """
+
+    if TYPE_CHECKING:
+        name: str
+        kernel: Any
+        on_host: Any
+        operand_names: tuple
+        parameter_names: tuple
+        is_variadic: bool  # the last of the operand names stands for any number of operands
+        is_view: bool
+
+    def __init__(
+        self,
+        name: str,
+        kernel: Callable[..., Any],
+        *,
+        on_host: Callable[..., Any] | None = None,
+        promote: Literal["common", "floating"] | None = None,
+        first_promoted: int = 0,
+        widen: bool = False,
+        composed: bool = False,
+        view: bool = False,
+    ) -> None:
+        if name in _PRIMITIVES:
+            raise ValueError(f"there is already a primitive named {name!r}")
+        names = inspect.getargs(kernel.__code__)
+        positional_count = kernel.__code__.co_argcount
+        self.name = name
+        self.kernel = kernel
+        self.on_host = on_host
+        self.is_variadic = names.varargs is not None
+        self.operand_names = tuple(names.args[0 if composed else 1 : positional_count])
+        if self.is_variadic:
+            self.operand_names += (names.varargs,)
+        self.parameter_names = tuple(names.args[positional_count:])
+        self.is_view = view
+        self.is_composed = composed
+        self.promotes = promote is not None
+        self.needs_floats = promote == "floating"
+        self.first_promoted = first_promoted
+        self.widens = widen
+        _PRIMITIVES[name] = self
+
+    def __repr__(self) -> str:
+        return f"Primitive({self.name!r})"
+
+    def __call__(self, *arguments: Any) -> Any:
+        return self.apply(arguments)
+
+    @cython.cfunc
+    def apply(self, arguments: tuple) -> Any:
+        count: cython.Py_ssize_t = len(arguments) - len(self.parameter_names)
+        dtype: DType = None  # of the first promoted array
+        dtypes_differ: cython.bint = False
+        scalar_rank: cython.int = 0
+        has_key: cython.bint = False
+        off_host: cython.bint = False
+        position: cython.Py_ssize_t
+        for position in range(count):
+            argument = arguments[position]
+            if type(argument) is Tensor:
+                operand: Tensor = cython.cast(Tensor, argument)
+                if operand.flags & PACKED or operand.dl.dtype.lanes != 1:
+                    return self.apply(self.coerced(arguments, count))
+                has_key |= operand._key is not None
+                off_host |= operand.flags & (TRACED | ON_PRODUCER) != 0 or not is_host(operand.dl.device)
+                if position >= self.first_promoted:
+                    if dtype is None:
+                        dtype = operand.element_type
+                    dtypes_differ |= dtype is not operand.element_type
+            elif self.promotes and position >= self.first_promoted and _scalar_rank(argument) >= 0:
+                scalar_rank = max(scalar_rank, _scalar_rank(argument))
+            else:
+                return self.apply(self.coerced(arguments, count))
+
+        if self.promotes and (
+            dtype is None or dtypes_differ or _dtype_rank(dtype) < max(scalar_rank, 2 if self.needs_floats else 0)
+        ):
+            return self.apply(self.promoted(arguments, count))
+        if self.widens and _is_narrow(dtype):
+            return self.apply_widened(arguments, count, dtype)
+
+        if self.is_composed:
+            result = self.run_composed(arguments, count, has_key)
+        elif off_host or current_trace() is not None:
+            result = backends.run(self, arguments, dtype)
+        else:
+            result = self.run_on_host(arguments, count, dtype)
+        if has_key:
+            notify(self, arguments, result)
+        return result
+
+    @cython.cfunc
+    def coerced(self, arguments: tuple, count: cython.Py_ssize_t) -> tuple:
+        """The arguments with each operand a Tensor, or a Python scalar where promotion will give it a dtype."""
+        converted: list = list(arguments)
+        position: cython.Py_ssize_t
+        for position in range(count):
+            takes_scalar: cython.bint = self.promotes and position >= self.first_promoted
+            converted[position] = as_operand(arguments[position]) if takes_scalar else as_tensor(arguments[position])
+        return tuple(converted)
+
+    @cython.cfunc
+    def promoted(self, arguments: tuple, count: cython.Py_ssize_t) -> tuple:
+        """The arguments with the promoted arrays in one dtype, and at least one of those operands an array."""
+        operands: tuple = arguments[self.first_promoted : count]
+        if not operands:
+            raise ValueError(f"{self.name} needs at least one array")
+        dtypes = [operand.dtype for operand in operands if type(operand) is Tensor]
+        dtype = promotion.common_dtype(dtypes, [operand for operand in operands if type(operand) is not Tensor])
+        if self.needs_floats and _dtype_rank(dtype) < 2:
+            dtype = promotion.FLOAT64
+        converted: list = [_cast(operand, dtype) for operand in operands]
+        if not dtypes:
+            if self.first_promoted:
+                converted[0] = _PRIMITIVES["full_like"](arguments[0], (), operands[0], dtype)
+            else:
+                converted[0] = _PRIMITIVES["full"]((), operands[0], dtype)
+        return (*arguments[: self.first_promoted], *converted, *arguments[count:])
+
+    @cython.cfunc
+    def apply_widened(self, arguments: tuple, count: cython.Py_ssize_t, dtype: DType) -> Any:
+        operands = [
+            _cast(operand, promotion.widened(operand.dtype)) if type(operand) is Tensor else operand
+            for operand in arguments[:count]
+        ]
+        result = self.apply((*operands, *arguments[count:]))
+        wide = promotion.widened(dtype)
+        if type(result) is tuple:
+            return tuple([_cast(part, dtype) if part.dtype is wide else part for part in result])
+        return _cast(result, dtype) if result.dtype is wide else result
+
+    @cython.cfunc
+    def run_composed(self, arguments: tuple, count: cython.Py_ssize_t, has_key: cython.bint) -> Any:
+        if not has_key:
+            return _call(self.kernel, PySequence_Fast_ITEMS(arguments), count, self.parameter_names)
+        state: ThreadState = thread_state()
+        recorders: tuple = state.recorders
+        state.recorders = ()
+        try:
+            return _call(self.kernel, PySequence_Fast_ITEMS(arguments), count, self.parameter_names)
+        finally:
+            state.recorders = recorders
+
+    @cython.cfunc
+    def run_on_host(self, arguments: tuple, count: cython.Py_ssize_t, dtype: DType) -> Any:
+        values: list = [np, *arguments]
+        position: cython.Py_ssize_t
+        context = enter_numpy_context()
+        try:
+            for position in range(len(arguments)):
+                argument = arguments[position]
+                if position >= count:
+                    if type(argument) is DType:
+                        values[1 + position] = argument.dtype
+                elif type(argument) is Tensor:
+                    values[1 + position] = cython.cast(Tensor, argument).ndarray()
+                else:
+                    values[1 + position] = np.asarray(argument, dtype.numpy)
+            items: cython.pointer[cython.pointer[PyObject]] = PySequence_Fast_ITEMS(values)
+            if self.on_host is None:
+                value = _call(self.kernel, items, 1 + count, self.parameter_names)
+            else:
+                value = _call(self.on_host, items + 1, count, self.parameter_names)
+            if isinstance(value, (tuple, list)):
+                return tuple([self.adopt(part, arguments, count) for part in value])
+            return self.adopt(value, arguments, count)
+        finally:
+            leave_numpy_context(context)
+
+    @cython.cfunc
+    def adopt(self, value: Any, arguments: tuple, count: cython.Py_ssize_t) -> Tensor:
+        """A kernel's result as a Tensor: a view if the primitive makes views, and otherwise one that JAX can share."""
+        array: cnp.ndarray = value if cnp.PyArray_CheckExact(value) else cnp.PyArray_FROM_O(value)
+        result: Tensor = tensor_of_ndarray(array)
+        address: cython.size_t = cython.cast(cython.size_t, result.dl.data)
+        position: cython.Py_ssize_t
+        for position in range(count):
+            if type(arguments[position]) is not Tensor:
+                continue
+            operand: Tensor = cython.cast(Tensor, arguments[position])
+            if operand.array is not array:
+                if cnp.PyArray_CHKFLAGS(array, cnp.NPY_ARRAY_OWNDATA):
+                    continue
+                span = operand.span()
+                if not span[0] <= address < span[1]:
+                    continue
+            if not self.is_view:
+                return tensor_of_ndarray(cnp.PyArray_NewCopy(array, cnp.NPY_KEEPORDER))
+            result.flags |= operand.flags & (READ_ONLY | JAX_OWNED)
+            join_family(result, self, arguments)
+            return result
+        if address % ALIGNMENT or result.flags & READ_ONLY or not result.is_compact():
+            return tensor_of_ndarray(cnp.PyArray_NewCopy(array, cnp.NPY_KEEPORDER))
+        return result
+
+
+@cython.cfunc
+@cython.inline
+def _call(
+    kernel: Any, values: cython.pointer[cython.pointer[PyObject]], count: cython.Py_ssize_t, keywords: tuple
+) -> Any:
+    """Calls `kernel` with the first `count` values by position, and the rest under the names in `keywords`."""
+    if not keywords:
+        return PyObject_Vectorcall(kernel, values, count, cython.NULL)
+    return PyObject_Vectorcall(kernel, values, count, cython.cast(cython.pointer[PyObject], keywords))
+
+
+@cython.cfunc
+@cython.inline
+@cython.exceptval(check=False)
+def _scalar_rank(value: Any) -> cython.int:
+    """Where a Python scalar stands among bool, int, float and complex, or -1 for anything else."""
+    kind = type(value)
+    return 2 if kind is float else 1 if kind is int else 0 if kind is bool else 3 if kind is complex else -1
+
+
+@cython.cfunc
+@cython.inline
+@cython.exceptval(check=False)
+def _dtype_rank(dtype: DType) -> cython.int:
+    """The same for a dtype, by its DLPack code."""
+    code: cython.int = dtype.dl.code
+    return 1 if code <= 1 else 0 if code == 6 else 3 if code in (5, 18) else 2
+
+
+@cython.cfunc
+@cython.inline
+@cython.exceptval(check=False)
+def _is_narrow(dtype: DType) -> cython.bint:
+    return dtype is not None and _dtype_rank(dtype) >= 2 and dtype.itemsize < (4 if _dtype_rank(dtype) == 2 else 8)
+
+
+@cython.cfunc
+def _cast(operand: Any, dtype: DType) -> Any:
+    if type(operand) is not Tensor or cython.cast(Tensor, operand).element_type is dtype:
+        return operand
+    return _PRIMITIVES["astype"](operand, dtype)
+
+
+@cython.ccall
+def as_tensor(value: Any) -> Tensor:
+    """A Tensor as it is, and any other array, scalar or list as a Tensor that ops can read."""
+    if type(value) is Tensor:
+        known: Tensor = cython.cast(Tensor, value)
+        return backends.unpacked(known) if known.flags & PACKED or known.dl.dtype.lanes != 1 else known
+    if isinstance(value, (float, int, complex, list, tuple, range, np.generic)):
+        context = enter_numpy_context()
+        try:
+            return tensor_of_ndarray(np.array(value))
+        finally:
+            leave_numpy_context(context)
+    return as_tensor(tensor.exchange.import_array(value))
+
+
+@cython.ccall
+def as_operand(value: Any) -> Any:
+    """`as_tensor`, except that a scalar stays or becomes a Python one, which takes the other operand's dtype."""
+    if _scalar_rank(value) >= 0:
+        return value
+    if isinstance(value, np.generic) and _scalar_rank(value.item()) >= 0:
+        return value.item()
+    return as_tensor(value)

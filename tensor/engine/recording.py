@@ -1,0 +1,88 @@
+"""Who is watching this thread's ops: recorders, which take derivatives, and a trace, which compiles."""
+
+import threading
+from typing import TYPE_CHECKING, Any
+
+import cython
+
+
+@cython.freelist(64)
+@cython.cclass
+class Key:
+    """The name by which recorders know one value. A Tensor gets a new one when a recorded write changes it."""
+
+
+@cython.cclass
+class Recorder:
+    """Is told of each op that has an operand with a key, and gives keys to the results that it follows."""
+
+    @cython.ccall
+    @cython.exceptval(-1, check=False)
+    def tracks(self, key: Key) -> cython.bint:
+        raise NotImplementedError
+
+    @cython.ccall
+    def record(self, primitive: Any, arguments: tuple, result: Any) -> Any:
+        raise NotImplementedError
+
+
+@cython.cclass
+class ThreadState:
+    """Each of the `recorders` sees the ops that later ones run while they record."""
+
+    if TYPE_CHECKING:
+        recorders: tuple
+        trace: Any
+
+    def __init__(self) -> None:
+        self.recorders = ()
+
+    def swap_trace(self, trace: Any) -> Any:
+        """Sends this thread's ops to `trace`, or runs them at once if that is None. Returns the trace before."""
+        global _tracing_threads
+        previous, self.trace = self.trace, trace
+        _tracing_threads += (trace is not None) - (previous is not None)
+        return previous
+
+
+_local = cython.declare(object, threading.local())
+_tracing_threads = cython.declare(cython.int, 0)  # spares every eager op a look at its thread's state
+
+
+@cython.ccall
+def thread_state() -> ThreadState:
+    try:
+        return _local.state
+    except AttributeError:
+        _local.state = ThreadState()
+        return _local.state
+
+
+@cython.ccall
+def current_trace() -> Any:
+    return thread_state().trace if _tracing_threads else None
+
+
+@cython.ccall
+@cython.exceptval(-1, check=False)
+def is_recorded(key: Key) -> cython.bint:
+    """Whether a recorder that is active on this thread follows the value."""
+    recorder: Recorder
+    for recorder in thread_state().recorders:  # noqa: SIM110 (a generator would cost more than the loop)
+        if recorder.tracks(key):
+            return True
+    return False
+
+
+@cython.ccall
+def notify(primitive: Any, arguments: tuple, result: Any) -> Any:
+    """Tells this thread's recorders that `primitive(*arguments)` gave `result`."""
+    state: ThreadState = thread_state()
+    recorders: tuple = state.recorders
+    position: cython.Py_ssize_t
+    try:
+        for position in range(len(recorders)):
+            state.recorders = recorders[:position]
+            cython.cast(Recorder, recorders[position]).record(primitive, arguments, result)
+    finally:
+        state.recorders = recorders

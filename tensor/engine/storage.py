@@ -1,0 +1,115 @@
+"""What stands behind a Tensor, for the parts of the engine that are not compiled."""
+
+from typing import Any
+
+import cython
+from cython.cimports import numpy as cnp
+from cython.cimports.tensor.array import ON_PRODUCER, join_family, tensor_of_ndarray, tensor_on
+from cython.cimports.tensor.devices import is_host
+from cython.cimports.tensor.dlpack.abi import DL_CPU
+from cython.cimports.tensor.engine.allocation import enter_numpy_context, leave_numpy_context
+from cython.cimports.tensor.memory import private_memory
+from cython.cimports.tensor.view import JAX_OWNED, READ_ONLY, TRACED
+
+from tensor.array import Tensor
+from tensor.devices import Device
+from tensor.dlpack.dtypes import DType, as_dtype
+from tensor.memory import Memory
+
+cnp.import_array()
+
+
+@cython.ccall
+@cython.exceptval(check=False)
+def is_traced(x: Tensor) -> cython.bint:
+    return x.flags & TRACED != 0
+
+
+@cython.ccall
+@cython.exceptval(check=False)
+def is_on_producer(x: Tensor) -> cython.bint:
+    """Whether ops on `x` run in the namespace of the library that owns its memory."""
+    return not x.flags & TRACED and (x.flags & ON_PRODUCER != 0 or not is_host(x.dl.device))
+
+
+def is_tracked(x: Tensor) -> bool:
+    """Whether a recorder that is active on this thread follows `x`."""
+    return x.is_tracked()
+
+
+def on_producer(x: Tensor) -> Tensor:
+    """An alias of `x` that computes as an array on a GPU does, in its producer's namespace, wherever its memory is."""
+    alias: Tensor = tensor_on(x)
+    alias.flags |= ON_PRODUCER
+    return alias
+
+
+def alias_of(x: Tensor) -> Tensor:
+    """A Tensor on the same elements, of which recorders know nothing."""
+    return tensor_on(x)
+
+
+def memory_of(x: Tensor) -> Memory:
+    return x.memory()
+
+
+def backend_array(x: Tensor) -> Any:
+    """The tracer of a traced Tensor, or the ndarray of one on the host. It must never reach a user."""
+    return x.array if x.flags & TRACED else x.ndarray()
+
+
+def is_compact(x: Tensor) -> bool:
+    return x.is_compact()
+
+
+def traced_tensor(tracer: Any, device: Device | None = None, readonly: bool = False) -> Tensor:
+    """A Tensor that stands for a value of a JAX trace."""
+    dtype: DType = as_dtype(tracer.dtype)
+    x: Tensor = Tensor.__new__(Tensor)
+    x.set_shape(tuple(tracer.shape))
+    x.dl.device.device_type = DL_CPU
+    if device is not None:
+        x.dl.device = device.dl
+    x.dl.dtype = dtype.dl
+    x.element_type = dtype
+    x.flags = TRACED | (READ_ONLY if readonly else 0)
+    x.array = tracer
+    return x
+
+
+def rebind(x: Tensor, source: Tensor) -> None:
+    """Makes `x` show the elements of `source`, which has its shape and dtype: a write where arrays are immutable."""
+    x.dl.data = source.dl.data
+    x.dl.byte_offset = source.dl.byte_offset
+    for axis in range(x.dl.ndim):
+        x.dl.strides[axis] = source.dl.strides[axis]
+    x.flags = source.flags | (x.flags & READ_ONLY)
+    x.held_memory = source.memory()
+    x.array = source.array
+
+
+def make_private(x: Tensor) -> None:
+    """Declares that nobody else holds the array that `x` was just imported from."""
+    imported: Memory = x.memory()
+    memory: Memory = private_memory(imported)
+    memory.origin = imported.origin
+    memory.streams = imported.streams
+    x.held_memory = memory
+    x.flags &= ~(READ_ONLY | JAX_OWNED)
+
+
+def mark_as_view(view: Tensor, primitive: Any, arguments: tuple, readonly: bool) -> None:
+    base: Tensor = arguments[0]
+    view.flags = view.flags & ~(READ_ONLY | JAX_OWNED) | base.flags & (READ_ONLY | JAX_OWNED)
+    if readonly:
+        view.flags |= READ_ONLY
+    join_family(view, primitive, arguments)
+
+
+@cython.ccall
+def copy_on_host(x: Tensor) -> Tensor:
+    context = enter_numpy_context()
+    try:
+        return tensor_of_ndarray(cnp.PyArray_NewCopy(x.ndarray(), cnp.NPY_KEEPORDER))
+    finally:
+        leave_numpy_context(context)

@@ -1,0 +1,154 @@
+"""The elementwise chapter. Each function is one primitive, named as the standard names it."""
+
+from collections.abc import Callable
+from typing import Any, Literal
+
+import numpy as np
+
+from tensor.array import Tensor
+from tensor.engine.dispatch import Primitive, as_operand, as_tensor
+from tensor.engine.promotion import is_complex, is_floating
+from tensor.ops.casting import astype
+
+Promotion = Literal["common", "floating"]
+
+
+def _primitive(name: str, kernel: Callable[..., Any], promote: Promotion, widen: bool) -> Primitive:
+    on_host = getattr(np, name)
+    return Primitive(name, kernel, on_host=on_host, promote=promote, widen=widen)
+
+
+def _named(function: Any, name: str, meaning: str) -> Any:
+    function.__name__ = function.__qualname__ = name
+    function.__doc__ = f"{meaning}, for each element."
+    return function
+
+
+def _unary(name: str, meaning: str, promote: Promotion = "floating") -> Callable[[Any], Tensor]:
+    primitive = _primitive(name, lambda xp, x: getattr(xp, name)(x), promote, widen=True)
+
+    def function(x: Any, /) -> Tensor:
+        return primitive(x)
+
+    return _named(function, name, meaning)
+
+
+def _binary(
+    name: str, meaning: str, promote: Promotion = "common", widen: bool = True
+) -> Callable[[Any, Any], Tensor]:
+    primitive = _primitive(name, lambda xp, x1, x2: getattr(xp, name)(x1, x2), promote, widen)
+
+    def function(x1: Any, x2: Any, /) -> Tensor:
+        return primitive(x1, x2)
+
+    return _named(function, name, meaning)
+
+
+def _comparison(name: str, symbol: str) -> Callable[[Any, Any], Tensor]:
+    # Not widened: a scalar must first be rounded to the array's dtype, or `x == 0.1` could never hold in bfloat16.
+    return _binary(name, f"`x1 {symbol} x2`", widen=False)
+
+
+acos = _unary("acos", "The inverse cosine")
+acosh = _unary("acosh", "The inverse hyperbolic cosine")
+asin = _unary("asin", "The inverse sine")
+asinh = _unary("asinh", "The inverse hyperbolic sine")
+atan = _unary("atan", "The inverse tangent")
+atanh = _unary("atanh", "The inverse hyperbolic tangent")
+cos = _unary("cos", "The cosine")
+cosh = _unary("cosh", "The hyperbolic cosine")
+exp = _unary("exp", "`e ** x`")
+expm1 = _unary("expm1", "`exp(x) - 1`, accurate near zero")
+log = _unary("log", "The natural logarithm")
+log1p = _unary("log1p", "`log(1 + x)`, accurate near zero")
+log2 = _unary("log2", "The logarithm to base 2")
+log10 = _unary("log10", "The logarithm to base 10")
+reciprocal = _unary("reciprocal", "`1 / x`")
+sin = _unary("sin", "The sine")
+sinh = _unary("sinh", "The hyperbolic sine")
+sqrt = _unary("sqrt", "The principal square root")
+tan = _unary("tan", "The tangent")
+tanh = _unary("tanh", "The hyperbolic tangent")
+
+abs = _unary("abs", "The magnitude", "common")
+bitwise_invert = _unary("bitwise_invert", "`~x`", "common")
+ceil = _unary("ceil", "The least integer that is not smaller", "common")
+conj = _unary("conj", "The complex conjugate", "common")
+floor = _unary("floor", "The greatest integer that is not larger", "common")
+imag = _unary("imag", "The imaginary part", "common")
+isfinite = _unary("isfinite", "Whether the value is neither infinite nor NaN", "common")
+isinf = _unary("isinf", "Whether the value is infinite", "common")
+isnan = _unary("isnan", "Whether the value is NaN", "common")
+logical_not = _unary("logical_not", "`not x`", "common")
+negative = _unary("negative", "`-x`", "common")
+positive = _unary("positive", "`+x`", "common")
+real = _unary("real", "The real part", "common")
+round = _unary("round", "The nearest integer, with ties going to the even one", "common")
+sign = _unary("sign", "`x / abs(x)`, or zero at zero", "common")
+signbit = _unary("signbit", "Whether the sign bit is set")
+square = _unary("square", "`x * x`", "common")
+trunc = _unary("trunc", "The nearest integer towards zero", "common")
+
+add = _binary("add", "`x1 + x2`")
+atan2 = _binary("atan2", "The angle of the point `(x2, x1)`", "floating")
+bitwise_and = _binary("bitwise_and", "`x1 & x2`")
+bitwise_left_shift = _binary("bitwise_left_shift", "`x1 << x2`")
+bitwise_or = _binary("bitwise_or", "`x1 | x2`")
+bitwise_right_shift = _binary("bitwise_right_shift", "`x1 >> x2`")
+bitwise_xor = _binary("bitwise_xor", "`x1 ^ x2`")
+copysign = _binary("copysign", "The magnitude of `x1` with the sign of `x2`", "floating")
+divide = _binary("divide", "`x1 / x2`", "floating")
+floor_divide = _binary("floor_divide", "`x1 // x2`")
+hypot = _binary("hypot", "`sqrt(x1**2 + x2**2)`, without overflow", "floating")
+logaddexp = _binary("logaddexp", "`log(exp(x1) + exp(x2))`, without overflow", "floating")
+logical_and = _binary("logical_and", "`x1 and x2`")
+logical_or = _binary("logical_or", "`x1 or x2`")
+logical_xor = _binary("logical_xor", "Whether just one of `x1` and `x2` is true")
+maximum = _binary("maximum", "The larger of `x1` and `x2`, or NaN if either is")
+minimum = _binary("minimum", "The smaller of `x1` and `x2`, or NaN if either is")
+multiply = _binary("multiply", "`x1 * x2`")
+nextafter = _binary("nextafter", "The next float after `x1` towards `x2`", "floating", widen=False)
+pow = _binary("pow", "`x1 ** x2`")
+remainder = _binary("remainder", "`x1 % x2`, with the sign of `x2`")
+subtract = _binary("subtract", "`x1 - x2`")
+
+equal = _comparison("equal", "==")
+greater = _comparison("greater", ">")
+greater_equal = _comparison("greater_equal", ">=")
+less = _comparison("less", "<")
+less_equal = _comparison("less_equal", "<=")
+not_equal = _comparison("not_equal", "!=")
+
+# `maximum` and `minimum` again, for a derivative that goes to `x` alone where it meets the bound.
+CLIP_BELOW = Primitive("clip_below", lambda xp, x, bound: xp.maximum(x, bound), on_host=np.maximum, promote="common")
+CLIP_ABOVE = Primitive("clip_above", lambda xp, x, bound: xp.minimum(x, bound), on_host=np.minimum, promote="common")
+WHERE = Primitive(
+    "where", lambda xp, condition, x1, x2: xp.where(condition, x1, x2), promote="common", first_promoted=1
+)
+
+
+def clip(x: Any, /, min: Any = None, max: Any = None) -> Tensor:
+    """`x` held between `min` and `max`, either of which may be None."""
+    x = as_tensor(x)
+    if is_complex(x.dtype):
+        raise TypeError("clip needs real numbers: complex ones have no order")
+    if min is None and max is None:
+        return astype(x, x.dtype)
+    result = x
+    for primitive, bound in ((CLIP_BELOW, min), (CLIP_ABOVE, max)):
+        if bound is not None:
+            result = primitive(result, _within_range(as_operand(bound), x))
+    keeps_kind = is_floating(result.dtype) == is_floating(x.dtype)
+    return astype(result, x.dtype, copy=False) if keeps_kind else result
+
+
+def _within_range(bound: Any, x: Tensor) -> Any:
+    if type(bound) is not int or not x.dtype.kind.endswith("integer"):
+        return bound
+    limits = np.iinfo(x.dtype.dtype)
+    return sorted((limits.min, bound, limits.max))[1]
+
+
+def where(condition: Any, x1: Any, x2: Any, /) -> Tensor:
+    """The elements of `x1` where `condition` is true, and those of `x2` elsewhere."""
+    return WHERE(astype(condition, "bool", copy=False), x1, x2)

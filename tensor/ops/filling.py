@@ -1,0 +1,62 @@
+"""Arrays of one value."""
+
+from typing import Any
+
+from tensor.array import Tensor
+from tensor.dlpack.dtypes import DType, as_dtype
+from tensor.engine.backends import device_of
+from tensor.engine.dispatch import Primitive, as_operand, as_tensor
+from tensor.engine.promotion import DEFAULT_DTYPES, FLOAT64
+from tensor.ops.casting import astype, to_device
+from tensor.ops.shapes import Shape, as_shape, broadcast_to
+
+FULL = Primitive("full", lambda xp, *, shape, value, dtype: xp.full(shape, value, dtype=dtype))
+# The operand gives only the backend and the device.
+FULL_LIKE = Primitive(
+    "full_like", lambda xp, x, *, shape, value, dtype: xp.full(shape, value, dtype=dtype, device=device_of(x))
+)
+
+
+def _placed(x: Tensor, device: Any) -> Tensor:
+    return x if device is None else to_device(x, device)
+
+
+def _spread(value: Tensor, shape: tuple[int, ...], dtype: DType) -> Tensor:
+    """Fills from an array, so that a gradient reaches it."""
+    return astype(broadcast_to(value, shape), dtype)
+
+
+def full(shape: Shape, fill_value: Any, *, dtype: Any = None, device: Any = None) -> Tensor:
+    """An array of `shape` with `fill_value` everywhere."""
+    value = as_operand(fill_value)
+    if isinstance(value, Tensor):
+        return _placed(_spread(value, as_shape(shape), value.dtype if dtype is None else dtype), device)
+    return _placed(FULL(as_shape(shape), value, DEFAULT_DTYPES[type(value)] if dtype is None else as_dtype(dtype)), device)
+
+
+def full_like(x: Any, /, fill_value: Any, *, dtype: Any = None, device: Any = None) -> Tensor:
+    """An array with the shape, dtype and device of `x`, and `fill_value` everywhere."""
+    x, value = as_tensor(x), as_operand(fill_value)
+    dtype = x.dtype if dtype is None else as_dtype(dtype)
+    filled = _spread(value, x.shape, dtype) if isinstance(value, Tensor) else FULL_LIKE(x, x.shape, value, dtype)
+    return _placed(filled, device)
+
+
+def zeros(shape: Shape, *, dtype: Any = None, device: Any = None) -> Tensor:
+    """An array of zeros, float64 unless `dtype` says otherwise."""
+    return _placed(FULL(as_shape(shape), 0, FLOAT64 if dtype is None else as_dtype(dtype)), device)
+
+
+def ones(shape: Shape, *, dtype: Any = None, device: Any = None) -> Tensor:
+    """An array of ones, float64 unless `dtype` says otherwise."""
+    return _placed(FULL(as_shape(shape), 1, FLOAT64 if dtype is None else as_dtype(dtype)), device)
+
+
+def zeros_like(x: Any, /, *, dtype: Any = None, device: Any = None) -> Tensor:
+    """Zeros with the shape, dtype and device of `x`."""
+    return full_like(x, 0, dtype=dtype, device=device)
+
+
+def ones_like(x: Any, /, *, dtype: Any = None, device: Any = None) -> Tensor:
+    """Ones with the shape, dtype and device of `x`."""
+    return full_like(x, 1, dtype=dtype, device=device)

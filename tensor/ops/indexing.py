@@ -1,0 +1,165 @@
+"""Reading and replacing elements by index, with NumPy's rules on every backend.
+
+A primitive takes an index in two parts: its arrays are operands, and `index` is the rest, with ARRAY in their places.
+"""
+
+import enum
+import math
+import operator
+from typing import Any
+
+import numpy as np
+
+from tensor.array import Tensor
+from tensor.engine.backends import device_of, library_of
+from tensor.engine.dispatch import Primitive, as_tensor
+from tensor.engine.promotion import INT64, is_floating
+from tensor.ops.casting import ASTYPE, to_device
+
+
+class Placeholder(enum.Enum):
+    ARRAY = enum.auto()
+
+
+ARRAY = Placeholder.ARRAY
+
+
+def split_index(x: Tensor, index: Any) -> tuple[list[Tensor], tuple]:
+    """The arrays of an index into `x`, and the rest of it."""
+    arrays, parts = [], []
+    for part in index if isinstance(index, tuple) else (index,):
+        if isinstance(part, slice):
+            bounds = (part.start, part.stop, part.step)
+            part = slice(*[None if bound is None else operator.index(bound) for bound in bounds])
+        elif isinstance(part, (int, np.integer)) and not isinstance(part, bool):
+            part = int(part)
+        elif part is not None and part is not Ellipsis:
+            arrays.append(_index_array(x, part))
+            part = ARRAY
+        parts.append(part)
+    return arrays, tuple(parts)
+
+
+def _index_array(x: Tensor, part: Any) -> Tensor:
+    try:
+        array = as_tensor(part)
+    except TypeError as error:
+        raise IndexError(f"an index is made of integers, slices, None, ... and arrays, not {part!r}") from error
+    if isinstance(part, (list, tuple, range, bool)):
+        array = to_device(array if array.size else ASTYPE(array, INT64), x.device)
+    if is_floating(array.dtype):
+        raise IndexError(f"an index array holds integers or bools, not {array.dtype}")
+    return array
+
+
+def join_index(arrays: Any, index: Any) -> tuple:
+    """Undoes `split_index`."""
+    if type(index) is not tuple:
+        return (index,)
+    remaining = iter(arrays)
+    return tuple([next(remaining) if part is ARRAY else part for part in index])
+
+
+def _axes_taken(part: Any) -> int:
+    if part is None or part is Ellipsis:
+        return 0
+    return part.ndim if "bool" in str(getattr(part, "dtype", "")) else 1
+
+
+def _with_axes(index: tuple, ndim: int) -> list[tuple[Any, int]]:
+    """Each part of an index, and the first axis that it applies to."""
+    skipped = ndim - sum(map(_axes_taken, index))
+    if skipped < 0:
+        raise IndexError(f"too many indices: {ndim - skipped} for an array of {ndim} dimensions")
+    pairs, axis = [], 0
+    for part in index:
+        pairs.append((part, axis))
+        axis += skipped if part is Ellipsis else _axes_taken(part)
+    return pairs
+
+
+def _checked(index: tuple, shape: tuple[int, ...]) -> tuple:
+    """JAX would clamp an integer that is out of range."""
+    for part, axis in _with_axes(index, len(shape)):
+        if type(part) is int and not -shape[axis] <= part < shape[axis]:
+            raise IndexError(f"index {part} is out of bounds for axis {axis} with size {shape[axis]}")
+    return index
+
+
+def _read_from_torch(xp: Any, x: Any, index: tuple) -> Any:
+    """torch has no negative steps, takes uint8 for a mask, and applies integers before arrays rather than with them."""
+    has_arrays = any(hasattr(part, "dtype") for part in index)
+    parts = []
+    for part, axis in _with_axes(index, x.ndim):
+        if isinstance(part, slice) and (part.step or 1) < 0:
+            start, stop, step = part.indices(last := x.shape[axis])
+            x, part = xp.flip(x, axis=axis), slice(last - 1 - start, last - 1 - stop, -step)
+        elif hasattr(part, "dtype") and part.dtype != xp.bool:
+            part = xp.astype(part, xp.int64, copy=False)
+        parts.append(part)
+    ranks = [1 if part.dtype == xp.bool else part.ndim for part in parts if hasattr(part, "dtype")]
+    if has_arrays and max(ranks):
+        parts = [xp.full((1,), part, device=x.device) if type(part) is int else part for part in parts]
+    return x[tuple(parts)]
+
+
+def _read(xp: Any, x: Any, index: tuple) -> Any:
+    library = library_of(xp)
+    if library == "jax":
+        return x.at[_checked(index, x.shape)].get(mode="fill")
+    if library != "torch":
+        return x[index]
+    selected = _read_from_torch(xp, x, index)
+    return selected if selected.ndim or Ellipsis in index else selected.clone()  # an element is a copy, as in NumPy
+
+
+def _positions(xp: Any, x: Any) -> Any:
+    return xp.reshape(xp.arange(math.prod(x.shape), device=device_of(x)), x.shape)
+
+
+def write(xp: Any, x: Any, index: tuple, values: Any) -> Any:
+    """`x[index] = values`, in place where the backend's arrays allow that. Returns the array that holds the result."""
+    library = library_of(xp)
+    if library == "jax":
+        if len(index) == 1 and getattr(index[0], "dtype", None) == xp.bool and values.size == 1:
+            mask = index[0]  # a trace cannot count its elements, and need not for one value
+            return xp.where(xp.reshape(mask, mask.shape + (1,) * (x.ndim - mask.ndim)), xp.reshape(values, ()), x)
+        return x.at[_checked(index, x.shape)].set(values)
+    if library == "torch":
+        positions = _read(xp, _positions(xp, x), index)
+        return x.put_(positions, xp.broadcast_to(values, positions.shape).clone())
+    x[index] = values
+    return x
+
+
+def _scatter(xp: Any, x: Any, values: Any, *arrays: Any, index: Any) -> Any:
+    return write(xp, xp.asarray(x, copy=True), join_index(arrays, index), values)
+
+
+def _scatter_add(xp: Any, values: Any, *arrays: Any, index: Any, shape: tuple[int, ...]) -> Any:
+    total = xp.zeros(shape, dtype=values.dtype, device=device_of(values))
+    index = join_index(arrays, index)
+    library = library_of(xp)
+    if not arrays:  # nothing repeats
+        return write(xp, total, index, values)
+    if library == "jax":
+        return total.at[index].add(values)
+    if library == "torch":
+        return total.put_(_read(xp, _positions(xp, total), index), values, accumulate=True)
+    xp.add.at(total, index, values)
+    return total
+
+
+SLICE = Primitive(
+    "slice", lambda xp, x, *, index: _read(xp, x, join_index((), index)), on_host=lambda x, *, index: x[index], view=True
+)
+GATHER = Primitive("gather", lambda xp, x, *arrays, index: _read(xp, x, join_index(arrays, index)))
+SCATTER = Primitive("scatter", _scatter)  # a copy of x, with `values` at the index
+SCATTER_ADD = Primitive("scatter_add", _scatter_add, widen=True)  # zeros of `shape`, plus `values` at the index
+POSITIONS = Primitive("positions", _positions)  # where each element comes in row-major order
+
+
+def getitem(x: Tensor, index: Any) -> Tensor:
+    """`x[index]`: a view if the index has no arrays, and otherwise a copy."""
+    arrays, index = split_index(x, index)
+    return GATHER(x, *arrays, index) if arrays else SLICE(x, index)

@@ -1,0 +1,74 @@
+"""The reductions that the others are built from. Their primitives take axes that `as_axes` has normalised."""
+
+from typing import Any
+
+import numpy as np
+
+from tensor.array import Tensor
+from tensor.dlpack.dtypes import as_dtype
+from tensor.engine.dispatch import Primitive, as_tensor
+from tensor.ops.casting import astype
+from tensor.ops.shapes import as_axes
+
+Axis = int | tuple[int, ...] | None
+
+
+def _reduction(name: str, ufunc: np.ufunc) -> Primitive:
+    def kernel(xp: Any, x: Any, *, axis: tuple[int, ...], keepdims: bool) -> Any:
+        return getattr(xp, name)(x, axis=axis, keepdims=keepdims)
+
+    return Primitive(name, kernel, on_host=ufunc.reduce, widen=True)
+
+
+def reduced_count(shape: tuple[int, ...], axes: tuple[int, ...]) -> int:
+    """How many elements go into each result of a reduction."""
+    count = 1
+    for axis in axes:
+        count *= shape[axis]
+    return count
+
+
+def _mean(x: Tensor, *, axis: tuple[int, ...], keepdims: bool) -> Tensor:
+    return SUM(x, axis, keepdims) / reduced_count(x.shape, axis)
+
+
+SUM = _reduction("sum", np.add)
+PROD = _reduction("prod", np.multiply)
+MAX = _reduction("max", np.maximum)
+MIN = _reduction("min", np.minimum)
+MEAN = Primitive("mean", _mean, promote="floating", widen=True, composed=True)
+
+
+def _accumulate(primitive: Primitive, x: Tensor, axis: Axis, dtype: Any, keepdims: bool) -> Tensor:
+    dtype = as_dtype(dtype)
+    return astype(primitive(astype(x, dtype, copy=False), as_axes(axis, x.ndim), keepdims), dtype, copy=False)
+
+
+def sum(x: Any, /, *, axis: Axis = None, dtype: Any = None, keepdims: bool = False) -> Tensor:
+    """The sum along `axis`. Integers and bools add up in 64 bits, unless `dtype` says otherwise."""
+    x = as_tensor(x)
+    return SUM(x, as_axes(axis, x.ndim), keepdims) if dtype is None else _accumulate(SUM, x, axis, dtype, keepdims)
+
+
+def prod(x: Any, /, *, axis: Axis = None, dtype: Any = None, keepdims: bool = False) -> Tensor:
+    """The product along `axis`. Integers and bools multiply in 64 bits, unless `dtype` says otherwise."""
+    x = as_tensor(x)
+    return PROD(x, as_axes(axis, x.ndim), keepdims) if dtype is None else _accumulate(PROD, x, axis, dtype, keepdims)
+
+
+def max(x: Any, /, *, axis: Axis = None, keepdims: bool = False) -> Tensor:
+    """The largest element along `axis`. Tied elements share its gradient equally."""
+    x = as_tensor(x)
+    return MAX(x, as_axes(axis, x.ndim), keepdims)
+
+
+def min(x: Any, /, *, axis: Axis = None, keepdims: bool = False) -> Tensor:
+    """The smallest element along `axis`. Tied elements share its gradient equally."""
+    x = as_tensor(x)
+    return MIN(x, as_axes(axis, x.ndim), keepdims)
+
+
+def mean(x: Any, /, *, axis: Axis = None, keepdims: bool = False) -> Tensor:
+    """The arithmetic mean along `axis`."""
+    x = as_tensor(x)
+    return MEAN(x, as_axes(axis, x.ndim), keepdims)

@@ -1,0 +1,78 @@
+"""The primitives that rearrange elements, and the spellings of shapes and axes."""
+
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+
+from tensor.array import Tensor
+from tensor.engine.dispatch import Primitive, as_tensor
+from tensor.engine.storage import memory_of
+from tensor.ops.casting import ASTYPE
+
+Shape = int | Sequence[int]
+
+RESHAPE = Primitive("reshape", lambda xp, x, *, shape: xp.reshape(x, shape), view=True)
+PERMUTE_DIMS = Primitive("permute_dims", lambda xp, x, *, axes: xp.permute_dims(x, axes), view=True)
+BROADCAST_TO = Primitive("broadcast_to", lambda xp, x, *, shape: xp.broadcast_to(x, shape), view=True)
+CONCAT = Primitive("concat", lambda xp, *arrays, axis: xp.concat(arrays, axis=axis), promote="common")
+
+
+def as_shape(shape: Any) -> tuple[int, ...]:
+    """A shape as a tuple of Python integers."""
+    if type(shape) is tuple:
+        for extent in shape:
+            if type(extent) is not int:
+                break
+        else:
+            return shape
+    if isinstance(shape, Sequence) or getattr(shape, "ndim", 0):
+        return tuple(map(operator.index, shape))
+    return (operator.index(shape),)
+
+
+def as_axes(axis: Any, ndim: int) -> tuple[int, ...]:
+    """The axes that `axis` names, each counted from the front. None names them all."""
+    if axis is None:
+        return tuple(range(ndim))
+    return (normalize_axis_index(axis, ndim),) if type(axis) is int else normalize_axis_tuple(axis, ndim)
+
+
+def reshape(x: Any, /, shape: Shape, *, copy: bool | None = None) -> Tensor:
+    """The elements of `x` in another shape: a view if the layout allows one, unless `copy` is true."""
+    if copy is None:
+        return RESHAPE(x, as_shape(shape))
+    x = as_tensor(x)
+    result = RESHAPE(x, as_shape(shape))
+    is_view = memory_of(result) is memory_of(x)
+    if not copy and not is_view and x.size:
+        raise ValueError(f"an array of shape {x.shape} and strides {x.strides} needs a copy to take shape {shape}")
+    return ASTYPE(result, result.dtype) if copy and is_view else result
+
+
+def permute_dims(x: Any, /, axes: Sequence[int]) -> Tensor:
+    """A view of `x` whose axis `i` is its axis `axes[i]`."""
+    return PERMUTE_DIMS(x, as_shape(axes))
+
+
+def matrix_transpose(x: Any, /) -> Tensor:
+    """A view of `x` with its last two axes swapped."""
+    x = as_tensor(x)
+    ndim = x.ndim
+    if ndim < 2:
+        raise ValueError(f"a matrix transpose needs at least 2 dimensions, not {ndim}")
+    return PERMUTE_DIMS(x, (1, 0) if ndim == 2 else (*range(ndim - 2), ndim - 1, ndim - 2))
+
+
+def broadcast_to(x: Any, /, shape: Shape) -> Tensor:
+    """A read-only view of `x` that repeats it to fill `shape`."""
+    return BROADCAST_TO(x, as_shape(shape))
+
+
+def concat(arrays: Sequence[Any], /, *, axis: int | None = 0) -> Tensor:
+    """The arrays joined along `axis`, or flattened and joined if that is None."""
+    operands = [as_tensor(array) if axis is not None else RESHAPE(array, (-1,)) for array in arrays]
+    if not operands:
+        raise ValueError("concat needs at least one array")
+    return CONCAT(*operands, normalize_axis_index(axis or 0, operands[0].ndim))
