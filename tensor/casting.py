@@ -1,11 +1,11 @@
 """Checks that a cast would only round, without making it."""
 
 import functools
+import importlib
 import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-import ml_dtypes
 import numpy as np
 
 from tensor.dlpack.dtypes import DType
@@ -62,12 +62,13 @@ def is_lossless(source: DType, target: DType) -> bool:
 
 @functools.cache
 def _range_of(dtype: DType) -> _Range:
+    limits: Any = np if dtype.numpy.isbuiltin == 1 else importlib.import_module("ml_dtypes")
     if dtype.kind == "bool":
         return _Range(-1, 2, False, False)
     if dtype.kind.endswith("integer"):
-        integers = ml_dtypes.iinfo(dtype.numpy)
+        integers = limits.iinfo(dtype.numpy)
         return _Range(int(integers.min) - 1, int(integers.max) + 1, False, False)
-    floats = ml_dtypes.finfo(dtype.numpy)
+    floats = limits.finfo(dtype.numpy)
     largest = float(floats.max)
     half_step = 2.0 ** (math.frexp(largest)[1] - 2 - floats.nmant)  # from here on a value rounds up, out of range
     with np.errstate(all="ignore"):

@@ -23,15 +23,15 @@ def private_copy(values: cnp.ndarray, dtype: DType) -> View:
     """
     copy: cnp.ndarray
     if cnp.PyArray_IS_C_CONTIGUOUS(values):
-        copy = aligned_empty(cython.cast(object, values).shape, dtype.numpy)
-        if values.descr is dtype.numpy and cnp.PyArray_NBYTES(values) <= _SMALL_BYTES:
+        copy = aligned_empty(cython.cast(object, values).shape, dtype.descriptor())
+        if values.descr is dtype.descriptor() and cnp.PyArray_NBYTES(values) <= _SMALL_BYTES:
             memcpy(cnp.PyArray_DATA(copy), cnp.PyArray_DATA(values), cnp.PyArray_NBYTES(values))
         else:
             _fill(copy, values)
     else:
         order = _memory_order(values)
         source = values.transpose(order)
-        copy = aligned_empty(source.shape, dtype.numpy)
+        copy = aligned_empty(source.shape, dtype.descriptor())
         _fill(copy, source)
         copy = copy.transpose([order.index(axis) for axis in range(len(order))])
     view: View = View.__new__(View)

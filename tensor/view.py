@@ -150,6 +150,7 @@ class View:
     def describe_ndarray(self, array: cnp.ndarray, dtype: DType) -> cython.int:
         """Gives a new view the descriptor of an ndarray. The caller sets `array` or `held_memory`."""
         self.set_rank(cnp.PyArray_NDIM(array))
+        axis: cython.int
         for axis in range(self.dl.ndim):
             self.dl.shape[axis] = cnp.PyArray_DIM(array, axis)
             self.dl.strides[axis] = cnp.PyArray_STRIDE(array, axis) // dtype.itemsize
@@ -249,7 +250,7 @@ class View:
             byte_strides[axis] = self.dl.strides[axis] * self.element_type.itemsize
         return ndarray_over(
             self.dl.data if self.dl.data else cython.cast(cython.p_void, _no_elements),
-            self.element_type.numpy,
+            self.element_type.descriptor(),
             self.dl.ndim,
             cython.cast(cython.pointer[cnp.npy_intp], self.dl.shape),
             byte_strides,

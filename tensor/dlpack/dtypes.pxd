@@ -11,10 +11,14 @@ cdef class DType:
     cdef readonly str kind
     cdef readonly int itemsize
     cdef readonly bint is_subbyte
-    cdef readonly object numpy
+    cdef cnp.dtype known_numpy
     cdef bint numpy_is_builtin
+    cdef bint is_in_numpy
+    cdef Py_hash_t hash
     cdef readonly str torch_name
     cdef readonly str jax_name
+
+    cdef cnp.dtype descriptor(self)
 
 
 cdef DType dtype_from_dl(DLDataType dl)

@@ -3,12 +3,14 @@
 from typing import Any
 
 import cython
-import ml_dtypes
 import numpy as np
 from cython.cimports import numpy as cnp
 from cython.cimports.tensor.dlpack.abi import DLDataType
 
 from tensor.errors import DLPackError
+
+
+_BUILT_INTO_NUMPY = {np.dtype(code).name for code in "?bhiqBHIQefdFD"}
 
 
 @cython.cclass
@@ -25,10 +27,26 @@ class DType:
         self.kind = kind
         self.itemsize = (bits * lanes + 7) // 8
         self.is_subbyte = bits * lanes < 8
-        self.numpy = np.dtype(getattr(ml_dtypes, name, name)) if "numpy" in frameworks else None
-        self.numpy_is_builtin = self.numpy is not None and self.numpy.isbuiltin == 1
+        self.is_in_numpy = "numpy" in frameworks
+        self.numpy_is_builtin = name in _BUILT_INTO_NUMPY
+        self.known_numpy = np.dtype(name) if self.numpy_is_builtin else None
+        self.hash = hash(self.known_numpy if self.numpy_is_builtin else name)
         self.torch_name = name if "torch" in frameworks else None
         self.jax_name = name if "jax" in frameworks else None
+
+    @cython.cfunc
+    def descriptor(self) -> cnp.dtype:
+        """`numpy`, for compiled callers."""
+        if self.known_numpy is None and self.is_in_numpy:
+            import ml_dtypes  # it takes ten times as long to import as NumPy does
+
+            self.known_numpy = np.dtype(getattr(ml_dtypes, self.name))
+        return self.known_numpy
+
+    @property
+    def numpy(self) -> Any:
+        """The NumPy dtype, from ml_dtypes if need be."""
+        return self.descriptor()
 
     @property
     def code(self) -> int:
@@ -60,10 +78,10 @@ class DType:
     def __eq__(self, other: object) -> bool:
         if isinstance(other, DType):
             return self is other
-        return self.numpy is not None and isinstance(other, (np.dtype, type)) and self.numpy == other
+        return isinstance(other, (np.dtype, type)) and self.is_in_numpy and self.numpy == other
 
     def __hash__(self) -> int:
-        return hash(self.name if self.numpy is None else self.numpy)
+        return self.hash
 
     def __reduce__(self) -> tuple[Any, ...]:
         return as_dtype, (self.name,)
@@ -107,12 +125,7 @@ DTYPES: dict[str, DType] = {row[0]: DType(*row) for row in _ROWS}
 
 _OPAQUE_HANDLE_CODE = 3
 _by_code = cython.declare(list, [[d for d in DTYPES.values() if d.code == code] for code in range(256)])
-_by_numpy_number = cython.declare(list, [None] * (1 + max(d.numpy.num for d in DTYPES.values() if d.numpy is not None)))
-for _dtype in DTYPES.values():
-    if _dtype.numpy is not None:
-        _by_numpy_number[_dtype.numpy.num] = _dtype
-for _alias in map(np.dtype, "iIlLqQ"):  # C's int, long and long long have a number each, whatever their widths
-    _by_numpy_number[_alias.num] = DTYPES[_alias.name]
+_by_numpy_number = cython.declare(list, [None] * 512)  # NumPy numbers the types of other libraries from 256
 
 
 @cython.cfunc
@@ -139,7 +152,11 @@ def dtype_from_dl(dl: DLDataType) -> DType:
 def dtype_from_numpy(descriptor: cnp.dtype) -> DType | None:
     """The dtype of a NumPy descriptor, whatever its byte order, or None if DLPack has no such type."""
     number: cython.Py_ssize_t = descriptor.type_num
-    return _by_numpy_number[number] if 0 <= number < len(_by_numpy_number) else None
+    if not 0 <= number < len(_by_numpy_number):
+        return None
+    if _by_numpy_number[number] is None and cython.cast(object, descriptor).type.__module__ in ("numpy", "ml_dtypes"):
+        _by_numpy_number[number] = DTYPES.get(descriptor.name)
+    return _by_numpy_number[number]
 
 
 @cython.ccall

@@ -1,5 +1,6 @@
 """JAX, through the buffer protocol where that works, and otherwise through capsules."""
 
+import importlib
 from functools import partial
 from typing import Any
 
@@ -15,7 +16,6 @@ from cython.cimports.tensor.dlpack.exporting import export_capsule, exported_mem
 from cython.cimports.tensor.memory import ALIGNMENT, foreign_memory
 from cython.cimports.tensor.packing import FLOAT4, is_packed, value_dtype
 from cython.cimports.tensor.view import JAX_OWNED, READ_ONLY, defer
-from jaxlib import _jax as native
 
 from tensor import causes
 from tensor.dlpack.dtypes import DTYPES, DType
@@ -27,7 +27,6 @@ _NARROWER = cython.declare(
     dict, {"int64": "int32", "uint64": "uint32", "float64": "float32", "complex128": "complex64"}
 )
 _config = cython.declare(object, jax.config)
-_SingleDeviceSharding = cython.declare(object, jax.sharding.SingleDeviceSharding)
 
 
 @cython.cclass
@@ -37,6 +36,23 @@ class Jax(Framework):
     uses_internals = cython.declare(cython.bint, visibility="public")
     array_type = cython.declare(object)
     host = cython.declare(object)
+    import_capsule = cython.declare(object)
+    export_capsule = cython.declare(object)
+    collect_garbage = cython.declare(object)
+
+    def adopt_internals(self) -> None:
+        """Uses jaxlib's own entry points, several times as fast as the public calls, if they pass a round trip."""
+        sample: View = private_copy(np.arange(6, dtype=np.int8).reshape(2, 3), DTYPES["int8"])
+        try:
+            native = importlib.import_module("jaxlib._jax")
+            self.import_capsule = native.dlpack_managed_tensor_to_buffer
+            self.export_capsule = native.buffer_to_dlpack_managed_tensor
+            self.collect_garbage = native.collect_garbage
+            array = self.import_capsule(export_capsule(sample, False, 0), jax.local_devices(backend="cpu")[0], None)
+            back: View = take_capsule(self.export_capsule(array), self.name)
+        except (ImportError, AttributeError, TypeError, RuntimeError):
+            return
+        self.uses_internals = isinstance(array, jax.Array) and (back.address, back.shape) == (sample.address, (2, 3))
 
     @cython.cfunc
     def read(self, array: Any, must_share: cython.bint) -> View:
@@ -50,11 +66,11 @@ class Jax(Framework):
         if view is None:
             if array.is_deleted():
                 raise BufferError("this JAX array has been deleted, or donated to a computation")
-            if type(array.sharding) is not _SingleDeviceSharding and len(array.sharding.device_set) > 1:
+            if array.sharding.num_devices > 1:
                 return self.read_sharded(array, dtype)
             if dtype.is_subbyte and dtype is not FLOAT4:  # JAX exports no sub-byte integer, or calls it bool
                 return _deferred(array, dtype, causes.REPACKED)
-            capsule = native.buffer_to_dlpack_managed_tensor(array) if self.uses_internals else array.__dlpack__()
+            capsule = self.export_capsule(array) if self.uses_internals else array.__dlpack__()
             view = take_capsule(capsule, self.name)
         view.flags |= READ_ONLY if was_exported_read_only(view) else READ_ONLY | JAX_OWNED
         lender: Memory = exported_memory(view)
@@ -105,12 +121,13 @@ class Jax(Framework):
     def build(self, view: View, placement: Any) -> Any:
         if self.host is None:
             self.host = jax.local_devices(backend="cpu")[0]
-        device = placement if isinstance(placement, jax.Device) else self.host
+        device = placement if placement is not None and isinstance(placement, jax.Device) else self.host
         if view.element_type.is_subbyte:
             return jax.device_put(view.ndarray(), device).block_until_ready()
         capsule = export_capsule(view, False, 0)
         if self.uses_internals:
-            return native.dlpack_managed_tensor_to_buffer(capsule, device, None)
+            self.collect_garbage()  # what dead arrays held is queued, and importing never empties the queue
+            return self.import_capsule(capsule, device, None)
         return jax.device_put(jax.dlpack.from_dlpack(_Exported(capsule)), device)
 
 
@@ -187,17 +204,5 @@ def _screen(array: Any) -> None:
         raise BufferError(f"a JAX {type(array).__name__} is not an array in memory; pass its values")
 
 
-def internals_work() -> bool:
-    """Whether jaxlib's own entry points, which skip most of the cost of the public calls, carry an array both ways."""
-    sample: View = private_copy(np.arange(6, dtype=np.int8).reshape(2, 3), DTYPES["int8"])
-    try:
-        device = jax.local_devices(backend="cpu")[0]
-        array = native.dlpack_managed_tensor_to_buffer(export_capsule(sample, False, 0), device, None)
-        back: View = take_capsule(native.buffer_to_dlpack_managed_tensor(array), "jax")
-    except (AttributeError, TypeError, RuntimeError):
-        return False
-    return isinstance(array, jax.Array) and (back.address, back.shape) == (sample.address, sample.shape)
-
-
 FRAMEWORK = Jax("jax")
-FRAMEWORK.uses_internals = internals_work()
+FRAMEWORK.adopt_internals()

@@ -28,6 +28,8 @@ _MAX_REMEMBERED_TYPES = 1024  # classes made in a loop must not pile up
 
 _by_name = cython.declare(dict, {})
 _by_type = cython.declare(dict, {})
+_last_type = cython.declare(object)
+_last_found = cython.declare(Framework)
 
 
 @cython.ccall
@@ -50,11 +52,15 @@ def framework_named(name: str) -> Framework:
 @cython.ccall
 def framework_of(candidate: Any) -> Framework | None:
     """The framework that reads `candidate`, or None if it is no array."""
+    global _last_type, _last_found
+    if type(candidate) is _last_type:
+        return _last_found
     found = _by_type.get(type(candidate), False)
     if found is False:
         if len(_by_type) >= _MAX_REMEMBERED_TYPES:
             _by_type.clear()
         found = _by_type[type(candidate)] = _classify(candidate)
+    _last_type, _last_found = type(candidate), found
     return found
 
 
