@@ -8,9 +8,11 @@ from interop.testing.assertions import (
     assert_shares_memory,
     values_of,
 )
+from interop.testing.check import RULES, check_consumer, check_producer, consumer_tests, producer_tests
 from interop.testing.descriptors import Descriptor, RawConsumer, read_capsule
 from interop.testing.raw_producer import RawProducer
 from interop.testing.recipe import FRAMEWORKS, LAYOUTS, STANDARD_DTYPES, Recipe, dtype_names, layout_names
+from interop.testing.result import Result, Row
 from interop.testing.strategies import (
     FAULTS,
     arrays,
@@ -29,23 +31,30 @@ __all__ = [
     "IS_SUBBYTE_TYPE_PADDED",
     "LAYOUTS",
     "READ_ONLY",
+    "RULES",
     "STANDARD_DTYPES",
     "Descriptor",
     "RawConsumer",
     "RawProducer",
     "Recipe",
+    "Result",
+    "Row",
     "address_of",
     "arrays",
     "assert_same_bits",
     "assert_separate_memory",
     "assert_shares_memory",
     "bit_patterns",
+    "check_consumer",
+    "check_producer",
+    "consumer_tests",
     "dtype_names",
     "dtypes",
     "illegal_descriptors",
     "layout_names",
     "legal_descriptors",
     "nests",
+    "producer_tests",
     "read_capsule",
     "recipes",
     "values_of",

@@ -15,6 +15,7 @@ CPU = (1, 0)
 DEVICE_TYPES = (1, 2, 3, 4, *range(7, 22))
 READ_ONLY, IS_COPIED, IS_SUBBYTE_TYPE_PADDED = 1, 2, 4
 LEGACY_NAME, VERSIONED_NAME = b"dltensor", b"dltensor_versioned"
+EXCHANGE_TABLE_NAME = b"dlpack_exchange_api"
 
 _FLOAT8_FORMATS = ("e3m4", "e4m3", "e4m3b11fnuz", "e4m3fn", "e4m3fnuz", "e5m2", "e5m2fnuz", "e8m0fnu")
 # Name to (code, bits, lanes). Examples shrink towards the top.
@@ -69,6 +70,21 @@ class DLManagedTensorVersioned(ctypes.Structure):
         ("flags", ctypes.c_uint64),
         ("dl_tensor", DLTensor),
     )
+
+
+class DLPackExchangeAPI(ctypes.Structure):
+    _fields_ = (
+        ("version", ctypes.c_uint32 * 2),
+        ("previous", ctypes.c_void_p),
+        ("allocate", ctypes.c_void_p),
+        ("export_managed", ctypes.c_void_p),
+        ("import_managed", ctypes.c_void_p),
+        ("export_borrowed", ctypes.c_void_p),
+        ("current_work_stream", ctypes.c_void_p),
+    )
+
+
+ExportManaged = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.py_object, ctypes.POINTER(ctypes.c_void_p))
 
 
 def _python_api(name: str, result: Any, *arguments: Any) -> Any:

@@ -1,6 +1,7 @@
 """Assertions about the bits and the memory of arrays from any framework.
 
-They read NumPy, torch and JAX arrays through those libraries' own attributes, and any other through its capsule.
+They read NumPy, torch and JAX arrays through those libraries' own attributes, and any other through its capsule,
+or through `np.asarray` if it has none.
 """
 
 import contextlib
@@ -16,6 +17,17 @@ from interop.testing.descriptors import Descriptor, compact_strides, export, rea
 
 def _is_from(array: Any, module: str, class_name: str) -> bool:
     return module in sys.modules and isinstance(array, getattr(sys.modules[module], class_name))
+
+
+def _is_read_as_ndarray(array: Any) -> bool:
+    return isinstance(array, np.ndarray) or not hasattr(array, "__dlpack__")
+
+
+def is_read_only_buffer(array: Any) -> bool:
+    try:
+        return memoryview(array).readonly
+    except (TypeError, ValueError, BufferError):
+        return False
 
 
 @contextlib.contextmanager
@@ -38,7 +50,7 @@ def _located(array: Any) -> Iterator[Descriptor]:
 
 def values_of(array: Any) -> np.ndarray:
     """A C-ordered NumPy copy of the values of any array, bit for bit, in native byte order."""
-    if isinstance(array, np.ndarray | np.generic) or _is_from(array, "jax", "Array"):
+    if _is_read_as_ndarray(array) or _is_from(array, "jax", "Array"):
         array = np.asarray(array)
         native = array if array.dtype.isnative else array.byteswap().view(array.dtype.newbyteorder())
         return native.copy(order="C")
@@ -50,8 +62,8 @@ def values_of(array: Any) -> np.ndarray:
 
 def address_of(array: Any) -> int:
     """The address of the first element of any array."""
-    if isinstance(array, np.ndarray):
-        return array.ctypes.data
+    if _is_read_as_ndarray(array):
+        return np.asarray(array).ctypes.data
     with _located(array) as descriptor:
         return descriptor.address
 
@@ -83,7 +95,8 @@ def assert_same_bits(actual: Any, expected: Any) -> None:
 
 def _byte_ranges(array: Any) -> tuple[np.ndarray, np.ndarray]:
     """The sorted addresses at which elements begin, and those at which they end."""
-    if isinstance(array, np.ndarray):
+    if _is_read_as_ndarray(array):
+        array = np.asarray(array)
         # Counted in bytes, as NumPy's strides need not be whole elements.
         offsets = Descriptor(array.shape, array.strides).element_offsets()
         starts = array.ctypes.data + np.sort(offsets, axis=None)

@@ -9,6 +9,7 @@ import numpy as np
 
 from interop.testing import abi
 
+_MAX_CREDIBLE_RANK = 1024
 _USED_NAMES = {name: b"used_" + name for name in (abi.LEGACY_NAME, abi.VERSIONED_NAME)}
 
 
@@ -95,6 +96,19 @@ class Descriptor:
             elements = elements.view(dtype).reshape(offsets.shape)
         return _split_float4_pairs(elements) if self.dtype == abi.FLOAT4_PAIR else elements
 
+    def packed(self) -> "Descriptor":
+        """The same sub-byte values in C order, with no padding between them."""
+        padded = self.values().reshape(-1, 1).view(np.uint8)
+        bits = np.unpackbits(padded, axis=1, count=self.dtype[1], bitorder="little")
+        return dataclasses.replace(
+            self,
+            strides=compact_strides(self.shape or ()),
+            flags=self.flags & ~abi.IS_SUBBYTE_TYPE_PADDED,
+            start=0,
+            byte_offset=0,
+            data=np.packbits(bits, bitorder="little").tobytes(),
+        )
+
     def _read(self, offset: int, length: int) -> np.ndarray:
         if isinstance(self.data, bytes):
             return np.frombuffer(self.data, np.uint8, length, self.start + self.byte_offset + offset)
@@ -107,7 +121,10 @@ def _split_float4_pairs(pairs: np.ndarray) -> np.ndarray:
     return halves.view(abi.numpy_dtype("float4_e2m1fn"))
 
 
-def _struct_in(capsule: Any) -> Any:
+def struct_in(capsule: Any) -> Any:
+    """The ctypes struct of an unused capsule."""
+    if type(capsule).__name__ != "PyCapsule":
+        raise TypeError(f"expected a capsule, not an instance of {type(capsule).__name__}")
     name = abi.capsule_name(capsule)
     if name not in _USED_NAMES:
         raise ValueError(f"the capsule is named {name!r}, not 'dltensor' or 'dltensor_versioned'")
@@ -120,6 +137,8 @@ def _describe(managed: Any) -> Descriptor:
     if is_versioned and managed.version[0] != abi.VERSION[0]:
         raise ValueError(f"the capsule has version {tuple(managed.version)}, whose layout is unknown")
     tensor = managed.dl_tensor
+    if not 0 <= tensor.ndim <= _MAX_CREDIBLE_RANK:
+        raise ValueError(f"the capsule has rank {tensor.ndim}")
     return Descriptor(
         shape=tuple(tensor.shape[: tensor.ndim]) if tensor.shape else None,
         strides=tuple(tensor.strides[: tensor.ndim]) if tensor.strides else None,
@@ -136,16 +155,19 @@ def _describe(managed: Any) -> Descriptor:
 
 def read_capsule(capsule: Any) -> Descriptor:
     """The fields of an unused capsule, which stays unused. Keep the capsule for as long as you read its values."""
-    return _describe(_struct_in(capsule))
+    return _describe(struct_in(capsule))
 
 
 class RawConsumer:
     """Takes over a capsule as a consumer does, and calls the deleter only when told to."""
 
     def __init__(self, capsule: Any) -> None:
-        self._managed = _struct_in(capsule)
+        self._managed = struct_in(capsule)
         self.descriptor = _describe(self._managed)
         abi.rename_capsule(capsule, _USED_NAMES[abi.capsule_name(capsule)])
+
+    def read_again(self) -> Descriptor:
+        return _describe(self._managed)
 
     def release(self, *, hold_gil: bool = True) -> None:
         managed, self._managed = self._managed, None
@@ -154,9 +176,9 @@ class RawConsumer:
             prototype(None, ctypes.c_void_p)(managed.deleter)(ctypes.addressof(managed))
 
 
-def export(array: Any) -> Any:
+def export(array: Any, **keywords: Any) -> Any:
     """A capsule of `array`, asked for as the array API recommends: the newest version first, then the legacy call."""
     try:
-        return array.__dlpack__(max_version=abi.VERSION)
+        return array.__dlpack__(max_version=abi.VERSION, **keywords)
     except TypeError:
-        return array.__dlpack__()
+        return array.__dlpack__(**keywords)

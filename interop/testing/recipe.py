@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+import tensor
 from interop.testing import abi
 from interop.testing.descriptors import Descriptor, compact_strides, short_repr
 from interop.testing.raw_producer import aligned_copy
@@ -126,9 +127,7 @@ class Recipe:
 
             return jax.device_put(array, jax.devices("cpu")[0], may_alias=False).block_until_ready()
         if framework == "tensor":
-            import tensor
-
-            return tensor.asarray(array)  # type: ignore[attr-defined, unused-ignore]
+            return tensor.from_dlpack(array)
         return array
 
     def _build_torch(self) -> Any:

@@ -6,7 +6,6 @@ from collections import OrderedDict
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as numpy_strategies
 
@@ -106,26 +105,13 @@ def nests(draw: st.DrawFn, leaves: st.SearchStrategy[Any] | None = None, *, max_
     return draw(_containers(st.recursive(leaf, _containers, max_leaves=max_leaves)))
 
 
-def _packed(descriptor: Descriptor) -> Descriptor:
-    """The same values in C order, with no padding between them."""
-    padded = descriptor.values().reshape(-1, 1).view(np.uint8)
-    bits = np.unpackbits(padded, axis=1, count=descriptor.dtype[1], bitorder="little")
-    return dataclasses.replace(
-        descriptor,
-        strides=compact_strides(descriptor.shape or ()),
-        flags=descriptor.flags & ~abi.IS_SUBBYTE_TYPE_PADDED,
-        start=0,
-        data=np.packbits(bits, bitorder="little").tobytes(),
-    )
-
-
 @st.composite
 def legal_descriptors(draw: st.DrawFn, **constraints: Any) -> Descriptor:
     """Descriptors of CPU memory that use every freedom that DLPack gives. The keywords are those of `recipes`."""
     recipe = draw(recipes(**constraints))
     descriptor = recipe.descriptor()
     if descriptor.flags & abi.IS_SUBBYTE_TYPE_PADDED and draw(st.booleans()):
-        descriptor = _packed(descriptor)
+        descriptor = descriptor.packed()
     version = draw(st.sampled_from([abi.VERSION, (1, 0), (1, 99), *([] if descriptor.flags else [None])]))
     changes: dict[str, Any] = {"version": version, "has_deleter": draw(st.integers(0, 4)) < 4}
     if descriptor.start and draw(st.booleans()):

@@ -8,8 +8,6 @@ from hypothesis import strategies as st
 from interop import testing
 from interop.testing import Descriptor, RawProducer, Recipe, assert_same_bits
 
-FRAMEWORKS = ("numpy", "torch", "jax")
-
 
 @pytest.mark.parametrize(
     ("layout", "values", "strides", "misalignment"),
@@ -36,7 +34,7 @@ def test_each_layout_is_what_its_name_says(layout, values, strides, misalignment
         assert tuple(4 * stride for stride in tensor.stride()) == strides
 
 
-@pytest.mark.parametrize("framework", FRAMEWORKS)
+@pytest.mark.parametrize("framework", testing.FRAMEWORKS)
 def test_every_dtype_builds_in_every_layout(framework):
     for dtype in testing.dtype_names(framework):
         for layout in testing.layout_names(framework):
@@ -46,7 +44,7 @@ def test_every_dtype_builds_in_every_layout(framework):
             assert_same_bits(array, recipe.build())
 
 
-@pytest.mark.parametrize("framework", FRAMEWORKS)
+@pytest.mark.parametrize("framework", testing.FRAMEWORKS)
 @settings(max_examples=50)
 @given(data=st.data())
 def test_a_recipe_gives_the_same_bits_everywhere_and_prints_as_itself(framework, data):
