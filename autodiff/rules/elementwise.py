@@ -82,7 +82,9 @@ define_elementwise("pow", _power_by_base, _power_by_exponent)
 define_elementwise("remainder", lambda g: g, lambda g, x1, x2: -(x1 // x2) * g)
 define_elementwise("nextafter", lambda g: g, None)
 define_elementwise("copysign", lambda g, x1, out: g * sign(x1) * copysign(1, out), None)
-define_elementwise("hypot", lambda g, x1, out: g * x1 / _one_at_zero(out), lambda g, x2, out: g * x2 / _one_at_zero(out))
+define_elementwise(
+    "hypot", lambda g, x1, out: g * x1 / _one_at_zero(out), lambda g, x2, out: g * x2 / _one_at_zero(out)
+)
 define_elementwise("logaddexp", lambda g, x1, x2: _share_of_sum(g, x1, x2), lambda g, x1, x2: _share_of_sum(g, x2, x1))
 define_elementwise(
     "atan2",

@@ -99,7 +99,9 @@ def _enter(primitive: Primitive | str, functions: tuple[Derivative, ...], form: 
             continue
         names = function.__code__.co_varnames[1 : function.__code__.co_argcount]
         if unknown := set(names) - set(available):
-            raise ValueError(f"a rule of {primitive.name} asks for {sorted(unknown)}, but there are {sorted(available)}")
+            raise ValueError(
+                f"a rule of {primitive.name} asks for {sorted(unknown)}, but there are {sorted(available)}"
+            )
         partials.append(Partial(function, tuple(available[name] for name in names)))
     RULES[primitive] = Rule(tuple(partials), form)
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 import tensor
+from tensor import packing
 from tensor.array import Tensor
 from tensor.devices import CPU, Device
 from tensor.dlpack.dtypes import DType
@@ -111,7 +112,7 @@ def backend_for(operands: tuple) -> TraceBackend | ProducerBackend:
     return ProducerBackend(next(filter(storage.is_on_producer, arrays)))
 
 
-def run(primitive: Any, arguments: tuple, scalar_dtype: DType) -> Any:
+def run(primitive: Any, arguments: tuple, scalar_dtype: Any) -> Any:
     """Runs a primitive whose operands are promoted already."""
     count = len(arguments) - len(primitive.parameter_names)
     backend = backend_for(arguments[:count])
@@ -129,18 +130,13 @@ def run(primitive: Any, arguments: tuple, scalar_dtype: DType) -> Any:
     return backend.adopt(value, primitive, arguments)
 
 
-def unpacked(x: Tensor) -> Tensor:
-    """The values of a packed or paired sub-byte Tensor, one to a byte."""
-    raise NotImplementedError
-
-
 def host_values(x: Tensor) -> np.ndarray:
     """The values of `x`, for us to read at once."""
     if storage.is_traced(x):
         raise TypeError(
-            f"the values of this Tensor ({x.dtype}, shape {x.shape}) are not known while autodiff.jit traces, so Python "
-            "cannot branch on them or convert them; use tensor.where, or make the argument static"
+            f"the values of this Tensor ({x.dtype}, shape {x.shape}) are not known while autodiff.jit traces, so "
+            "Python cannot branch on them or convert them; use tensor.where, or make the argument static"
         )
     if x.device != CPU:
-        x = tensor.exchange.import_array(x, device=CPU)
-    return storage.backend_array(tensor.engine.dispatch.as_tensor(x))
+        x = tensor.exchange.import_array(storage.alias_of(x), device=CPU)
+    return packing.host_values(x)

@@ -93,7 +93,7 @@ class Primitive:
     @cython.cfunc
     def apply(self, arguments: tuple) -> Any:
         count: cython.Py_ssize_t = len(arguments) - len(self.parameter_names)
-        dtype: DType = None  # of the first promoted array
+        dtype: DType | None = None  # of the first promoted array
         dtypes_differ: cython.bint = False
         scalar_rank: cython.int = 0
         has_key: cython.bint = False
@@ -186,7 +186,7 @@ class Primitive:
             state.recorders = recorders
 
     @cython.cfunc
-    def run_on_host(self, arguments: tuple, count: cython.Py_ssize_t, dtype: DType) -> Any:
+    def run_on_host(self, arguments: tuple, count: cython.Py_ssize_t, dtype: DType | None) -> Any:
         values: list = [np, *arguments]
         position: cython.Py_ssize_t
         context = enter_numpy_context()
@@ -199,7 +199,7 @@ class Primitive:
                 elif type(argument) is Tensor:
                     values[1 + position] = cython.cast(Tensor, argument).ndarray()
                 else:
-                    values[1 + position] = np.asarray(argument, dtype.numpy)
+                    values[1 + position] = np.asarray(argument, cython.cast(DType, dtype).numpy)
             items: cython.pointer[cython.pointer[PyObject]] = PySequence_Fast_ITEMS(values)
             if self.on_host is None:
                 value = _call(self.kernel, items, 1 + count, self.parameter_names)
@@ -270,7 +270,7 @@ def _dtype_rank(dtype: DType) -> cython.int:
 @cython.cfunc
 @cython.inline
 @cython.exceptval(check=False)
-def _is_narrow(dtype: DType) -> cython.bint:
+def _is_narrow(dtype: DType | None) -> cython.bint:
     return dtype is not None and _dtype_rank(dtype) >= 2 and dtype.itemsize < (4 if _dtype_rank(dtype) == 2 else 8)
 
 
@@ -286,7 +286,9 @@ def as_tensor(value: Any) -> Tensor:
     """A Tensor as it is, and any other array, scalar or list as a Tensor that ops can read."""
     if type(value) is Tensor:
         known: Tensor = cython.cast(Tensor, value)
-        return backends.unpacked(known) if known.flags & PACKED or known.dl.dtype.lanes != 1 else known
+        if known.flags & PACKED or known.dl.dtype.lanes != 1:
+            return tensor_of_ndarray(np.array(backends.host_values(known)))
+        return known
     if isinstance(value, (float, int, complex, list, tuple, range, np.generic)):
         context = enter_numpy_context()
         try:

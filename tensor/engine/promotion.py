@@ -44,7 +44,7 @@ def promote_types(first: DType, second: DType) -> DType:
         first, second = second, first
     if first is BOOL or (is_floating(second) and not is_floating(first)):
         return second
-    return as_dtype(np.promote_types(widened(first).numpy, widened(second).numpy))
+    return as_dtype(np.promote_types(widened(first).dtype, widened(second).dtype))
 
 
 def promote_with_scalar(dtype: DType, scalar: Scalar) -> DType:

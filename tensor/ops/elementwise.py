@@ -33,9 +33,7 @@ def _unary(name: str, meaning: str, promote: Promotion = "floating") -> Callable
     return _named(function, name, meaning)
 
 
-def _binary(
-    name: str, meaning: str, promote: Promotion = "common", widen: bool = True
-) -> Callable[[Any, Any], Tensor]:
+def _binary(name: str, meaning: str, promote: Promotion = "common", widen: bool = True) -> Callable[[Any, Any], Tensor]:
     primitive = _primitive(name, lambda xp, x1, x2: getattr(xp, name)(x1, x2), promote, widen)
 
     def function(x1: Any, x2: Any, /) -> Tensor:

@@ -31,7 +31,9 @@ def full(shape: Shape, fill_value: Any, *, dtype: Any = None, device: Any = None
     value = as_operand(fill_value)
     if isinstance(value, Tensor):
         return _placed(_spread(value, as_shape(shape), value.dtype if dtype is None else dtype), device)
-    return _placed(FULL(as_shape(shape), value, DEFAULT_DTYPES[type(value)] if dtype is None else as_dtype(dtype)), device)
+    return _placed(
+        FULL(as_shape(shape), value, DEFAULT_DTYPES[type(value)] if dtype is None else as_dtype(dtype)), device
+    )
 
 
 def full_like(x: Any, /, fill_value: Any, *, dtype: Any = None, device: Any = None) -> Tensor:

@@ -151,7 +151,10 @@ def _scatter_add(xp: Any, values: Any, *arrays: Any, index: Any, shape: tuple[in
 
 
 SLICE = Primitive(
-    "slice", lambda xp, x, *, index: _read(xp, x, join_index((), index)), on_host=lambda x, *, index: x[index], view=True
+    "slice",
+    lambda xp, x, *, index: _read(xp, x, join_index((), index)),
+    on_host=lambda x, *, index: x[index],
+    view=True,
 )
 GATHER = Primitive("gather", lambda xp, x, *arrays, index: _read(xp, x, join_index(arrays, index)))
 SCATTER = Primitive("scatter", _scatter)  # a copy of x, with `values` at the index

@@ -27,7 +27,7 @@ def as_shape(shape: Any) -> tuple[int, ...]:
                 break
         else:
             return shape
-    if isinstance(shape, Sequence) or getattr(shape, "ndim", 0):
+    if isinstance(shape, Sequence) or getattr(shape, "shape", ()) != ():
         return tuple(map(operator.index, shape))
     return (operator.index(shape),)
 

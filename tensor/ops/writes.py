@@ -101,7 +101,9 @@ def _relatives(x: Tensor) -> list[Tensor]:
     return [member for member in members if member is not None and member is not x]
 
 
-def _changes_to_relatives(x: Tensor, changed: Tensor, arrays: list[Tensor], index: tuple) -> list[tuple[Tensor, Tensor]]:
+def _changes_to_relatives(
+    x: Tensor, changed: Tensor, arrays: list[Tensor], index: tuple
+) -> list[tuple[Tensor, Tensor]]:
     """What each relative of `x` shows once `x[index]` has become `changed[index]`."""
     relatives = _relatives(x)
     if not relatives:
