@@ -35,6 +35,7 @@ class Request:
         return self.dtype if self.casts is None else self.casts.get(given)
 
 
+@cython.no_gc
 @cython.freelist(8)
 @cython.cclass
 class Plan:
@@ -92,12 +93,13 @@ def make_plan(view: View, target: Framework, request: Request, is_own: cython.bi
     """The plan, or the BufferError that refuses the array. `is_own` says that the view is of the target's own array."""
     plan: Plan = Plan.__new__(Plan)
     plan.view = view
-    asked: DType = request.dtype_for(view.element_type)
+    given: DType = view.element_type
+    asked: DType = request.dtype_for(given)
     plan.dtype = target.choose_dtype(view, asked)
     plan.device = target.choose_device(view, request.device)
     if plan.device is not None and _is_on(view, plan.device):
         plan.device = None
-    is_cast: cython.bint = value_dtype(plan.dtype) is not value_dtype(view.element_type)
+    is_cast: cython.bint = plan.dtype is not given and value_dtype(plan.dtype) is not value_dtype(given)
     plan.is_narrowing = is_cast and asked is None
 
     if plan.device is not None:

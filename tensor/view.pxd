@@ -15,6 +15,7 @@ cdef enum:  # View.flags
     PACKED = 4  # a sub-byte dtype, with several elements in a byte
     DEFERRED = 8  # the bytes are not the values: the view is a Deferred
     TRACED = 16  # there is no memory: `array` is a JAX tracer
+    BORROWED = 32  # `array` is a user's ndarray, which holds the memory until `memory()` is needed
 
 
 cdef class View:
@@ -23,6 +24,7 @@ cdef class View:
     cdef int flags
     cdef Memory held_memory
     cdef object array
+    cdef bytearray heap_geometry
     cdef int64_t inline_geometry[2 * INLINE_RANK]
 
     cdef int set_rank(self, int ndim) except -1
@@ -31,6 +33,7 @@ cdef class View:
     cdef int alias(self, View source) except -1
     cdef int describe_ndarray(self, cnp.ndarray array, DType dtype) except -1
     cdef Memory memory(self)
+    cdef object lend(self)
     cdef bint is_tracked(self) except -1
     cdef int64_t count(self) noexcept
     cdef tuple extents(self)

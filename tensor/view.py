@@ -6,12 +6,11 @@ from typing import TYPE_CHECKING, Any
 
 import cython
 from cython.cimports import numpy as cnp
-from cython.cimports.cpython.mem import PyMem_Free, PyMem_Malloc
 from cython.cimports.libc.stdint import int64_t
 from cython.cimports.tensor.devices import device_from_dl
 from cython.cimports.tensor.dlpack.abi import DL_CPU, MAX_RANK, DLDevice
-from cython.cimports.tensor.memory import ndarray_over, private_memory
-from cython.cimports.tensor.view import DEFERRED, INLINE_RANK, JAX_OWNED, PACKED, READ_ONLY
+from cython.cimports.tensor.memory import foreign_memory, ndarray_over, private_memory
+from cython.cimports.tensor.view import BORROWED, DEFERRED, INLINE_RANK, JAX_OWNED, PACKED, READ_ONLY
 
 from tensor.devices import Device
 from tensor.dlpack.dtypes import DType
@@ -28,7 +27,7 @@ class View:
 
     `dl` owns its shape and strides, which count elements and are never null. Its `byte_offset` is zero wherever `data`
     is an address rather than a handle. `array` is the backend's array of the same elements, if one has been needed.
-    `held_memory` is None while `array` alone owns a private block; `memory()` fills it in.
+    `held_memory` is None while `array` alone holds the block; `memory()` fills it in.
     """
 
     if TYPE_CHECKING:
@@ -37,11 +36,8 @@ class View:
         flags: int
         held_memory: Memory
         array: Any
+        heap_geometry: bytearray
         inline_geometry: Any
-
-    def __dealloc__(self) -> None:
-        if self.dl.shape != self.inline_geometry:
-            PyMem_Free(self.dl.shape)
 
     @property
     def dtype(self) -> DType:
@@ -99,9 +95,8 @@ class View:
         """Makes room for the shape and strides of a new view."""
         geometry: cython.pointer[int64_t] = self.inline_geometry
         if ndim > INLINE_RANK:
-            geometry = cython.cast(cython.pointer[int64_t], PyMem_Malloc(2 * ndim * cython.sizeof(int64_t)))
-            if not geometry:
-                raise MemoryError
+            self.heap_geometry = bytearray(2 * ndim * cython.sizeof(int64_t))
+            geometry = cython.cast(cython.pointer[int64_t], cython.cast(cython.p_char, self.heap_geometry))
         self.dl.ndim = ndim
         self.dl.shape = geometry
         self.dl.strides = geometry + ndim
@@ -139,8 +134,8 @@ class View:
             self.dl.shape[axis] = source.dl.shape[axis]
             self.dl.strides[axis] = source.dl.strides[axis]
         self.element_type = source.element_type
-        self.flags = source.flags
         self.held_memory = source.memory()
+        self.flags = source.flags
         self.array = source.array
         return 0
 
@@ -163,9 +158,18 @@ class View:
 
     @cython.cfunc
     def memory(self) -> Memory:
-        if self.held_memory is None:
+        if self.flags & BORROWED:
+            self.held_memory = foreign_memory(self.array, "numpy")
+            self.array = None  # the user can still change its shape or dtype in place
+            self.flags &= ~BORROWED
+        elif self.held_memory is None:
             self.held_memory = private_memory(self.array)
         return self.held_memory
+
+    @cython.cfunc
+    def lend(self) -> Any:
+        """What another framework's array must hold to share this memory: a Memory, or a user's ndarray."""
+        return self.array if self.flags & BORROWED else self.memory().lend()
 
     @cython.cfunc
     @cython.exceptval(-1, check=False)

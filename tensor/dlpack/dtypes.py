@@ -154,9 +154,10 @@ def dtype_from_numpy(descriptor: cnp.dtype) -> DType | None:
     number: cython.Py_ssize_t = descriptor.type_num
     if not 0 <= number < len(_by_numpy_number):
         return None
-    if _by_numpy_number[number] is None and cython.cast(object, descriptor).type.__module__ in ("numpy", "ml_dtypes"):
-        _by_numpy_number[number] = DTYPES.get(descriptor.name)
-    return _by_numpy_number[number]
+    found: DType = _by_numpy_number[number]
+    if found is None and cython.cast(object, descriptor).type.__module__ in ("numpy", "ml_dtypes"):
+        found = _by_numpy_number[number] = DTYPES.get(descriptor.name)
+    return found
 
 
 @cython.ccall

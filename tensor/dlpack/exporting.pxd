@@ -9,7 +9,7 @@ from tensor.view cimport View
 ctypedef struct Export:  # followed in memory by its shape and strides
     DLManagedTensorVersioned versioned
     DLManagedTensor legacy
-    PyObject* memory
+    PyObject* holder
     size_t start
     size_t stop
     bint is_protected

@@ -23,6 +23,7 @@ from cython.cimports.tensor.dlpack.abi import (
     DLTensor,
 )
 from cython.cimports.tensor.dlpack.exporting import Export
+from cython.cimports.tensor.memory import foreign_memory
 from cython.cimports.tensor.view import PACKED, READ_ONLY
 
 from tensor.memory import Memory
@@ -42,7 +43,7 @@ _running_deleters = cython.declare(atomic_int)
 @cython.exceptval(check=True)
 def new_export(view: View, dl_flags: uint64_t) -> cython.pointer[Export]:
     """Both kinds of managed tensor for `view`. The deleter of exactly one of them must be called."""
-    memory: Memory = view.memory().lend()
+    holder = view.lend()
     geometry_size: cython.size_t = 2 * view.dl.ndim * cython.sizeof(int64_t)
     export = cython.cast(cython.pointer[Export], malloc(cython.sizeof(Export) + geometry_size))
     if not export:
@@ -66,8 +67,8 @@ def new_export(view: View, dl_flags: uint64_t) -> cython.pointer[Export]:
         flags=dl_flags,
         dl_tensor=descriptor,
     )
-    Py_INCREF(memory)
-    export.memory = cython.cast(cython.pointer[PyObject], memory)
+    Py_INCREF(holder)
+    export.holder = cython.cast(cython.pointer[PyObject], holder)
     export.link = _bucket(export.start)
     export.older = export.link[0]
     if export.older:
@@ -103,7 +104,8 @@ def exported_memory(view: View) -> Memory | None:
             break
         same_device: cython.bint = export.legacy.dl_tensor.device.device_type == view.dl.device.device_type
         if export.start == start and start < stop <= export.stop and same_device:
-            return cython.cast(Memory, export.memory)
+            holder = cython.cast(object, export.holder)
+            return holder if type(holder) is Memory else foreign_memory(holder, "numpy")
         export = export.older
     return None
 
@@ -184,9 +186,9 @@ def _release(export: cython.pointer[Export]) -> cython.void:
         _protected_exports[export.start] -= 1
         if not _protected_exports[export.start]:
             del _protected_exports[export.start]
-    memory = export.memory
+    holder = export.holder
     free(export)
-    Py_DECREF(cython.cast(object, memory))
+    Py_DECREF(cython.cast(object, holder))
 
 
 @atexit.register

@@ -10,7 +10,7 @@ from cython.cimports.tensor.devices import is_host
 from cython.cimports.tensor.dlpack.dtypes import dtype_from_numpy
 from cython.cimports.tensor.memory import foreign_memory
 from cython.cimports.tensor.packing import is_packed, value_dtype
-from cython.cimports.tensor.view import defer
+from cython.cimports.tensor.view import BORROWED, defer
 
 from tensor import causes
 from tensor.devices import CPU, Device
@@ -28,7 +28,7 @@ class NumPy(Framework):
 
     @cython.cfunc
     def read(self, array: Any, must_share: cython.bint) -> View:
-        return read_ndarray(array, self.name)
+        return read_ndarray(array, None)
 
     @cython.cfunc
     def choose_dtype(self, view: View, asked: DType | None) -> DType:
@@ -46,11 +46,12 @@ class NumPy(Framework):
 
     @cython.cfunc
     def build(self, view: View, placement: Any) -> Any:
-        return view.ndarray_on(view.memory().lend())
+        return view.ndarray_on(view.lend())
 
 
 @cython.cfunc
-def read_ndarray(array: cnp.ndarray, origin: str) -> View:
+def read_ndarray(array: cnp.ndarray, origin: str | None) -> View:
+    """A view of the array. `origin` names the library that it came from, if that is not NumPy."""
     dtype: DType = dtype_from_numpy(array.descr)
     if dtype is None:
         kind = {"O": "object", "U": "string", "S": "string", "T": "string"}.get(array.dtype.kind, "such")
@@ -59,8 +60,14 @@ def read_ndarray(array: cnp.ndarray, origin: str) -> View:
         _refuse_added_meaning(array)
     view: View = View.__new__(View)
     view.describe_ndarray(array, dtype)
-    base = cnp.get_array_base(array)
-    view.held_memory = base if isinstance(base, Memory) else foreign_memory(array, origin)
+    base = cnp.PyArray_BASE(array)
+    if base and type(cython.cast(object, base)) is Memory:  # an array of our own making
+        view.held_memory = cython.cast(Memory, base)
+    elif origin is None and cnp.PyArray_CheckExact(array):
+        view.array = array
+        view.flags |= BORROWED
+    else:
+        view.held_memory = foreign_memory(array, origin or "numpy")
     if not cnp.PyArray_ISNOTSWAPPED(array):
         return _deferred(view, array, causes.BYTE_ORDER)
     axis: cython.int

@@ -28,6 +28,8 @@ _MAX_REMEMBERED_TYPES = 1024  # classes made in a loop must not pile up
 
 _by_name = cython.declare(dict, {})
 _by_type = cython.declare(dict, {})
+# Calls come in runs of one kind, and a dict lookup is a measurable part of a conversion.
+_last_named = cython.declare(Framework)
 _last_type = cython.declare(object)
 _last_found = cython.declare(Framework)
 
@@ -35,6 +37,9 @@ _last_found = cython.declare(Framework)
 @cython.ccall
 def framework_named(name: str) -> Framework:
     """The framework that a conversion can end in."""
+    global _last_named
+    if _last_named is not None and _last_named.name is name:
+        return _last_named
     found = _by_name.get(name)
     if found is None:
         if name not in TARGETS:
@@ -46,6 +51,7 @@ def framework_named(name: str) -> Framework:
                 raise
             message = f"{name} is not installed; install it, or tensorferry with its extra: tensorferry[{name}]"
             raise ModuleNotFoundError(message, name=name) from None
+    _last_named = found
     return found
 
 

@@ -143,7 +143,7 @@ class Torch(Framework):
             return causes.READ_ONLY_FOR_TORCH
         if view.has_negative_stride():
             return causes.NEGATIVE_STRIDE
-        if cython.cast(cython.size_t, view.dl.data) % view.element_type.itemsize and view.count():
+        if cython.cast(cython.size_t, view.dl.data) & (view.element_type.itemsize - 1) and view.count():
             return causes.UNALIGNED_ELEMENTS
         if view.element_type is FLOAT4 and not (view.flags & PACKED and view.is_c_ordered()):
             return causes.REPACKED
