@@ -1,0 +1,122 @@
+"""Derivatives of the ops that rearrange, select, sort and accumulate elements."""
+
+from autodiff.rules.support import conjugate
+from autodiff.rules.table import define, define_elementwise, define_linear, not_differentiable
+from tensor.array import Tensor
+from tensor.ops import creation, searching
+from tensor.ops.contractions import DIAGONAL, VECDOT
+from tensor.ops.creation import RANGE_LIKE, TRIL, TRIU
+from tensor.ops.elementwise import WHERE
+from tensor.ops.filling import FULL_LIKE
+from tensor.ops.indexing import ARRAY, SCATTER_ADD
+from tensor.ops.manipulation import REPEAT, REPEAT_EACH, ROLL, STACK, TILE, expand_dims, flip, moveaxis, unstack
+from tensor.ops.operands import along
+from tensor.ops.reductions import SUM
+from tensor.ops.searching import TAKE, TAKE_ALONG_AXIS
+from tensor.ops.shapes import CONCAT, RESHAPE
+from tensor.ops.sorting import ARGSORT, ISIN, SORT
+from tensor.ops.statistics import CUMULATIVE_PROD, CUMULATIVE_SUM, NORM_POWER
+
+Shape = tuple[int, ...]
+
+
+def _sum_of_tiles(g: Tensor, x_shape: Shape, repetitions: Shape) -> Tensor:
+    extents = (1,) * (g.ndim - len(x_shape)) + x_shape
+    counts = (1,) * (g.ndim - len(repetitions)) + repetitions
+    for axis, (count, extent) in enumerate(zip(counts, extents, strict=True)):
+        if count != 1:
+            g = SUM(RESHAPE(g, (*g.shape[:axis], count, extent, *g.shape[axis + 1 :])), (axis,), False)
+    return RESHAPE(g, x_shape)
+
+
+def _sum_of_repeats(g: Tensor, x_shape: Shape, repeats: int, axis: int) -> Tensor:
+    return SUM(RESHAPE(g, (*x_shape[: axis + 1], repeats, *x_shape[axis + 1 :])), (axis + 1,), False)
+
+
+def _put_back(g: Tensor, indices: Tensor, x_shape: Shape, axis: int) -> Tensor:
+    return SCATTER_ADD(g, indices, along(axis, ARRAY), x_shape)
+
+
+def _sum_of_uneven_repeats(g: Tensor, counts: Tensor, x_shape: Shape, axis: int) -> Tensor:
+    return _put_back(g, REPEAT_EACH(RANGE_LIKE(g, x_shape[axis]), counts, 0), x_shape, axis)
+
+
+def _put_back_along_axis(g: Tensor, indices: Tensor, x_shape: Shape, axis: int) -> Tensor:
+    ndim = len(x_shape)
+    arrays = [
+        indices if other == axis else RESHAPE(RANGE_LIKE(g, extent), (extent,) + (1,) * (ndim - 1 - other))
+        for other, extent in enumerate(x_shape)
+    ]
+    return SCATTER_ADD(g, *arrays, (ARRAY,) * ndim, x_shape)
+
+
+def _unsorted(g: Tensor, x: Tensor, axis: int, descending: bool) -> Tensor:
+    return _put_back_along_axis(g, ARGSORT(x, axis, descending, True), x.shape, axis)
+
+
+def _on_diagonal(g: Tensor, x_shape: Shape, offset: int) -> Tensor:
+    steps = RANGE_LIKE(g, g.shape[-1])
+    return SCATTER_ADD(g, steps + max(-offset, 0), steps + max(offset, 0), (Ellipsis, ARRAY, ARRAY), x_shape)
+
+
+def _followed_by_zero(x: Tensor) -> Tensor:
+    return CONCAT(x, FULL_LIKE(x, (*x.shape[:-1], 1), 0, x.dtype), x.ndim - 1)
+
+
+def _solve_recurrence(factors: Tensor, terms: Tensor) -> Tensor:
+    """The `s` with `s[i] = terms[i] + factors[i] * s[i + 1]` along the last axis, found by halving the problem."""
+    count = terms.shape[-1]
+    if count <= 1:
+        return terms
+    if count % 2:
+        factors, terms = _followed_by_zero(factors), _followed_by_zero(terms)
+    even_factors, odd_factors, odd_terms = factors[..., ::2], factors[..., 1::2], terms[..., 1::2]
+    even = _solve_recurrence(even_factors * odd_factors, terms[..., ::2] + even_factors * odd_terms)
+    odd = odd_terms + odd_factors * _followed_by_zero(even[..., 1:])
+    return RESHAPE(STACK(even, odd, even.ndim), terms.shape)[..., :count]
+
+
+def _running_product_gradient(g: Tensor, x: Tensor, out: Tensor, axis: int) -> Tensor:
+    """It never divides, so zeros are no exception."""
+    if not x.size:
+        return g
+    g, x, out = (moveaxis(array, axis, -1) for array in (g, conjugate(x), conjugate(out)))
+    before = CONCAT(FULL_LIKE(x, (*x.shape[:-1], 1), 1, x.dtype), out[..., :-1], x.ndim - 1)
+    return moveaxis(before * _solve_recurrence(_followed_by_zero(x[..., 1:]), g), -1, axis)
+
+
+def _norm_power_gradient(g: Tensor, x: Tensor, exponent: float) -> Tensor:
+    if exponent > 1:
+        return g * exponent * NORM_POWER(x, exponent - 1)
+    if exponent == 1:
+        return g
+    is_zero = x == 0
+    return WHERE(is_zero, 0, g * exponent * WHERE(is_zero, 1, x) ** (exponent - 1))
+
+
+define_linear(STACK, lambda g, axis: list(unstack(g, axis=axis)))
+define_linear(ROLL, lambda g, shift, axis: ROLL(g, tuple(-steps for steps in shift), axis))
+define_linear(TILE, _sum_of_tiles)
+define_linear(REPEAT, _sum_of_repeats)
+define_linear(REPEAT_EACH, _sum_of_uneven_repeats, None)
+define_linear(TRIL, lambda g, k: TRIL(g, k))
+define_linear(TRIU, lambda g, k: TRIU(g, k))
+define_linear(DIAGONAL, _on_diagonal)
+
+define_linear(TAKE, _put_back, None)
+define_linear(TAKE_ALONG_AXIS, _put_back_along_axis, None)
+define(SORT, _unsorted)
+
+define_linear(CUMULATIVE_SUM, lambda g, axis: flip(CUMULATIVE_SUM(flip(g, axis=axis), axis), axis=axis))
+define(CUMULATIVE_PROD, _running_product_gradient)
+define_elementwise(NORM_POWER, _norm_power_gradient)
+define(
+    VECDOT,
+    lambda g, x2, axis: expand_dims(conjugate(g), axis) * x2,
+    lambda g, x1, axis: expand_dims(g, axis) * x1,
+)
+
+not_differentiable(creation.ARANGE, creation.LINSPACE, creation.EMPTY, creation.EYE)
+not_differentiable(creation.EMPTY_LIKE, creation.EYE_LIKE, RANGE_LIKE)
+not_differentiable(searching.ARGMAX, searching.ARGMIN, searching.NONZERO, searching.SEARCHSORTED, ARGSORT, ISIN)
+not_differentiable(searching.ALL, searching.ANY, searching.COUNT_NONZERO)

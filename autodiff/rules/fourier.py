@@ -1,0 +1,38 @@
+"""Derivatives of the Fourier transforms. The transpose of each is the opposite transform, scaled as it is."""
+
+from autodiff.rules.table import define_linear, not_differentiable
+from tensor.array import Tensor
+from tensor.ops.creation import RANGE_LIKE
+from tensor.ops.elementwise import WHERE, real
+from tensor.ops.fourier import FFT, FFTFREQ, IFFT, IRFFT, OPPOSITE_NORM, RFFT, RFFTFREQ
+from tensor.ops.indexing import SCATTER_ADD, SLICE
+from tensor.ops.operands import along
+from tensor.ops.shapes import RESHAPE
+
+Shape = tuple[int, ...]
+
+
+def _resized(g: Tensor, x_shape: Shape, axis: int) -> Tensor:
+    """The transpose of the cutting or padding with which a transform starts."""
+    if g.shape[axis] == x_shape[axis]:
+        return g
+    if g.shape[axis] > x_shape[axis]:
+        return SLICE(g, along(axis, slice(x_shape[axis])))
+    return SCATTER_ADD(g, along(axis, slice(g.shape[axis])), x_shape)
+
+
+def _half_spectrum_gradient(g: Tensor, x_shape: Shape, n: int, axis: int, norm: str) -> Tensor:
+    spectrum = RFFT(g, n, axis, OPPOSITE_NORM[norm])
+    terms = RESHAPE(RANGE_LIKE(g, n // 2 + 1), (-1,) + (1,) * (g.ndim - 1 - axis))
+    stands_for_two = (terms > 0) & (2 * terms < n)  # itself and its mirror image
+    return _resized(WHERE(stands_for_two, spectrum * 2, spectrum), x_shape, axis)
+
+
+define_linear(FFT, lambda g, x_shape, n, axis, norm: _resized(IFFT(g, n, axis, OPPOSITE_NORM[norm]), x_shape, axis))
+define_linear(IFFT, lambda g, x_shape, n, axis, norm: _resized(FFT(g, n, axis, OPPOSITE_NORM[norm]), x_shape, axis))
+define_linear(
+    RFFT, lambda g, x_shape, n, axis, norm: _resized(real(IFFT(g, n, axis, OPPOSITE_NORM[norm])), x_shape, axis)
+)
+define_linear(IRFFT, _half_spectrum_gradient)
+
+not_differentiable(FFTFREQ, RFFTFREQ)

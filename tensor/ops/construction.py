@@ -1,0 +1,93 @@
+"""`asarray`: a Tensor from an array of any framework, a Python scalar, or nested lists of either."""
+
+from typing import Any
+
+import numpy as np
+
+from tensor.array import Tensor
+from tensor.casting import is_lossless
+from tensor.devices import as_device
+from tensor.dlpack.dtypes import DType, as_dtype
+from tensor.engine import storage
+from tensor.engine.dispatch import as_operand, as_tensor
+from tensor.engine.promotion import FLOAT64, INT64, is_complex, is_floating
+from tensor.errors import CopyRequiredError
+from tensor.exchange import import_array
+from tensor.ops.casting import astype, to_device
+from tensor.ops.data_types import result_type
+from tensor.ops.elementwise import real
+from tensor.ops.manipulation import stack
+
+_SEQUENCES = (list, tuple, range)
+_SCALARS = (float, int, complex, np.number, np.bool_)
+_PYTHON_VALUES = (float, int, complex, *_SEQUENCES)
+_MOST_DIMENSIONS = 64
+
+
+def asarray(obj: Any, /, *, dtype: Any = None, device: Any = None, copy: bool | None = None) -> Tensor:
+    """`obj` as a Tensor, on the same memory wherever that is sound. A gradient passes through it.
+
+    `copy=False` raises CopyRequiredError instead of copying. A cast may round, but raises BufferError if a value would
+    not fit; `astype` casts without that check.
+    """
+    if type(obj) is Tensor:
+        if dtype is None and device is None and copy is None:
+            return obj
+        if obj._key is not None or storage.is_traced(obj):
+            return _converted_by_ops(obj, dtype, device, copy)
+    elif isinstance(obj, _PYTHON_VALUES):
+        if copy is not None and not copy:
+            raise CopyRequiredError(f"a Python {type(obj).__name__} has no memory to share; allow a copy")
+        made = _from_python(obj, None if dtype is None else as_dtype(dtype))
+        return made if dtype is None and device is None else asarray(made, dtype=dtype, device=device)
+    return import_array(obj, dtype, device, copy)
+
+
+def _converted_by_ops(x: Tensor, dtype: Any, device: Any, copy: bool | None) -> Tensor:
+    """What `import_array` gives, by ops that a tape or a trace can follow."""
+    dtype = x.dtype if dtype is None else as_dtype(dtype)
+    if storage.is_traced(x):
+        if copy is False and dtype is not x.dtype:
+            raise CopyRequiredError(f"a cast from {x.dtype} to {dtype} cannot share memory; allow a copy")
+    elif copy is False or not is_lossless(x.dtype, dtype):
+        import_array(x, dtype, device if copy is False else None, copy)  # for its refusals
+        if is_complex(x.dtype) and not is_complex(dtype):  # so every imaginary part is zero
+            x = real(x)
+    moved = x if device is None else to_device(x, as_device(device))
+    return astype(moved, dtype, copy=bool(copy) and moved is x)
+
+
+def _from_python(obj: Any, dtype: DType | None) -> Tensor:
+    """The values of a scalar or of nested sequences. `dtype` is what they will be cast to."""
+    first, depth = obj, 0
+    while isinstance(first, _SEQUENCES) and first:
+        first, depth = first[0], depth + 1
+        if depth > _MOST_DIMENSIONS:
+            raise ValueError(f"an array has at most {_MOST_DIMENSIONS} dimensions, and these lists nest deeper")
+    if depth and not isinstance(first, _SCALARS) and not isinstance(first, _SEQUENCES):
+        return _stacked(obj, dtype)
+    try:
+        made = as_tensor(obj)
+    except (TypeError, RuntimeError):  # a huge integer, something that is no number, or an array that has a gradient
+        return _stacked(obj, dtype) if depth else _from_integers(obj, dtype)
+    # NumPy rounds integers to float64 if only some of them need uint64.
+    if type(first) is int and made.dtype is FLOAT64 and np.abs(storage.backend_array(made)).max() >= 2.0**63:
+        is_integral = all(isinstance(value, int) for value in np.array(obj, object).flat)
+        return _from_integers(obj, dtype) if is_integral else made
+    return made
+
+
+def _from_integers(integers: Any, dtype: DType | None) -> Tensor:
+    """Python integers of which some are too large for int64."""
+    exact = np.float64 if dtype is not None and (is_floating(dtype) or dtype.kind == "bool") else np.uint64
+    try:
+        return import_array(np.array(integers, exact), None, None, True)
+    except OverflowError:
+        raise OverflowError(f"an integer does not fit in {dtype or INT64}; ask for a floating dtype") from None
+
+
+def _stacked(items: Any, dtype: DType | None) -> Tensor:
+    """Items one by one, so that arrays among them keep their gradients and follow the rules of exchange."""
+    parts = [_from_python(item, dtype) if isinstance(item, _SEQUENCES) else as_operand(item) for item in items]
+    common = dtype or result_type(*parts)
+    return stack([asarray(part, dtype=common) for part in parts])

@@ -1,0 +1,154 @@
+"""Questions about dtypes, and about what the namespace supports."""
+
+import functools
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tensor.array import Tensor
+from tensor.devices import CPU, Device
+from tensor.dlpack.dtypes import DTYPES, DType, as_dtype
+from tensor.engine.dispatch import as_tensor
+from tensor.engine.promotion import COMPLEX128, DEFAULT_DTYPES, FLOAT64, INT64, common_dtype, is_floating, promote_types
+
+_INTEGRAL = ("signed integer", "unsigned integer")
+_KINDS = {
+    **{kind: (kind,) for kind in ("bool", *_INTEGRAL, "real floating", "complex floating")},
+    "integral": _INTEGRAL,
+    "numeric": (*_INTEGRAL, "real floating", "complex floating"),
+}
+_STANDARD_NAMES = (
+    *("bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"),
+    *("float32", "float64", "complex64", "complex128"),
+)
+
+
+class FloatInfo(NamedTuple):
+    """The limits of a float dtype, or of each part of a complex one."""
+
+    bits: int
+    eps: float
+    max: float
+    min: float
+    smallest_normal: float
+    dtype: DType
+
+
+class IntegerInfo(NamedTuple):
+    """The limits of an integer dtype."""
+
+    bits: int
+    max: int
+    min: int
+    dtype: DType
+
+
+def _dtype_of(value: Any) -> DType:
+    """The dtype of an array, or the one that `value` spells."""
+    if type(value) is DType:
+        return value
+    if type(value) is Tensor:
+        return value.dtype
+    is_array = not isinstance(value, type) and (hasattr(value, "__dlpack__") or hasattr(value, "__array__"))
+    return as_tensor(value).dtype if is_array else as_dtype(value)
+
+
+def _limits_library(dtype: DType) -> Any:
+    if dtype.dtype.isbuiltin == 1:
+        return np
+    import ml_dtypes
+
+    return ml_dtypes
+
+
+@functools.cache
+def _float_info(dtype: DType) -> FloatInfo:
+    if not is_floating(dtype):
+        raise ValueError(f"finfo describes floats, not {dtype}; use iinfo for an integer dtype")
+    info = _limits_library(dtype).finfo(dtype.dtype)
+    return FloatInfo(info.bits, *map(float, (info.eps, info.max, info.min, info.smallest_normal)), as_dtype(info.dtype))  # type: ignore[call-arg, arg-type]
+
+
+@functools.cache
+def _integer_info(dtype: DType) -> IntegerInfo:
+    if dtype.kind not in _INTEGRAL:
+        raise ValueError(f"iinfo describes integers, not {dtype}; use finfo for a floating dtype")
+    info = _limits_library(dtype).iinfo(dtype.dtype)
+    return IntegerInfo(info.bits, int(info.max), int(info.min), dtype)
+
+
+def finfo(type: Any, /) -> FloatInfo:
+    """The limits of a floating dtype, or of an array's."""
+    return _float_info(_dtype_of(type))
+
+
+def iinfo(type: Any, /) -> IntegerInfo:
+    """The limits of an integer dtype, or of an array's."""
+    return _integer_info(_dtype_of(type))
+
+
+def can_cast(from_: Any, to: Any, /) -> bool:
+    """Whether `from_` promotes to `to`, with every value kept."""
+    return _promotes_safely(_dtype_of(from_), as_dtype(to))
+
+
+@functools.cache
+def _promotes_safely(source: DType, target: DType) -> bool:
+    if promote_types(source, target) is not target:
+        return False
+    if source.kind in _INTEGRAL and is_floating(target):  # a float keeps its width beside any integer
+        return _integer_info(source).max <= 2 / _float_info(target).eps
+    return True
+
+
+def isdtype(dtype: Any, kind: Any) -> bool:
+    """Whether `dtype` is of `kind`: a dtype, a name such as "integral" or "real floating", or a tuple of those."""
+    if isinstance(kind, tuple):
+        return any([isdtype(dtype, one_kind) for one_kind in kind])
+    if not isinstance(kind, str):
+        return as_dtype(dtype) is as_dtype(kind)
+    if kind not in _KINDS:
+        raise ValueError(f"{kind!r} is not a kind of dtype; use one of {', '.join(map(repr, _KINDS))}")
+    return as_dtype(dtype).kind in _KINDS[kind]
+
+
+def result_type(*arrays_and_dtypes: Any) -> DType:
+    """The dtype that an op on these arrays, dtypes and Python scalars computes in."""
+    if not arrays_and_dtypes:
+        raise ValueError("result_type needs at least one array or dtype")
+    dtypes, scalars = [], []
+    for value in arrays_and_dtypes:
+        if type(value) in DEFAULT_DTYPES:
+            scalars.append(value)
+        else:
+            dtypes.append(_dtype_of(value))
+    return common_dtype(dtypes, scalars)
+
+
+class NamespaceInfo:
+    """What `tensor` supports, for libraries that are written against the array API."""
+
+    def capabilities(self) -> dict[str, Any]:
+        """The optional features. Shapes that depend on values are available everywhere but under `autodiff.jit`."""
+        return {"boolean indexing": True, "data-dependent shapes": True, "max dimensions": 64}
+
+    def default_device(self) -> Device:
+        """Where new arrays are made."""
+        return CPU
+
+    def default_dtypes(self, *, device: Any = None) -> dict[str, DType]:
+        """The dtypes of Python's numbers, and of indices."""
+        return {"real floating": FLOAT64, "complex floating": COMPLEX128, "integral": INT64, "indexing": INT64}
+
+    def dtypes(self, *, device: Any = None, kind: Any = None) -> dict[str, DType]:
+        """The standard's dtypes of `kind`, by name."""
+        return {name: DTYPES[name] for name in _STANDARD_NAMES if kind is None or isdtype(DTYPES[name], kind)}
+
+    def devices(self) -> tuple[Device, ...]:
+        """The devices that need no other library. A Tensor on a GPU computes in the library that made it."""
+        return (CPU,)
+
+
+def __array_namespace_info__() -> NamespaceInfo:
+    """The namespace's capabilities, devices and dtypes."""
+    return NamespaceInfo()

@@ -1,0 +1,135 @@
+"""Rearranging, repeating and joining. Where NumPy gives a view, so do these."""
+
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
+
+from tensor.array import Tensor
+from tensor.engine.dispatch import Primitive, as_tensor
+from tensor.ops.indexing import SLICE
+from tensor.ops.operands import WHOLE, integer_array
+from tensor.ops.shapes import BROADCAST_TO, PERMUTE_DIMS, RESHAPE, Shape, as_axes, as_shape
+
+_REVERSED = slice(None, None, -1)
+
+
+def _repeat_each(xp: Any, x: Any, counts: Any, *, axis: int) -> Any:
+    return xp.repeat(x, counts, axis=axis)
+
+
+def _repeat_each_on_host(x: np.ndarray, counts: np.ndarray, *, axis: int) -> np.ndarray:
+    return x.repeat(counts.astype(np.intp, copy=False), axis)  # NumPy refuses uint64
+
+
+STACK = Primitive("stack", lambda xp, *arrays, axis: xp.stack(arrays, axis=axis), promote="common")
+ROLL = Primitive("roll", lambda xp, x, *, shift, axis: xp.roll(x, shift, axis=axis))
+TILE = Primitive("tile", lambda xp, x, *, repetitions: xp.tile(x, repetitions))
+REPEAT = Primitive(
+    "repeat", lambda xp, x, *, repeats, axis: xp.repeat(x, repeats, axis=axis), on_host=np.ndarray.repeat
+)
+REPEAT_EACH = Primitive("repeat_each", _repeat_each, on_host=_repeat_each_on_host)
+
+
+def broadcast_shapes(*shapes: Shape) -> tuple[int, ...]:
+    """The shape that all of `shapes` broadcast to."""
+    common: list[int] = []
+    for shape in map(as_shape, shapes):
+        common[:0] = [1] * (len(shape) - len(common))
+        for axis, extent in enumerate(shape, len(common) - len(shape)):
+            if extent < 0 or (extent != 1 and common[axis] != 1 and common[axis] != extent):
+                raise ValueError(f"the shapes {', '.join(map(str, shapes))} do not broadcast together")
+            if extent != 1:
+                common[axis] = extent
+    return tuple(common)
+
+
+def broadcast_arrays(*arrays: Any) -> tuple[Tensor, ...]:
+    """The arrays in their common shape. Those that had another are read-only views."""
+    operands = [as_tensor(array) for array in arrays]
+    shape = broadcast_shapes(*[x.shape for x in operands])
+    return tuple([x if x.shape == shape else BROADCAST_TO(x, shape) for x in operands])
+
+
+def expand_dims(x: Any, /, axis: int | tuple[int, ...]) -> Tensor:
+    """A view of `x` with an axis of size one at each position that `axis` names in the result."""
+    x = as_tensor(x)
+    positions = as_shape(axis)
+    shape = list(x.shape)
+    for position in sorted(as_axes(positions, len(shape) + len(positions))):
+        shape.insert(position, 1)
+    return RESHAPE(x, tuple(shape))
+
+
+def squeeze(x: Any, /, axis: int | tuple[int, ...]) -> Tensor:
+    """A view of `x` without the axes that `axis` names, which must have size one."""
+    x = as_tensor(x)
+    shape = list(x.shape)
+    for position in sorted(as_axes(as_shape(axis), len(shape)), reverse=True):
+        if shape.pop(position) != 1:
+            raise ValueError(f"cannot squeeze axis {position} of shape {x.shape}: its size is not one")
+    return RESHAPE(x, tuple(shape))
+
+
+def flip(x: Any, /, *, axis: int | tuple[int, ...] | None = None) -> Tensor:
+    """A view of `x` that runs backwards along `axis`, or along every axis."""
+    x = as_tensor(x)
+    index: list[Any] = [WHOLE] * x.ndim or [Ellipsis]
+    for position in as_axes(axis, x.ndim):
+        index[position] = _REVERSED
+    return SLICE(x, tuple(index))
+
+
+def moveaxis(x: Any, source: int | tuple[int, ...], destination: int | tuple[int, ...], /) -> Tensor:
+    """A view of `x` with the axes at `source` moved to `destination`, and the others in their old order."""
+    x = as_tensor(x)
+    sources, destinations = as_axes(source, x.ndim), as_axes(destination, x.ndim)
+    if len(sources) != len(destinations):
+        raise ValueError(f"moveaxis needs one destination for each source, not {destination} for {source}")
+    order = [axis for axis in range(x.ndim) if axis not in sources]
+    for position, axis in sorted(zip(destinations, sources, strict=True)):
+        order.insert(position, axis)
+    return PERMUTE_DIMS(x, tuple(order))
+
+
+def repeat(x: Any, repeats: Any, /, *, axis: int | None = None) -> Tensor:
+    """Each element repeated along `axis`, or in the flattened array. `repeats` is one count, or one for each."""
+    x = as_tensor(x) if axis is not None else RESHAPE(x, (-1,))
+    axis = normalize_axis_index(axis or 0, x.ndim)
+    if isinstance(repeats, (int, np.integer)):
+        return REPEAT(x, operator.index(repeats), axis)
+    return REPEAT_EACH(x, integer_array(x, repeats), axis)
+
+
+def roll(x: Any, /, shift: int | tuple[int, ...], *, axis: int | tuple[int, ...] | None = None) -> Tensor:
+    """The elements moved on by `shift` along `axis`, or in the flattened array, with the last ones coming round."""
+    shifts = as_shape(shift)
+    if axis is None:
+        return ROLL(x, (sum(shifts),), None)
+    axes = as_shape(axis)
+    if len(shifts) not in (1, len(axes)):
+        raise ValueError(f"roll needs one shift, or one for each axis, not {shift} for {axis}")
+    return ROLL(x, shifts * len(axes) if len(shifts) == 1 else shifts, axes)
+
+
+def stack(arrays: Sequence[Any], /, *, axis: int = 0) -> Tensor:
+    """Arrays of one shape, joined along a new axis."""
+    operands = [as_tensor(array) for array in arrays]
+    if not operands:
+        raise ValueError("stack needs at least one array")
+    return STACK(*operands, normalize_axis_index(axis, operands[0].ndim + 1))
+
+
+def unstack(x: Any, /, *, axis: int = 0) -> tuple[Tensor, ...]:
+    """A view of `x` for each position along `axis`."""
+    x = as_tensor(x)
+    axis = normalize_axis_index(axis, x.ndim)
+    leading = (WHOLE,) * axis
+    return tuple([SLICE(x, (*leading, position, Ellipsis)) for position in range(x.shape[axis])])
+
+
+def tile(x: Any, repetitions: Shape, /) -> Tensor:
+    """Copies of the whole of `x`, as many along each axis as `repetitions` says."""
+    return TILE(x, as_shape(repetitions))

@@ -1,0 +1,51 @@
+"""How the composed functions prepare their operands, and finish their results."""
+
+from typing import Any
+
+from tensor.array import Tensor
+from tensor.dlpack.dtypes import DType
+from tensor.engine.dispatch import as_tensor
+from tensor.engine.promotion import FLOAT64, INT64, is_complex, is_floating, widened
+from tensor.ops.casting import ASTYPE, to_device
+
+WHOLE = slice(None)
+
+
+def along(axis: int, part: Any) -> tuple:
+    """The index that applies `part` to one axis, which is counted from the front."""
+    return (WHOLE,) * axis + (part,)
+
+
+def cast(x: Tensor, dtype: DType) -> Tensor:
+    """`x` in `dtype`: itself, if it has that dtype."""
+    return x if x.dtype is dtype else ASTYPE(x, dtype)
+
+
+def in_working_precision(x: Tensor) -> Tensor:
+    """`x` as floats of at least 32 bits, for a computation of several steps that should round only once."""
+    dtype = x.dtype
+    return cast(x, widened(dtype) if is_floating(dtype) else FLOAT64)
+
+
+def rounded_like(result: Tensor, x: Tensor) -> Tensor:
+    """Undoes `in_working_precision(x)` on a result of the same kind as `x`."""
+    dtype = x.dtype
+    return result if result.dtype is dtype or result.dtype.kind != dtype.kind else ASTYPE(result, dtype)
+
+
+def integer_array(x: Tensor, integers: Any) -> Tensor:
+    """Indices into `x`, or counts for it. A list goes to the device of `x`."""
+    array = as_tensor(integers)
+    if array is not integers and isinstance(integers, (int, list, tuple, range)):
+        array = to_device(array if array.size else ASTYPE(array, INT64), x.device)
+    if not array.dtype.kind.endswith("integer"):
+        raise TypeError(f"indices and counts must be integers, not {array.dtype}")
+    return array
+
+
+def ordered(x: Any) -> Tensor:
+    """`x`, if its elements can be compared."""
+    x = as_tensor(x)
+    if is_complex(x.dtype):
+        raise TypeError(f"{x.dtype} numbers have no order; take real(x) or abs(x) first")
+    return x
