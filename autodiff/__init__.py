@@ -1,1 +1,21 @@
-"""Derivatives of Tensor programs."""
+"""Derivatives of Tensor programs: a tape, forward mode, and function transforms, all from one set of rules."""
+
+from autodiff.checking import gradcheck
+from autodiff.custom import custom_gradient, stop_gradient
+from autodiff.forward import ForwardAccumulator
+from autodiff.tape import GradientTape
+from autodiff.transforms import grad, hessian, jacobian, jvp, value_and_grad, vjp
+
+__all__ = [
+    "ForwardAccumulator",
+    "GradientTape",
+    "custom_gradient",
+    "grad",
+    "gradcheck",
+    "hessian",
+    "jacobian",
+    "jvp",
+    "stop_gradient",
+    "value_and_grad",
+    "vjp",
+]

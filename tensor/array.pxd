@@ -20,3 +20,4 @@ cdef class Tensor(Producer):
 cdef Tensor tensor_on(View view)
 cpdef Tensor tensor_of_ndarray(cnp.ndarray array)
 cdef int join_family(Tensor view, object primitive, tuple arguments) except -1
+cdef int append_weakly(list references, object member) except -1

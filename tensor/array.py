@@ -352,14 +352,21 @@ def join_family(view: Tensor, primitive: Any, arguments: tuple) -> cython.int:
     base: Tensor = arguments[0]
     if base._family is None:
         base._family = [PyWeakref_NewRef(base, None)]
-    family: list = base._family
-    size: cython.Py_ssize_t = len(family)
-    if size >= 16 and size & (size - 1) == 0:
-        living = [member for member in family if member() is not None]
-        if 2 * len(living) <= size:
-            family[:] = living
-    family.append(PyWeakref_NewRef(view, None))
-    view._family = family
+    append_weakly(base._family, view)
+    view._family = base._family
     view._viewed_by = (primitive, arguments)
     view.held_memory = base.memory()
+    return 0
+
+
+@cython.cfunc
+@cython.exceptval(-1, check=False)
+def append_weakly(references: list, member: Any) -> cython.int:
+    """Adds to a list of weak references, and drops its dead ones now and then, at a constant cost on average."""
+    size: cython.Py_ssize_t = len(references)
+    if size >= 16 and size & (size - 1) == 0:
+        living = [reference for reference in references if reference() is not None]
+        if 2 * len(living) <= size:
+            references[:] = living
+    references.append(PyWeakref_NewRef(member, None))
     return 0

@@ -4,7 +4,7 @@ import itertools
 import math
 
 from autodiff.rules.support import adjoint, conjugate, with_kept_axes
-from autodiff.rules.table import define, define_linear, not_differentiable
+from autodiff.rules.table import define, define_linear, define_product, not_differentiable
 from tensor.array import Tensor
 from tensor.engine.promotion import BOOL
 from tensor.ops.casting import ASTYPE, TO_DEVICE
@@ -93,7 +93,7 @@ define_linear(MEAN, lambda g, x_shape, axis: _spread(g / reduced_count(x_shape, 
 define(PROD, _product_gradient)
 define(MAX, _shared_among_ties)
 define(MIN, _shared_among_ties)
-define(MATMUL, _left_factor_gradient, _right_factor_gradient)
+define_product(MATMUL, _left_factor_gradient, _right_factor_gradient)
 
 define_linear(RESHAPE, lambda g, x_shape: RESHAPE(g, x_shape))
 define_linear(PERMUTE_DIMS, lambda g, axes: PERMUTE_DIMS(g, _inverse_permutation(axes)))

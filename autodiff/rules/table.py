@@ -40,6 +40,7 @@ class Form(enum.IntEnum):
     GENERAL = 0
     ELEMENTWISE = 1
     LINEAR = 2
+    PRODUCT = 3
 
 
 class Partial(NamedTuple):
@@ -74,10 +75,21 @@ def define_linear(primitive: Primitive | str, *transposes: Derivative) -> None:
     _enter(primitive, transposes, Form.LINEAR)
 
 
+def define_product(primitive: Primitive | str, *transposes: Derivative) -> None:
+    """Declares the transposes of an op that is linear in each operand while the others are held fixed."""
+    _enter(primitive, transposes, Form.PRODUCT)
+
+
 def not_differentiable(*primitives: Primitive | str) -> None:
     """Declares ops whose results are constant almost everywhere, or are not floats."""
     for primitive in primitives:
         RULES[_resolve(primitive)] = None
+
+
+def rule_for(primitive: Primitive) -> Rule | None:
+    if primitive not in RULES:
+        raise NotImplementedError(f"{primitive.name} has no derivative; wrap it with autodiff.custom_gradient")
+    return RULES[primitive]
 
 
 def _resolve(primitive: Primitive | str) -> Primitive:

@@ -13,6 +13,7 @@ from cython.cimports.cpython.object import PyObject
 from cython.cimports.tensor.array import ON_PRODUCER, join_family, tensor_of_ndarray
 from cython.cimports.tensor.devices import is_host
 from cython.cimports.tensor.engine.allocation import enter_numpy_context, leave_numpy_context
+from cython.cimports.tensor.engine.kinds import REAL, kind_of, kind_of_scalar
 from cython.cimports.tensor.engine.native import PyObject_Vectorcall, PySequence_Fast_ITEMS
 from cython.cimports.tensor.engine.recording import ThreadState, current_trace, notify, thread_state
 from cython.cimports.tensor.memory import ALIGNMENT
@@ -95,7 +96,7 @@ class Primitive:
         count: cython.Py_ssize_t = len(arguments) - len(self.parameter_names)
         dtype: DType | None = None  # of the first promoted array
         dtypes_differ: cython.bint = False
-        scalar_rank: cython.int = 0
+        scalar_kind: cython.int = 0
         has_key: cython.bint = False
         off_host: cython.bint = False
         position: cython.Py_ssize_t
@@ -111,13 +112,13 @@ class Primitive:
                     if dtype is None:
                         dtype = operand.element_type
                     dtypes_differ |= dtype is not operand.element_type
-            elif self.promotes and position >= self.first_promoted and _scalar_rank(argument) >= 0:
-                scalar_rank = max(scalar_rank, _scalar_rank(argument))
+            elif self.promotes and position >= self.first_promoted and kind_of_scalar(argument) >= 0:
+                scalar_kind = max(scalar_kind, kind_of_scalar(argument))
             else:
                 return self.apply(self.coerced(arguments, count))
 
         if self.promotes and (
-            dtype is None or dtypes_differ or _dtype_rank(dtype) < max(scalar_rank, 2 if self.needs_floats else 0)
+            dtype is None or dtypes_differ or kind_of(dtype) < max(scalar_kind, REAL if self.needs_floats else 0)
         ):
             return self.apply(self.promoted(arguments, count))
         if self.widens and _is_narrow(dtype):
@@ -151,7 +152,7 @@ class Primitive:
             raise ValueError(f"{self.name} needs at least one array")
         dtypes = [operand.dtype for operand in operands if type(operand) is Tensor]
         dtype = promotion.common_dtype(dtypes, [operand for operand in operands if type(operand) is not Tensor])
-        if self.needs_floats and _dtype_rank(dtype) < 2:
+        if self.needs_floats and kind_of(dtype) < REAL:
             dtype = promotion.FLOAT64
         converted: list = [_cast(operand, dtype) for operand in operands]
         if not dtypes:
@@ -252,26 +253,8 @@ def _call(
 @cython.cfunc
 @cython.inline
 @cython.exceptval(check=False)
-def _scalar_rank(value: Any) -> cython.int:
-    """Where a Python scalar stands among bool, int, float and complex, or -1 for anything else."""
-    kind = type(value)
-    return 2 if kind is float else 1 if kind is int else 0 if kind is bool else 3 if kind is complex else -1
-
-
-@cython.cfunc
-@cython.inline
-@cython.exceptval(check=False)
-def _dtype_rank(dtype: DType) -> cython.int:
-    """The same for a dtype, by its DLPack code."""
-    code: cython.int = dtype.dl.code
-    return 1 if code <= 1 else 0 if code == 6 else 3 if code in (5, 18) else 2
-
-
-@cython.cfunc
-@cython.inline
-@cython.exceptval(check=False)
 def _is_narrow(dtype: DType | None) -> cython.bint:
-    return dtype is not None and _dtype_rank(dtype) >= 2 and dtype.itemsize < (4 if _dtype_rank(dtype) == 2 else 8)
+    return dtype is not None and kind_of(dtype) >= REAL and dtype.itemsize < (4 if kind_of(dtype) == REAL else 8)
 
 
 @cython.cfunc
@@ -301,8 +284,8 @@ def as_tensor(value: Any) -> Tensor:
 @cython.ccall
 def as_operand(value: Any) -> Any:
     """`as_tensor`, except that a scalar stays or becomes a Python one, which takes the other operand's dtype."""
-    if _scalar_rank(value) >= 0:
+    if kind_of_scalar(value) >= 0:
         return value
-    if isinstance(value, np.generic) and _scalar_rank(value.item()) >= 0:
+    if isinstance(value, np.generic) and kind_of_scalar(value.item()) >= 0:
         return value.item()
     return as_tensor(value)

@@ -1,6 +1,8 @@
 """Who is watching this thread's ops: recorders, which take derivatives, and a trace, which compiles."""
 
+import contextlib
 import threading
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 import cython
@@ -37,6 +39,15 @@ class ThreadState:
     def __init__(self) -> None:
         self.recorders = ()
 
+    def start(self, recorder: Recorder, is_passive: bool) -> None:
+        """Adds a recorder. A passive one runs no ops of its own, so it can go first and see those of all the others."""
+        if recorder in self.recorders:
+            raise RuntimeError(f"this {type(recorder).__name__} is recording already")
+        self.recorders = (recorder, *self.recorders) if is_passive else (*self.recorders, recorder)
+
+    def stop(self, recorder: Recorder) -> None:
+        self.recorders = tuple([other for other in self.recorders if other is not recorder])
+
     def swap_trace(self, trace: Any) -> Any:
         """Sends this thread's ops to `trace`, or runs them at once if that is None. Returns the trace before."""
         global _tracing_threads
@@ -56,6 +67,17 @@ def thread_state() -> ThreadState:
     except AttributeError:
         _local.state = ThreadState()
         return _local.state
+
+
+@contextlib.contextmanager
+def seen_only_by(recorders: tuple = ()) -> Iterator[None]:
+    """Hides the ops in its block from this thread's other recorders."""
+    state: ThreadState = thread_state()
+    previous, state.recorders = state.recorders, recorders
+    try:
+        yield
+    finally:
+        state.recorders = previous
 
 
 @cython.ccall

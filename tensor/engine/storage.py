@@ -8,7 +8,7 @@ from cython.cimports.tensor.array import ON_PRODUCER, join_family, tensor_of_nda
 from cython.cimports.tensor.devices import is_host
 from cython.cimports.tensor.dlpack.abi import DL_CPU
 from cython.cimports.tensor.engine.allocation import enter_numpy_context, leave_numpy_context
-from cython.cimports.tensor.memory import private_memory
+from cython.cimports.tensor.memory import ALIGNMENT, private_memory
 from cython.cimports.tensor.view import JAX_OWNED, READ_ONLY, TRACED
 
 from tensor.array import Tensor
@@ -58,8 +58,9 @@ def backend_array(x: Tensor) -> Any:
     return x.array if x.flags & TRACED else x.ndarray()
 
 
-def is_compact(x: Tensor) -> bool:
-    return x.is_compact()
+def is_shareable(x: Tensor) -> bool:
+    """Whether `x` is as a new result is: writable, and laid out so that any framework can share it."""
+    return not x.flags & READ_ONLY and x.is_compact() and cython.cast(cython.size_t, x.dl.data) % ALIGNMENT == 0
 
 
 def traced_tensor(tracer: Any, device: Device | None = None, readonly: bool = False) -> Tensor:

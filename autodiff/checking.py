@@ -1,0 +1,103 @@
+"""Checks derivatives against finite differences, along random directions."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from autodiff.transforms import jvp, vjp
+from tensor.array import Tensor
+from tensor.engine.backends import host_values
+from tensor.engine.dispatch import as_tensor
+from tensor.engine.promotion import COMPLEX128, FLOAT64, is_complex, is_floating
+from tensor.frameworks.registry import framework_of
+from tensor.nests import flatten
+from tensor.ops.casting import astype
+
+FlatFunction = Callable[..., list[Tensor]]
+
+
+def gradcheck(
+    function: Callable[..., Any],
+    *arguments: Any,
+    order: int = 1,
+    modes: Sequence[str] = ("reverse", "forward"),
+    eps: float = 1e-6,
+    atol: float = 1e-6,
+    rtol: float = 1e-4,
+) -> bool:
+    """Returns True if the derivatives of `function` at `arguments` are right up to `order`, or raises AssertionError.
+
+    Every float in the arguments is varied, in double precision.
+    """
+    if order < 1 or not modes or set(modes) - {"reverse", "forward"}:
+        raise ValueError(f"gradcheck needs an order of 1 or more and modes among 'reverse' and 'forward', not {modes}")
+    leaves, structure = flatten(arguments)
+    places = [place for place, leaf in enumerate(leaves) if _is_float(leaf)]
+    if not places:
+        raise TypeError("gradcheck needs a float array or number among the arguments")
+
+    def flat_function(*variables: Tensor) -> list[Tensor]:
+        replaced = list(leaves)
+        for place, variable in zip(places, variables, strict=True):
+            replaced[place] = astype(variable, variable.dtype)  # the function may write to its arguments
+        results = [as_tensor(leaf) for leaf in flatten(function(*structure.unflatten(replaced)))[0] if _is_float(leaf)]
+        if not results:
+            raise TypeError("gradcheck needs a function that returns a float array")
+        return results
+
+    point = [as_tensor(leaves[place]) for place in places]
+    point = [astype(x, COMPLEX128 if is_complex(x.dtype) else FLOAT64) for x in point]
+    _Checker(modes, eps, atol, rtol).check(flat_function, point, order, "")
+    return True
+
+
+def _is_float(leaf: Any) -> bool:
+    is_array = framework_of(leaf) is not None
+    return isinstance(leaf, (float, complex)) or (is_array and is_floating(as_tensor(leaf).dtype))
+
+
+def _inner_product(left: Sequence[Tensor], right: Sequence[Tensor]) -> float:
+    return sum(np.vdot(host_values(a), host_values(b)).real for a, b in zip(left, right, strict=True))
+
+
+class _Checker:
+    def __init__(self, modes: Sequence[str], eps: float, atol: float, rtol: float) -> None:
+        self.modes, self.eps, self.atol, self.rtol = modes, eps, atol, rtol
+        self.random = np.random.default_rng(0)
+
+    def directions(self, models: Sequence[Tensor]) -> list[Tensor]:
+        directions = []
+        for model in models:
+            real, imaginary = self.random.standard_normal((2, *model.shape))
+            values = real + 1j * imaginary if is_complex(model.dtype) else real
+            directions.append(astype(values, model.dtype, device=model.device))
+        return directions
+
+    def check(self, function: FlatFunction, point: list[Tensor], order: int, of_what: str) -> None:
+        tangents = self.directions(point)
+        ahead, behind = (
+            function(*[x + step * tangent for x, tangent in zip(point, tangents, strict=True)])
+            for step in (self.eps, -self.eps)
+        )
+        differences = [(after - before) / (2 * self.eps) for after, before in zip(ahead, behind, strict=True)]
+        weights = self.directions(differences)
+        expected = _inner_product(weights, differences)
+
+        def reverse(*variables: Tensor) -> list[Tensor]:
+            return list(vjp(function, *variables)[1](weights))
+
+        def forward(*variables: Tensor) -> list[Tensor]:
+            return jvp(function, variables, tangents)[1]
+
+        for mode, derivative, projection in (("reverse", reverse, tangents), ("forward", forward, weights)):
+            if mode not in self.modes:
+                continue
+            found = _inner_product(derivative(*point), projection)
+            if not abs(found - expected) <= self.atol + self.rtol * abs(expected):
+                raise AssertionError(
+                    f"the {mode}-mode derivative{of_what} is {found:.9g} along a random direction, "
+                    f"where finite differences give {expected:.9g}"
+                )
+            if order > 1:
+                self.check(derivative, point, order - 1, f" of the {mode}-mode derivative{of_what}")

@@ -1,0 +1,30 @@
+cimport cython
+
+from tensor.array cimport Tensor
+from tensor.dlpack.dtypes cimport DType
+from tensor.engine.dispatch cimport Primitive
+from tensor.memory cimport Memory
+
+
+@cython.final
+cdef class Edge:
+    cdef object __weakref__
+    cdef object function
+    cdef list arguments
+    cdef bint conjugates
+    cdef Py_ssize_t parent
+    cdef list parents
+    cdef Edge sibling
+
+    cdef object pull(self, object gradient)
+    cdef int protect(self, dict snapshots) except -1
+
+
+@cython.final
+cdef class Keepers:
+    cdef list edges
+
+
+cpdef list select(tuple kept, Primitive primitive, tuple arguments, object result)
+cpdef Tensor fit(object gradient, tuple shape, DType dtype)
+cdef bint has_shape(Tensor x, tuple shape) except -1

@@ -1,0 +1,201 @@
+"""One step of the backward pass: a rule, the values that it needs, and their protection from writes."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import cython
+from cython.cimports.cpython.weakref import PyWeakref_NewRef
+from cython.cimports.libc.string import memcmp
+from cython.cimports.tensor.array import append_weakly, tensor_on
+from cython.cimports.tensor.engine.kinds import COMPLEX, kind_of
+from cython.cimports.tensor.engine.native import PyObject_Vectorcall, PySequence_Fast_ITEMS
+from cython.cimports.tensor.engine.recording import current_trace
+from cython.cimports.tensor.engine.storage import is_on_producer, is_traced
+
+from autodiff.rules.table import Kept
+from tensor.array import Tensor
+from tensor.dlpack.dtypes import DType
+from tensor.engine.dispatch import Primitive
+from tensor.engine.recording import thread_state
+from tensor.memory import Memory
+from tensor.ops.casting import ASTYPE
+from tensor.ops.elementwise import conj, real
+from tensor.ops.reductions import SUM
+from tensor.ops.shapes import BROADCAST_TO, RESHAPE
+
+_OPERAND = cython.declare(cython.int, Kept.OPERAND)
+_PARAMETER = cython.declare(cython.int, Kept.PARAMETER)
+_RESULT = cython.declare(cython.int, Kept.RESULT)
+_SHAPE = cython.declare(cython.int, Kept.SHAPE)
+_VARIADIC = cython.declare(cython.int, Kept.VARIADIC)
+
+
+@cython.freelist(64)
+@cython.cclass
+class Edge:
+    """Carries a gradient from the results of an op to the tape's node `parent`, or to each of `parents`."""
+
+    if TYPE_CHECKING:
+        function: Any
+        arguments: list  # a place for the gradient, and then the kept values
+        conjugates: bool  # the function multiplies by a complex derivative, where its conjugate is wanted
+        parent: int
+        parents: Any  # for a function that returns a list; -1 stands for an operand that is not followed
+        sibling: Any  # the op's next edge
+
+    @cython.cfunc
+    def pull(self, gradient: Any) -> Any:
+        arguments: list = self.arguments.copy()
+        arguments[0] = conj(gradient) if self.conjugates else gradient
+        pulled = PyObject_Vectorcall(self.function, PySequence_Fast_ITEMS(arguments), len(arguments), cython.NULL)
+        return conj(pulled) if self.conjugates and pulled is not None else pulled
+
+    @cython.cfunc
+    @cython.exceptval(-1, check=False)
+    def protect(self, snapshots: dict) -> cython.int:
+        """Makes sure that no write reaches the kept values. `snapshots` has the tape's earlier ones, by address."""
+        position: cython.Py_ssize_t
+        for position in range(1, len(self.arguments)):
+            self.arguments[position] = _protected(self.arguments[position], self, snapshots)
+        return 0
+
+
+@cython.cfunc
+def _protected(value: Any, edge: Edge, snapshots: dict) -> Any:
+    if type(value) is tuple and value and type(value[0]) is Tensor:
+        return tuple([_protected(part, edge, snapshots) for part in value])
+    if type(value) is not Tensor:
+        return value
+    kept: Tensor = cython.cast(Tensor, value)
+    memory: Memory = kept.memory()
+    if memory.is_foreign or memory.loans:  # a write could come at any time, and unannounced
+        return _shared_snapshot(kept, snapshots)
+    if memory.before_write is None:
+        keepers: Keepers = Keepers.__new__(Keepers)
+        keepers.edges = [PyWeakref_NewRef(edge, None)]
+        memory.before_write = keepers
+    else:
+        append_weakly(cython.cast(Keepers, memory.before_write).edges, edge)
+    return kept
+
+
+@cython.freelist(64)
+@cython.cclass
+class Keepers:
+    """The edges that keep values in one private block. Called before it is written or lent, it gives them copies."""
+
+    if TYPE_CHECKING:
+        edges: list
+
+    def __call__(self) -> None:
+        copies: dict = {}
+        trace = thread_state().swap_trace(None)  # an eager tape must not be left with traced copies
+        try:
+            edge: Edge
+            for reference in self.edges:
+                edge = reference()
+                if edge is not None:
+                    edge.arguments = [self._replaced(value, copies) for value in edge.arguments]
+        finally:
+            thread_state().swap_trace(trace)
+
+    def _replaced(self, value: Any, copies: dict) -> Any:
+        if type(value) is tuple:
+            return tuple([self._replaced(part, copies) for part in value])
+        if type(value) is not Tensor or cython.cast(Tensor, value).memory().before_write is not self:
+            return value
+        if id(value) not in copies:
+            copies[id(value)] = (value, _snapshot(value))  # holding `value` keeps its id from being reused
+        return copies[id(value)][1]
+
+
+@cython.cfunc
+def _snapshot(x: Tensor) -> Tensor:
+    """A private copy that recorders take for `x` itself."""
+    source: Tensor = tensor_on(x)
+    if 0 in x.strides:  # copy what a broadcast repeats just once
+        source = source[tuple([slice(None) if stride else slice(1) for stride in x.strides])]
+    copy: Tensor = ASTYPE(source, x.element_type)
+    if copy.count() != x.count():
+        copy = BROADCAST_TO(copy, x.extents())
+    copy._key = x._key
+    return copy
+
+
+@cython.cfunc
+def _shared_snapshot(x: Tensor, snapshots: dict) -> Tensor:
+    """A snapshot that an operand used again and again, such as a recurrent weight, has in memory only once."""
+    if is_traced(x) or is_on_producer(x) or not x.is_compact() or current_trace() is not None:
+        return _snapshot(x)
+    place = (cython.cast(cython.size_t, x.dl.data), x.count())
+    earlier: Tensor | None = snapshots.get(place)
+    if (
+        earlier is None
+        or earlier.element_type is not x.element_type
+        or earlier.dl.ndim != x.dl.ndim
+        or memcmp(earlier.dl.shape, x.dl.shape, 2 * x.dl.ndim * cython.sizeof(x.dl.shape[0]))  # and the strides
+        or memcmp(earlier.dl.data, x.dl.data, x.count() * x.element_type.itemsize)
+    ):
+        snapshots[place] = earlier = _snapshot(x)
+    elif earlier._key is not x._key:
+        earlier = tensor_on(earlier)
+        earlier._key = x._key
+    return earlier
+
+
+@cython.ccall
+def select(kept: tuple, primitive: Primitive, arguments: tuple, result: Any) -> list:
+    """The arguments of a rule, with None in the place of the gradient."""
+    selected: list = [None] * (1 + len(kept))
+    place: cython.Py_ssize_t
+    for place in range(len(kept)):
+        kind: cython.int = cython.cast(tuple, kept[place])[0]
+        position: cython.Py_ssize_t = cython.cast(tuple, kept[place])[1]
+        if kind == _OPERAND or kind == _PARAMETER:  # noqa: SIM109
+            value = arguments[position]
+        elif kind == _RESULT:
+            value = result
+        elif kind == _SHAPE:
+            value = _shape_of(arguments[position])
+        else:
+            operands: tuple = arguments[position : len(arguments) - len(primitive.parameter_names)]
+            value = operands if kind == _VARIADIC else tuple([_shape_of(operand) for operand in operands])
+        selected[1 + place] = value
+    return selected
+
+
+@cython.cfunc
+def _shape_of(operand: Any) -> tuple:
+    return cython.cast(Tensor, operand).extents() if type(operand) is Tensor else ()
+
+
+@cython.ccall
+def fit(gradient: Any, shape: tuple, dtype: DType) -> Tensor:
+    """What a rule returned, as the gradient of an operand of `shape` and `dtype`. Undoes broadcasting and casts."""
+    fitted: Tensor = gradient
+    if not has_shape(fitted, shape):
+        added: cython.Py_ssize_t = fitted.dl.ndim - len(shape)
+        if added < 0:
+            raise ValueError(f"a gradient of shape {fitted.shape} does not fit an operand of shape {shape}")
+        stretched = [added + axis for axis in range(len(shape)) if shape[axis] != fitted.dl.shape[added + axis]]
+        fitted = SUM(fitted, (*range(added), *stretched), False)
+        if stretched:
+            fitted = RESHAPE(fitted, shape)
+    if fitted.element_type is not dtype:
+        if kind_of(fitted.element_type) == COMPLEX and kind_of(dtype) != COMPLEX:
+            fitted = real(fitted)
+        if fitted.element_type is not dtype:
+            fitted = ASTYPE(fitted, dtype)
+    return fitted
+
+
+@cython.cfunc
+@cython.exceptval(-1, check=False)
+def has_shape(x: Tensor, shape: tuple) -> cython.bint:
+    if x.dl.ndim != len(shape):
+        return False
+    for axis in range(x.dl.ndim):  # noqa: SIM110 (a generator would cost more than the loop)
+        if x.dl.shape[axis] != cython.cast(cython.Py_ssize_t, shape[axis]):
+            return False
+    return True

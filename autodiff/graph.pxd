@@ -1,0 +1,34 @@
+cimport cython
+
+from autodiff.edges cimport Edge
+from tensor.array cimport Tensor
+from tensor.dlpack.dtypes cimport DType
+from tensor.engine.dispatch cimport Primitive
+from tensor.engine.recording cimport Key, Recorder
+
+
+@cython.final
+cdef class Node:
+    cdef Py_ssize_t index
+    cdef tuple shape
+    cdef DType dtype
+    cdef Edge edges
+    cdef Py_ssize_t result_count
+
+
+cdef class Graph(Recorder):
+    cdef list nodes
+    cdef dict nodes_by_key
+    cdef dict snapshots
+    cdef readonly bint is_persistent
+
+    cpdef bint tracks(self, Key key) except -1
+    cpdef record(self, object primitive, tuple arguments, object result)
+    cpdef Node node_of(self, object value)
+    cpdef Node follow(self, Tensor value)
+    cdef Node add_node(self, Tensor value)
+    cdef Edge edges_of(self, Primitive primitive, tuple arguments, object result)
+    cdef Edge joint_edge(self, object function, list arguments, tuple operands)
+    cpdef list backward(self, list targets, list seeds, list sources, bint keep)
+    cdef bytearray dependents(self, list sources, Py_ssize_t first, Py_ssize_t end)
+    cdef int accumulate(self, list gradients, Py_ssize_t first, Py_ssize_t index, object gradient) except -1

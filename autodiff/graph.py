@@ -1,0 +1,254 @@
+"""What a tape records, and the backward pass over it.
+
+Nodes lie in a list in the order of their ops, and edges name their parents by index, so nothing here recurses.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import cython
+from cython.cimports.autodiff.edges import fit, has_shape, select
+from cython.cimports.tensor.engine.kinds import COMPLEX, REAL, kind_of
+
+from autodiff.edges import Edge
+from autodiff.rules.table import RULES, Form, rule_for
+from tensor.array import Tensor, all_primitives
+from tensor.dlpack.dtypes import DType
+from tensor.engine.dispatch import Primitive
+from tensor.engine.recording import Key, Recorder
+
+_RULES = cython.declare(dict, RULES)
+_ELEMENTWISE = cython.declare(object, Form.ELEMENTWISE)
+_ADD = cython.declare(Primitive, all_primitives()["add"])
+
+
+@cython.freelist(64)
+@cython.cclass
+class Node:
+    """A value that depends on a watched one. An op with several results has a node of its own, just before theirs."""
+
+    if TYPE_CHECKING:
+        index: int
+        shape: tuple
+        dtype: DType
+        edges: Any
+        result_count: int
+
+
+@cython.cclass
+class Graph(Recorder):
+    if TYPE_CHECKING:
+        nodes: list
+        nodes_by_key: dict
+        snapshots: dict
+        is_persistent: bool
+
+    def __init__(self, is_persistent: bool) -> None:
+        self.is_persistent = is_persistent
+        self.clear()
+
+    def clear(self) -> None:
+        self.nodes = []
+        self.nodes_by_key = {}
+        self.snapshots = {}
+
+    @cython.ccall
+    @cython.exceptval(-1, check=False)
+    def tracks(self, key: Key) -> cython.bint:
+        return key in self.nodes_by_key
+
+    @cython.ccall
+    def node_of(self, value: Any) -> Node | None:
+        if type(value) is not Tensor or cython.cast(Tensor, value)._key is None:
+            return None
+        return self.nodes_by_key.get(cython.cast(Tensor, value)._key)
+
+    @cython.ccall
+    def follow(self, value: Tensor) -> Node:
+        """The node of a value, which is made if there is none."""
+        node = self.node_of(value)
+        return self.add_node(value) if node is None else node
+
+    @cython.cfunc
+    def add_node(self, value: Tensor | None) -> Node:
+        node: Node = Node.__new__(Node)
+        node.index = len(self.nodes)
+        if value is not None and kind_of(value.element_type) >= REAL:
+            previous_shape: tuple = cython.cast(Node, self.nodes[-1]).shape if self.nodes else ()
+            node.shape = previous_shape if previous_shape and has_shape(value, previous_shape) else value.extents()
+            node.dtype = value.element_type
+            if value._key is None:
+                value._key = Key.__new__(Key)
+            self.nodes_by_key[value._key] = node
+        self.nodes.append(node)
+        return node
+
+    @cython.ccall
+    def record(self, primitive: Any, arguments: tuple, result: Any) -> Any:
+        edges: Edge | None
+        if type(primitive) is Primitive:
+            if type(result) is Tensor and kind_of(cython.cast(Tensor, result).element_type) < REAL:
+                return
+            edges = self.edges_of(primitive, arguments, result)
+        else:  # an `autodiff.custom.Operation`
+            needed = [self.node_of(operand) is not None for operand in arguments]
+            kept = arguments if primitive.keeps_inputs else None
+            edges = self.joint_edge(primitive.pull_back, [None, kept, needed], arguments)
+        if edges is None:
+            return
+        node: Node = self.add_node(None if type(result) is tuple else result)
+        node.edges = edges
+        if type(result) is tuple:
+            node.result_count = len(result)
+            for part in result:
+                self.add_node(part)
+
+    @cython.cfunc
+    def edges_of(self, primitive: Primitive, arguments: tuple, result: Any) -> Edge | None:
+        """An edge for each operand that is followed and has a derivative, linked as siblings."""
+        count: cython.Py_ssize_t = len(arguments) - len(primitive.parameter_names)
+        edges: Edge | None = None
+        edge: Edge | None
+        position: cython.Py_ssize_t
+        for position in range(count):
+            parent: Node | None = self.node_of(arguments[position])
+            if parent is None:
+                continue
+            rule = _RULES.get(primitive) or rule_for(primitive)
+            if rule is None:
+                return None
+            partials: tuple = rule[0]
+            is_variadic: cython.bint = primitive.is_variadic and position >= len(partials) - 1
+            partial = partials[min(position, len(partials) - 1)]
+            if partial is None:
+                continue
+            kept: list = select(partial[1], primitive, arguments, result)
+            if is_variadic:
+                edge = cython.cast(Edge, self.joint_edge(partial[0], kept, arguments[len(partials) - 1 : count]))
+                edge.sibling = edges
+                return edge
+            edge = cython.cast(Edge, Edge.__new__(Edge))
+            edge.function = partial[0]
+            edge.arguments = kept
+            edge.conjugates = rule[1] is _ELEMENTWISE and kind_of(parent.dtype) == COMPLEX
+            edge.parent = parent.index
+            edge.protect(self.snapshots)
+            edge.sibling = edges
+            edges = edge
+        return edges
+
+    @cython.cfunc
+    def joint_edge(self, function: Any, arguments: list, operands: tuple) -> Edge | None:
+        """One edge for a function that returns the gradients of all these operands."""
+        nodes = [self.node_of(operand) for operand in operands]
+        if not any(nodes):
+            return None
+        edge: Edge = Edge.__new__(Edge)
+        edge.function = function
+        edge.arguments = arguments
+        edge.parents = [-1 if node is None else cython.cast(Node, node).index for node in nodes]
+        edge.protect(self.snapshots)
+        return edge
+
+    @cython.ccall
+    def backward(self, targets: list, seeds: list, sources: list, keep: cython.bint) -> list:
+        """The gradient at each source node, or None. Unless `keep` is set, each edge is freed once it has run."""
+        node: Node
+        first: cython.Py_ssize_t = min([node.index for node in sources if node is not None], default=0)
+        end: cython.Py_ssize_t = max([node.index + 1 for node in targets if node is not None], default=0)
+        if end <= first:
+            return [None] * len(sources)
+        if not keep:
+            self.snapshots = {}
+        marks: bytearray = self.dependents(sources, first, end)
+        gradients: list = [None] * (end - first)
+        for place, node in enumerate(targets):
+            if node is not None and node.index >= first:
+                self.accumulate(gradients, first, node.index, seeds[place])
+
+        index: cython.Py_ssize_t
+        parent: cython.Py_ssize_t
+        for index in range(end - 1, first - 1, -1):
+            node = self.nodes[index]
+            edge: Edge | None = node.edges
+            if edge is None:
+                continue
+            if not keep:
+                node.edges = None
+            gradient = _take(gradients, marks, index - first, node.result_count)
+            while edge is not None and gradient is not None:
+                if edge.parents is None:
+                    if edge.parent >= first and marks[edge.parent - first]:
+                        self.accumulate(gradients, first, edge.parent, edge.pull(gradient))
+                elif _any_marked(edge.parents, marks, first):
+                    for parent, pulled in zip(edge.parents, edge.pull(gradient), strict=True):
+                        if parent >= first and marks[parent - first]:
+                            self.accumulate(gradients, first, parent, pulled)
+                edge = edge.sibling
+        return [None if node is None or node.index >= end else gradients[node.index - first] for node in sources]
+
+    @cython.cfunc
+    def dependents(self, sources: list, first: cython.Py_ssize_t, end: cython.Py_ssize_t) -> bytearray:
+        """For each node from `first` to `end`: _SOURCE, _DEPENDENT if a source leads to it, and otherwise zero."""
+        marks: bytearray = bytearray(end - first)
+        node: Node
+        for node in sources:
+            if node is not None and node.index < end:
+                marks[node.index - first] = _SOURCE
+        index: cython.Py_ssize_t
+        result: cython.Py_ssize_t
+        for index in range(first, end):
+            node = self.nodes[index]
+            edge: Edge | None = node.edges
+            while edge is not None and not (
+                edge.parent >= first and marks[edge.parent - first]
+                if edge.parents is None
+                else _any_marked(edge.parents, marks, first)
+            ):
+                edge = edge.sibling
+            if edge is not None:
+                for result in range(index, min(index + 1 + node.result_count, end)):
+                    marks[result - first] = marks[result - first] or _DEPENDENT
+        return marks
+
+    @cython.cfunc
+    @cython.exceptval(-1, check=False)
+    def accumulate(
+        self, gradients: list, first: cython.Py_ssize_t, index: cython.Py_ssize_t, gradient: Any
+    ) -> cython.int:
+        if gradient is not None:
+            node: Node = self.nodes[index]
+            gradient = fit(gradient, node.shape, node.dtype)
+            earlier = gradients[index - first]
+            gradients[index - first] = gradient if earlier is None else _ADD.apply((earlier, gradient))
+        return 0
+
+
+_DEPENDENT = cython.declare(cython.uchar, 1)
+_SOURCE = cython.declare(cython.uchar, 2)
+
+
+@cython.cfunc
+@cython.exceptval(-1, check=False)
+def _any_marked(parents: list, marks: bytearray, first: cython.Py_ssize_t) -> cython.bint:
+    parent: cython.Py_ssize_t
+    for parent in parents:  # noqa: SIM110 (a generator would cost more than the loop)
+        if parent >= first and marks[parent - first]:
+            return True
+    return False
+
+
+@cython.cfunc
+def _take(gradients: list, marks: bytearray, place: cython.Py_ssize_t, result_count: cython.Py_ssize_t) -> Any:
+    """The gradient of an op's result, or a tuple for its results, or None. Only those of sources stay in the list."""
+    if result_count:
+        parts = [
+            _take(gradients, marks, result, 0) if result < len(gradients) else None
+            for result in range(place + 1, place + 1 + result_count)
+        ]
+        return tuple(parts) if any([part is not None for part in parts]) else None
+    gradient = gradients[place]
+    if marks[place] != _SOURCE:
+        gradients[place] = None
+    return gradient

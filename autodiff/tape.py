@@ -1,0 +1,160 @@
+"""Reverse mode, with the interface of TensorFlow's tape."""
+
+from __future__ import annotations
+
+import contextlib
+import weakref
+from collections.abc import Iterator
+from typing import Any
+
+from autodiff.graph import Graph
+from autodiff.leaves import as_seed, flatten_tensors, hand_over, matching_leaves, wants_zeros
+from tensor.array import Tensor
+from tensor.engine.promotion import is_complex, is_floating
+from tensor.engine.recording import thread_state
+from tensor.ops.casting import ASTYPE
+from tensor.ops.filling import FULL_LIKE
+from tensor.ops.indexing import POSITIONS
+from tensor.ops.shapes import CONCAT, RESHAPE
+
+
+class GradientTape:
+    """Records the ops that this thread runs on watched Tensors, and takes gradients through them.
+
+    >>> import autodiff, numpy, tensor
+    >>> x = tensor.from_dlpack(numpy.array([1.0, 2.0]))
+    >>> with autodiff.GradientTape() as tape:
+    ...     tape.watch(x)
+    ...     y = (x * x).sum()
+    >>> tape.gradient(y, x).tolist()
+    [2.0, 4.0]
+
+    A tape gives one gradient and frees what it kept on the way, unless it is `persistent`.
+    """
+
+    def __init__(self, persistent: bool = False) -> None:
+        self._graph = Graph(persistent)
+        self._watched: dict[int, tuple[weakref.ref, Any]] = {}  # by id: the node that each had when it was watched
+        self._is_used = False
+
+    def __enter__(self) -> GradientTape:
+        self._check_unused()
+        thread_state().start(self._graph, True)
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        thread_state().stop(self._graph)
+
+    def watch(self, nest: Any) -> None:
+        """Follows each Tensor of a nest from now on. Its gradient is that of the values it has now."""
+        self._check_unused()
+        for leaf in flatten_tensors(nest, "source", floats_only=True)[0]:
+            if type(leaf) is Tensor:
+                self._watched[id(leaf)] = (weakref.ref(leaf), self._graph.follow(leaf))
+
+    @contextlib.contextmanager
+    def stop_recording(self) -> Iterator[None]:
+        """Hides the ops in its block from this tape."""
+        state = thread_state()
+        if self._graph not in state.recorders:
+            raise RuntimeError("this tape is not recording on this thread")
+        state.stop(self._graph)
+        try:
+            yield
+        finally:
+            state.start(self._graph, True)
+
+    def reset(self) -> None:
+        """Forgets everything that was watched and recorded."""
+        self._graph.clear()
+        self._watched.clear()
+        self._is_used = False
+
+    def gradient(
+        self, target: Any, sources: Any, output_gradients: Any = None, unconnected_gradients: str = "none"
+    ) -> Any:
+        """The gradient of the sum of `target`, weighted by `output_gradients`, as a nest like `sources`.
+
+        A source that the target does not depend on gets None, or zeros with `unconnected_gradients="zero"`.
+        """
+        self._check_unused()
+        zeros = wants_zeros(unconnected_gradients)
+        targets, target_structure = flatten_tensors(target, "target", floats_only=False)
+        leaves, structure = flatten_tensors(sources, "source", floats_only=True)
+        if output_gradients is None:
+            given = [None] * len(targets)
+        else:
+            given = matching_leaves(output_gradients, target_structure, "output gradient")
+        seeds = [
+            as_seed(1 if given[index] is None else given[index], leaf, "output gradient", target_structure, index)
+            if type(leaf) is Tensor and is_floating(leaf.dtype)
+            else None
+            for index, leaf in enumerate(targets)
+        ]
+        try:
+            gradients = self._backward(targets, seeds, leaves, self._graph.is_persistent)
+        finally:
+            self._finish()
+        return structure.unflatten(hand_over(gradients, leaves, zeros, () if output_gradients is None else seeds))
+
+    def jacobian(self, target: Any, sources: Any, unconnected_gradients: str = "none") -> Any:
+        """For each target, a nest like `sources` of arrays of shape `target.shape + source.shape`.
+
+        It takes one backward pass for each element of the target.
+        """
+        self._check_unused()
+        zeros = wants_zeros(unconnected_gradients)
+        targets, target_structure = flatten_tensors(target, "target", floats_only=True)
+        leaves, structure = flatten_tensors(sources, "source", floats_only=True)
+        try:
+            blocks = [
+                structure.unflatten(self._jacobians(leaf, leaves, zeros)) if type(leaf) is Tensor else None
+                for leaf in targets
+            ]
+        finally:
+            self._finish()
+        return target_structure.unflatten(blocks)
+
+    def _jacobians(self, target: Tensor, sources: list[Any], zeros: bool) -> list[Any]:
+        positions = POSITIONS(target)
+        rows = [self._row(target, ASTYPE(positions == row, target.dtype), sources) for row in range(target.size)]
+        jacobians = []
+        for index, source in enumerate(sources):
+            jacobian = None
+            if rows and rows[0][index] is not None:
+                stacked = CONCAT(*[RESHAPE(row[index], (source.size,)) for row in rows], 0)
+                jacobian = RESHAPE(stacked, target.shape + source.shape)
+            elif type(source) is Tensor and (zeros or not rows):
+                jacobian = FULL_LIKE(source, target.shape + source.shape, 0, source.dtype)
+            jacobians.append(jacobian)
+        return jacobians
+
+    def _row(self, target: Tensor, seed: Tensor, sources: list[Any]) -> list[Any]:
+        row = self._backward([target], [seed], sources, keep=True)
+        if is_complex(target.dtype):  # a real source's gradient has only the real part of the derivative
+            for index, imaginary in enumerate(self._backward([target], [seed * 1j], sources, keep=True)):
+                if imaginary is not None and not is_complex(imaginary.dtype):
+                    row[index] = row[index] + imaginary * 1j
+        return row
+
+    def _backward(self, targets: list[Any], seeds: list[Any], sources: list[Any], keep: bool) -> list[Any]:
+        graph = self._graph
+        if not graph.is_persistent:  # a persistent tape that is still open records its own backward pass
+            thread_state().stop(graph)
+        source_nodes = []
+        for source in sources:
+            watched = self._watched.get(id(source))
+            source_nodes.append(watched[1] if watched and watched[0]() is source else graph.node_of(source))
+        return graph.backward([graph.node_of(target) for target in targets], seeds, source_nodes, keep)
+
+    def _finish(self) -> None:
+        if not self._graph.is_persistent:
+            self.reset()
+            self._is_used = True
+
+    def _check_unused(self) -> None:
+        if self._is_used:
+            raise RuntimeError(
+                "this tape has given its one gradient and freed what it kept; "
+                "make it with GradientTape(persistent=True), or call reset() and record again"
+            )

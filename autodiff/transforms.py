@@ -1,0 +1,135 @@
+"""Derivatives of functions, with JAX's interface. Arguments are nests of any framework's arrays, or of floats."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from autodiff.forward import ForwardAccumulator
+from autodiff.leaves import is_numeric
+from autodiff.tape import GradientTape
+from tensor.array import Tensor
+from tensor.engine.dispatch import as_tensor
+from tensor.engine.promotion import is_floating
+from tensor.nests import flatten
+from tensor.ops.shapes import RESHAPE
+
+Function = Callable[..., Any]
+Argnums = int | Sequence[int]
+
+
+def _as_tensors(nest: Any) -> Any:
+    leaves, structure = flatten(nest)
+    return structure.unflatten([as_tensor(leaf) if is_numeric(leaf) else leaf for leaf in leaves])
+
+
+def _as_variables(nest: Any) -> Any:
+    """A view of each leaf. The derivative is then that of this argument, and not of other uses of the same Tensor."""
+    leaves, structure = flatten(nest)
+    for place, leaf in enumerate(leaves):
+        if is_numeric(leaf):
+            leaf = as_tensor(leaf)
+            leaves[place] = RESHAPE(leaf, leaf.shape)
+    return structure.unflatten(leaves)
+
+
+def _record(function: Function, argnums: Argnums, arguments: tuple, keywords: dict) -> tuple[GradientTape, Any, Any]:
+    """A tape of the call, its result, and the arguments that `argnums` names, as the tape knows them."""
+    positions = [argnums] if isinstance(argnums, int) else argnums
+    replaced = list(arguments)
+    for position in positions:
+        if not -len(arguments) <= position < len(arguments):
+            raise TypeError(f"argnums names argument {position}, but the call has {len(arguments)} positional ones")
+        replaced[position] = _as_variables(arguments[position])
+    sources = replaced[argnums] if isinstance(argnums, int) else tuple([replaced[position] for position in positions])
+    leaves, structure = flatten(sources)
+    with GradientTape() as tape:
+        tape.watch(sources)
+        result = function(*replaced, **keywords)
+    return tape, result, structure.unflatten(leaves)  # new containers, as the function may have changed its own
+
+
+def _split_aux(result: Any) -> tuple[Any, Any]:
+    if not isinstance(result, (tuple, list)) or len(result) != 2:
+        raise TypeError(f"with has_aux=True the function must return a pair, not {type(result).__name__}")
+    return result[0], result[1]
+
+
+def value_and_grad(function: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
+    """A function that returns the value of `function`, a float scalar, and its gradient for the arguments `argnums`.
+
+    With `has_aux`, `function` returns a pair, of which only the first part is differentiated.
+    """
+
+    @functools.wraps(function)
+    def value_and_gradient(*arguments: Any, **keywords: Any) -> Any:
+        tape, result, sources = _record(function, argnums, arguments, keywords)
+        value = _split_aux(result)[0] if has_aux else result
+        if type(value) is not Tensor:
+            raise TypeError(f"grad needs a function that returns a 0-d Tensor, not {type(value).__name__}")
+        if value.ndim or not is_floating(value.dtype):
+            raise TypeError(
+                f"grad needs a function that returns a float scalar, not {value.dtype} of shape {value.shape}; "
+                "reduce it with sum, or use jacobian or vjp"
+            )
+        return result, tape.gradient(value, sources, unconnected_gradients="zero")
+
+    return value_and_gradient
+
+
+def grad(function: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
+    """`value_and_grad` without the value. With `has_aux`, it returns the gradient and the auxiliary result.
+
+    >>> import autodiff
+    >>> autodiff.grad(autodiff.grad(lambda x: x**3))(2.0).item()
+    12.0
+    """
+    both = value_and_grad(function, argnums, has_aux)
+
+    @functools.wraps(function)
+    def gradient(*arguments: Any, **keywords: Any) -> Any:
+        result, gradients = both(*arguments, **keywords)
+        return (gradients, result[1]) if has_aux else gradients
+
+    return gradient
+
+
+def vjp(function: Function, *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
+    """`function(*primals)`, and a function from gradients of that result to a tuple of gradients of the primals."""
+    variables = _as_variables(primals)
+    leaves, structure = flatten(variables)
+    with GradientTape(persistent=True) as tape:
+        tape.watch(variables)
+        result = function(*variables)
+        result, aux = _split_aux(result) if has_aux else (result, None)
+        targets = _as_variables(result)  # the caller may go on to write to the result
+
+    def pull_back(output_gradients: Any) -> Any:
+        return tape.gradient(targets, structure.unflatten(leaves), output_gradients, "zero")
+
+    return (result, pull_back, aux) if has_aux else (result, pull_back)
+
+
+def jvp(function: Function, primals: Sequence[Any], tangents: Sequence[Any]) -> tuple[Any, Any]:
+    """`function(*primals)`, and its derivative in the direction of `tangents`."""
+    if not isinstance(primals, (tuple, list)) or not isinstance(tangents, (tuple, list)):
+        raise TypeError("jvp takes its primals and its tangents as tuples, with an entry for each argument")
+    variables = _as_variables(tuple(primals))
+    with ForwardAccumulator(variables, tangents) as forward:
+        result = function(*variables)
+    return result, forward.jvp(_as_tensors(result), unconnected_gradients="zero")
+
+
+def jacobian(function: Function, argnums: Argnums = 0) -> Function:
+    """A function that returns the derivative of each element of the result by each element of the arguments."""
+
+    @functools.wraps(function)
+    def jacobians(*arguments: Any, **keywords: Any) -> Any:
+        tape, result, sources = _record(function, argnums, arguments, keywords)
+        return tape.jacobian(result, sources, unconnected_gradients="zero")
+
+    return jacobians
+
+
+def hessian(function: Function, argnums: Argnums = 0) -> Function:
+    """A function that returns the second derivatives: the Jacobian of the Jacobian."""
+    return jacobian(jacobian(function, argnums), argnums)
