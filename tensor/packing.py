@@ -6,7 +6,7 @@ from typing import Any
 import cython
 import numpy as np
 from cython.cimports import numpy as cnp
-from cython.cimports.tensor.memory import aligned_empty, ndarray_over, private_memory
+from cython.cimports.tensor.memory import aligned_empty, private_memory
 from cython.cimports.tensor.view import PACKED
 
 from tensor.dlpack.dtypes import DTYPES, DType
@@ -35,16 +35,10 @@ def host_values(view: View) -> cnp.ndarray:
     """The values of a view on the host, to be read only. Packed ones are unpacked, and pairs double the last extent."""
     if not is_packed(view):
         return view.ndarray()
-    start: cython.size_t
-    stop: cython.size_t
-    start, stop = view.span()
-    size: cnp.npy_intp = stop - start
-    first: cython.p_void = cython.cast(cython.p_void, start)
-    raw = ndarray_over(first, np.dtype(np.uint8), 1, cython.address(size), cython.NULL, False, view) if size else b""
-    unpacked = _unpack(np.frombuffer(raw, np.uint8), view.dtype.bits).view(value_dtype(view.element_type).numpy)
+    unpacked = _unpack(view.raw_bytes(view), view.dtype.bits).view(value_dtype(view.element_type).numpy)
     if view.element_type is not FLOAT4_PAIR:
         return np.lib.stride_tricks.as_strided(unpacked, view.shape, view.strides)
-    origin = unpacked[2 * (view.address - start) :]
+    origin = unpacked[2 * (view.address - view.span()[0]) :]
     pairs = np.lib.stride_tricks.as_strided(origin, (*view.shape, 2), (*[2 * step for step in view.strides], 1))
     return pairs.reshape(*view.shape[:-1], 2 * math.prod(view.shape[-1:]))
 

@@ -1,4 +1,4 @@
-"""The protocols through which other libraries read a Tensor."""
+"""The protocols through which other libraries and people read a Tensor."""
 
 from typing import Any
 
@@ -10,11 +10,14 @@ from cython.cimports.tensor.devices import is_host
 from cython.cimports.tensor.dlpack.abi import DL_IS_COPIED, MAJOR_VERSION
 from cython.cimports.tensor.dlpack.exporting import export_capsule
 from cython.cimports.tensor.frameworks.registry import framework_named
+from cython.cimports.tensor.packing import host_values
+from cython.cimports.tensor.pickling import reduce_view
 from cython.cimports.tensor.plan import make_plan, make_request
-from cython.cimports.tensor.view import PACKED
+from cython.cimports.tensor.view import PACKED, TRACED
 
 from tensor import causes
 from tensor.dlpack import exchange_table
+from tensor.formatting import format_tensor
 from tensor.frameworks.base import Framework
 from tensor.plan import Plan
 from tensor.view import View
@@ -22,7 +25,7 @@ from tensor.view import View
 
 @cython.cclass
 class Producer(View):
-    """A view that speaks DLPack, `__array__` and the buffer protocol."""
+    """A view that speaks DLPack, `__array__`, the buffer protocol and pickle."""
 
     __dlpack_c_exchange_api__ = exchange_table.TABLE
 
@@ -51,6 +54,12 @@ class Producer(View):
         if copy is False and array.dtype != dtype:
             raise ValueError(f"cannot share this array: {causes.CAST.reason}")
         return array.astype(dtype, copy=bool(copy))  # NumPy's protocol, so NumPy's unchecked cast
+
+    def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
+        return reduce_view(self, protocol)
+
+    def __repr__(self) -> str:
+        return format_tensor(self, host_values(self) if is_host(self.dl.device) and not self.flags & TRACED else None)
 
     def __getbuffer__(self, buffer: cython.pointer[cython.Py_buffer], flags: cython.int):  # type: ignore[no-untyped-def]  # noqa: ANN204
         array = _implicit_ndarray(self, False)

@@ -44,6 +44,7 @@ cdef class View:
     cdef (size_t, size_t) span(self) noexcept
     cdef cnp.ndarray ndarray_on(self, object owner)
     cdef cnp.ndarray ndarray(self)
+    cdef cnp.ndarray raw_bytes(self, object owner)
 
 
 cdef class Deferred(View):

@@ -269,6 +269,17 @@ class View:
             self.array = self.ndarray_on(self.held_memory)
         return self.array
 
+    @cython.cfunc
+    def raw_bytes(self, owner: Any) -> cnp.ndarray:
+        """The whole span of a view on the host, as uint8."""
+        start: cython.size_t
+        stop: cython.size_t
+        start, stop = self.span()
+        size: cnp.npy_intp = stop - start
+        data = cython.cast(cython.p_void, start) if size else cython.cast(cython.p_void, _no_elements)
+        uint8 = cnp.PyArray_DescrFromType(cnp.NPY_UINT8)
+        return ndarray_over(data, uint8, 1, cython.address(size), cython.NULL, not self.flags & READ_ONLY, owner)
+
 
 @cython.cclass
 class Deferred(View):

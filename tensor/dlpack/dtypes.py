@@ -9,7 +9,6 @@ from cython.cimports.tensor.dlpack.abi import DLDataType
 
 from tensor.errors import DLPackError
 
-
 _BUILT_INTO_NUMPY = {np.dtype(code).name for code in "?bhiqBHIQefdFD"}
 
 

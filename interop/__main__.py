@@ -1,0 +1,3 @@
+from interop.command import main
+
+raise SystemExit(main())

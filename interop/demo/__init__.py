@@ -1,0 +1,1 @@
+"""What the `tensorferry` command shows."""

@@ -1,0 +1,188 @@
+"""Nests keep their shape."""
+
+import collections
+import dataclasses
+import types
+from collections.abc import MutableMapping
+
+import jax
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from torch.utils import _pytree
+
+import interop
+from interop.testing import Recipe, arrays, assert_same_bits, nests
+from tensor.nests import flatten
+
+
+def test_a_state_dict_with_a_tied_unaligned_weight():
+    weight = Recipe("float32", (4,), ("offset",)).build("torch")
+    state = collections.OrderedDict(z=weight, a=weight.detach(), steps=torch.tensor(7), name="model")
+    state._metadata = {"version": 2}
+    result = interop.to_jax(state)
+    assert (type(result), list(result), result._metadata) == (type(state), list(state), state._metadata)
+    assert result["z"] is result["a"]
+    assert (result["z"].tolist(), result["steps"].tolist(), result["name"]) == ([1, 2, 3, 4], 7, "model")
+    assert state["z"] is weight
+    report = interop.explain(state)
+    assert [(row.path, row.status, row.tied_to) for row in report] == [
+        ("['z']", "copied", None),
+        ("['a']", "copied", "['z']"),
+        ("['steps']", "copied", None),
+    ]
+    assert (report.zero_copy, report.bytes_shared, report.bytes_copied) == (False, 0, 16 + 4)
+
+
+def test_other_views_of_one_memory_are_not_tied():
+    base = torch.tensor([[1 + 2j, 3], [4, 5]])
+    views = [base, base.T, base.conj(), base[0], base[:1], base.real, base.imag, base.conj().imag]
+    for result, view in zip(interop.to_numpy(views, copy=True), views, strict=True):
+        assert_same_bits(result, view)
+    scalars = [np.float32(value) for value in range(20)]
+    assert [result.item() for result in interop.to_torch(scalars)] == list(range(20))
+
+
+@given(nests(arrays(["numpy", "torch", "jax"], dtype=["float32", "int16"])))
+def test_any_nest_keeps_its_structure_values_and_ties(nest):
+    leaves, structure = flatten(nest)
+    results, result_structure = flatten(interop.to_jax(nest, copy=True))
+    assert result_structure == structure
+    first_results = {}
+    for leaf, result in zip(leaves, results, strict=True):
+        if leaf is None or isinstance(leaf, str):
+            assert result is leaf
+        else:
+            assert_same_bits(result, leaf)
+            assert first_results.setdefault(id(leaf), result) is result or result.size == 0
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class Frozen:
+    x: object
+    derived: int = dataclasses.field(init=False, default=3)
+
+
+class Named(MutableMapping):
+    def __init__(self, name, items):
+        self.name, self.inner = name, dict(items)
+
+    def __getitem__(self, key):
+        return self.inner[key]
+
+    def __setitem__(self, key, value):
+        self.inner[key] = value
+
+    def __delitem__(self, key):
+        del self.inner[key]
+
+    def __iter__(self):
+        return iter(self.inner)
+
+    def __len__(self):
+        return len(self.inner)
+
+
+class AttributeDict(dict):
+    def __init__(self, *arguments):
+        super().__init__(*arguments)
+        self.__dict__ = self
+
+
+class LookupDict(dict):
+    __getattr__ = dict.__getitem__
+
+
+class Batch(list):
+    def __init__(self, first):
+        super().__init__([first])
+
+
+class ForJax:
+    def __init__(self, x):
+        self.x = x
+
+
+class ForTorch(ForJax):
+    pass
+
+
+jax.tree_util.register_pytree_node(ForJax, lambda node: ([node.x], None), lambda _, items: ForJax(*items))
+_pytree.register_pytree_node(ForTorch, lambda node: ([node.x], None), lambda items, _: ForTorch(*items))
+
+
+def by_key(nest):
+    return nest["x"]
+
+
+def by_name(nest):
+    return nest.x
+
+
+def by_position(nest):
+    return nest[0]
+
+
+@pytest.mark.parametrize(
+    ("make", "get"),
+    [
+        (lambda x: collections.defaultdict(list, x=x), by_key),
+        (lambda x: collections.UserDict(x=x), by_key),
+        (lambda x: collections.ChainMap({}, {"x": x}), by_key),
+        (lambda x: types.MappingProxyType({"x": x}), by_key),
+        (lambda x: Named("name", {"x": x}), by_key),
+        (lambda x: AttributeDict({"x": x}), by_name),
+        (lambda x: LookupDict(x=x), by_name),
+        (lambda x: collections.namedtuple("Point", "x y")(x, 1), by_name),
+        (lambda x: torch.return_types.max((x, 1)), by_position),
+        (lambda x: collections.deque([x]), by_position),
+        (Batch, by_position),
+        (Frozen, by_name),
+        (ForJax, by_name),
+        (ForTorch, by_name),
+    ],
+)
+def test_every_kind_of_container_is_rebuilt_and_left_alone(make, get):
+    array = np.ones(2)
+    nest = make(array)
+    result = interop.to_torch(nest)
+    assert type(result) is type(nest)
+    assert isinstance(get(result), torch.Tensor)
+    assert get(nest) is array
+
+
+def test_a_dtype_casts_its_own_kind_and_a_mapping_what_it_names():
+    nest = [np.ones(1), np.ones(1, "f2"), np.ones(1, int), np.ones(1, bool), np.ones(1, complex)]
+
+    def dtypes(dtype):
+        return [array.dtype.name for array in interop.to_numpy(nest, dtype=dtype)]
+
+    assert dtypes("float32") == ["float32", "float32", "int64", "bool", "complex128"]
+    assert dtypes("uint8") == ["float64", "float16", "uint8", "bool", "complex128"]
+    assert dtypes({"float64": torch.float32}) == ["float32", "float16", "int64", "bool", "complex128"]
+
+
+def test_an_error_names_the_leaf():
+    with pytest.raises(BufferError, match=r"at \['layers'\]\[1\]\.x: JAX has no float64"):
+        interop.to_jax({"layers": [None, Frozen(np.ones(1))]})
+
+
+def test_depth_and_cycles_are_limited():
+    nest = np.ones(1)
+    for _ in range(200):
+        nest = [nest]
+    assert len(interop.explain(interop.to_torch(nest))) == 1
+    with pytest.raises(ValueError, match="200"):
+        interop.to_torch([nest])
+    for loop in ({}, collections.UserDict()):
+        loop["self"] = loop
+        with pytest.raises(ValueError, match="cycle"):
+            interop.to_torch(loop)
+
+
+def test_a_report_prints_copies_first_and_names_as_text():
+    text = repr(interop.explain({"fine": torch.ones(2), "\x1b[2J": torch.ones(4)[::2]}))
+    assert text.startswith("To jax: 8 B shared, 8 B copied")
+    assert "\x1b" not in text
+    assert text.index("compact") < text.index("fine")
