@@ -111,15 +111,18 @@ class _Pytrees(Kind):
     def is_registered(self, container: Any) -> bool:
         if self.module_name not in sys.modules:  # then nothing can have been registered
             return False
-        leaves, _ = sys.modules[self.module_name].tree_flatten(container, is_leaf=_all_but_first())
+        try:
+            leaves, _ = sys.modules[self.module_name].tree_flatten(container, is_leaf=_all_but(container))
+        except RecursionError:
+            raise ValueError(f"this nest has a cycle: a {type(container).__name__} contains itself") from None
         return len(leaves) != 1 or leaves[0] is not container
 
     def open(self, container: Any) -> Opened:
         library = sys.modules[self.module_name]
         try:
-            entries, definition = library.tree_flatten_with_path(container, is_leaf=_all_but_first())
+            entries, definition = library.tree_flatten_with_path(container, is_leaf=_all_but(container))
         except ValueError:  # torch lets a class register without keys
-            items, definition = library.tree_flatten(container, is_leaf=_all_but_first())
+            items, definition = library.tree_flatten(container, is_leaf=_all_but(container))
             return (), items, definition
         return tuple(library.keystr(path) for path, _ in entries), [item for _, item in entries], definition
 
@@ -130,10 +133,9 @@ class _Pytrees(Kind):
         return key if isinstance(key, str) else f"[{key}]"
 
 
-def _all_but_first() -> Any:
-    """An `is_leaf` that opens the root alone, even if the root contains itself."""
-    answers = iter([False])
-    return lambda _: next(answers, True)
+def _all_but(root: Any) -> Any:
+    """An `is_leaf` that opens the root alone."""
+    return lambda node: node is not root
 
 
 SEQUENCE = Kind()

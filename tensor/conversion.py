@@ -5,11 +5,12 @@ from typing import Any
 import cython
 from cython.cimports.tensor.copying import private_copy
 from cython.cimports.tensor.devices import is_host
-from cython.cimports.tensor.packing import FLOAT4_PAIR, host_values, pack_pairs, value_dtype
+from cython.cimports.tensor.packing import FLOAT4_PAIR, host_values, pack_pairs, retyped, value_dtype
 from cython.cimports.tensor.plan import comes_back_unread, make_plan
 from cython.cimports.tensor.view import DEFERRED
 
 from tensor.casting import find_loss
+from tensor.dlpack.dtypes import DTYPES
 from tensor.frameworks.base import Framework
 from tensor.plan import Plan, Request
 from tensor.view import Deferred, View
@@ -44,6 +45,8 @@ def carry_out(plan: Plan, target: Framework) -> View:
             return view
     if plan.device is not None or not is_host(view.dl.device):
         raise BufferError(f"cannot copy an array on {view.device}")
+    if view.element_type is FLOAT4_PAIR and plan.dtype is FLOAT4_PAIR:
+        return retyped(private_copy(retyped(view, DTYPES["uint8"]).ndarray(), DTYPES["uint8"]), FLOAT4_PAIR)
     values = host_values(view)
     _require_fit(values, plan)
     copy: View = private_copy(values, value_dtype(plan.dtype))

@@ -35,12 +35,24 @@ def host_values(view: View) -> cnp.ndarray:
     """The values of a view on the host, to be read only. Packed ones are unpacked, and pairs double the last extent."""
     if not is_packed(view):
         return view.ndarray()
-    unpacked = _unpack(view.raw_bytes(view), view.dtype.bits).view(value_dtype(view.element_type).numpy)
-    if view.element_type is not FLOAT4_PAIR:
-        return np.lib.stride_tricks.as_strided(unpacked, view.shape, view.strides)
-    origin = unpacked[2 * (view.address - view.span()[0]) :]
-    pairs = np.lib.stride_tricks.as_strided(origin, (*view.shape, 2), (*[2 * step for step in view.strides], 1))
-    return pairs.reshape(*view.shape[:-1], 2 * math.prod(view.shape[-1:]))
+    if view.element_type is FLOAT4_PAIR:
+        pairs = np.atleast_1d(retyped(view, DTYPES["uint8"]).ndarray())
+        codes = np.empty((*pairs.shape[:-1], 2 * pairs.shape[-1]), np.uint8)
+        codes[..., ::2], codes[..., 1::2] = pairs & 0xF, pairs >> 4
+        return codes.view(FLOAT4.numpy)
+    unpacked = _unpack(view.raw_bytes(view), view.dtype.bits).view(view.dtype.numpy)
+    return np.lib.stride_tricks.as_strided(unpacked, view.shape, view.strides)
+
+
+@cython.cfunc
+def retyped(view: View, dtype: DType) -> View:
+    """The same descriptor and memory, read as another dtype."""
+    other: View = View.__new__(View)
+    other.alias(view)
+    other.element_type = dtype
+    other.dl.dtype = dtype.dl
+    other.array = None
+    return other
 
 
 def _unpack(raw: Any, bits: int) -> Any:
@@ -60,10 +72,7 @@ def _unpack(raw: Any, bits: int) -> Any:
 @cython.cfunc
 def as_pairs(packed: View) -> View:
     """The same bytes as torch counts them. `packed` is C-ordered float4 with an even last extent."""
-    pairs: View = View.__new__(View)
-    pairs.alias(packed)
-    pairs.element_type = FLOAT4_PAIR
-    pairs.dl.dtype = FLOAT4_PAIR.dl
+    pairs: View = retyped(packed, FLOAT4_PAIR)
     pairs.dl.shape[pairs.dl.ndim - 1] //= 2
     pairs.set_compact_strides()
     pairs.flags &= ~PACKED

@@ -46,12 +46,13 @@ def restore(version: int, *fields: Any) -> Any:
     block: View = private_copy(raw, as_dtype("uint8")) if isinstance(data, bytes) else read_ndarray(raw, "pickle")
     if len(shape) != len(strides) or len(shape) > MAX_RANK:
         raise pickle.UnpicklingError(f"this Tensor is damaged: shape {shape} with strides {strides}")
-    geometry = cython.declare(int64_t[2][MAX_RANK])
+    extents = cython.declare(int64_t[MAX_RANK])
+    steps = cython.declare(int64_t[MAX_RANK])
     for axis in range(len(shape)):
-        geometry[0][axis], geometry[1][axis] = shape[axis], strides[axis]
+        extents[axis], steps[axis] = shape[axis], strides[axis]
     descriptor: DLTensor = block.dl
     descriptor.dtype, descriptor.ndim = as_dtype(dtype).dl, len(shape)
-    descriptor.shape, descriptor.strides = geometry[0], geometry[1]
+    descriptor.shape, descriptor.strides = extents, steps
     view: View = validated_view(cython.address(descriptor), 0 if is_packed else DL_SUBBYTE_PADDED)
     if not view.is_compact() or view.nbytes != raw.size:
         raise pickle.UnpicklingError(f"this Tensor is damaged: {raw.size} bytes do not make a {dtype} of shape {shape}")

@@ -17,6 +17,7 @@ class Framework:
 
     if TYPE_CHECKING:
         name: str
+        on_read: Any  # None, or told of each torch tensor or Tensor that is read, while a bridge traces a function
 
     def __init__(self, name: str) -> None:
         self.name = name

@@ -29,6 +29,8 @@ class Producers(Framework):
     @cython.cfunc
     def read(self, array: Any, must_share: cython.bint) -> View:
         library = _library_of(array)
+        if library == "tensorflow" and not (array.dtype.is_numeric or array.dtype.is_bool):  # its export would abort
+            raise BufferError(f"DLPack has no {array.dtype.name} arrays; convert it to numbers")
         view: View = _read_through_table(array, library)
         if view is None:
             view = take_capsule(_ask_for_capsule(array, must_share), library)
@@ -69,11 +71,11 @@ class ArrayLikes(Framework):
 
 @cython.cclass
 class SparseArrays(Framework):
-    """The sparse arrays of SciPy and its like, known only so that a nest does not pass them by in silence."""
+    """The sparse arrays of SciPy, TensorFlow and their like, known only so that a nest does not pass them by in silence."""
 
     @cython.cfunc
     def read(self, array: Any, must_share: cython.bint) -> View:
-        raise BufferError(f"{type(array).__name__} is sparse, and DLPack holds dense arrays; pass x.todense()")
+        raise BufferError(f"{type(array).__name__} is sparse or ragged, and DLPack holds dense arrays; make it dense")
 
 
 @cython.cfunc

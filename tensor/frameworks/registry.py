@@ -45,6 +45,7 @@ def framework_named(name: str) -> Framework:
         if name not in TARGETS:
             raise ValueError(f"unknown framework {name!r}; use one of {', '.join(TARGETS)}")
         try:
+            importlib.import_module(name)
             found = _by_name[name] = importlib.import_module(f"tensor.frameworks.{name}").FRAMEWORK
         except ModuleNotFoundError as error:
             if error.name != name:
@@ -80,7 +81,7 @@ def _classify(candidate: Any) -> Framework | None:
         return None
     if PyCapsule_CheckExact(candidate):
         return others.CAPSULES
-    if hasattr(kind, "todense"):
+    if hasattr(kind, "todense") or hasattr(kind, "dense_shape") or hasattr(kind, "row_splits"):
         return others.SPARSE_ARRAYS
     if hasattr(kind, "__dlpack__") and str(kind.__module__) != "numpy":  # NumPy's scalars may have one that copies
         return others.PRODUCERS

@@ -14,6 +14,8 @@ from tensor.view import View
 class TensorFramework(Framework):
     @cython.cfunc
     def read(self, array: Any, must_share: cython.bint) -> View:
+        if self.on_read is not None:
+            self.on_read(array)
         view: View = array
         if view.flags & TRACED:
             raise BufferError(f"a Tensor inside autodiff.jit is a tracer, and has no values yet; {USE_A_BRIDGE}")

@@ -41,6 +41,8 @@ class Torch(Framework):
 
     @cython.cfunc
     def read(self, array: Any, must_share: cython.bint) -> View:
+        if self.on_read is not None:
+            self.on_read(array)
         if not self.is_known_plain(array):
             _screen(array)
             if array.is_conj() or array.is_neg() or array._is_zerotensor():
@@ -57,6 +59,8 @@ class Torch(Framework):
             problem = str(error).partition("\n")[0]  # the rest is a C++ stack
             raise BufferError(f"torch cannot export this {array.dtype} tensor on {array.device}: {problem}") from None
         view: View = validated_view(cython.address(descriptor), 0)
+        if view.element_type.is_subbyte:  # it is exported as packed, and stored however its maker chose
+            raise BufferError(f"{array.dtype} has no defined values in torch; pass x.view(torch.uint8)")
         view.held_memory = self.hold(array, view) if view.count() else foreign_memory(None, self.name)
         return view
 
@@ -91,7 +95,7 @@ class Torch(Framework):
             memory = exported_memory(view)
         if memory is None:
             memory = foreign_memory(storage, self.name)
-            memory.on_first_share = partial(self.fix_size, storage)
+            memory.on_first_share = partial(self.fix_size, storage) if storage.resizable() else None
         return memory
 
     def fix_size(self, storage: Any) -> None:

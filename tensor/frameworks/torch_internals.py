@@ -21,17 +21,19 @@ from tensor.memory import Memory
 # The only deleters that we replace. torch recognises shared, pinned, CUDA and copy-on-write memory by its deleter.
 _allocator_deleter = cython.declare(Deleter)
 _outside_deleter = cython.declare(Deleter)
+_slice_deleter = cython.declare(Deleter)  # of a part of another storage, as in a loaded checkpoint
 
 
 def layout_matches() -> bool:
     """Compares each field that we use with what torch itself reports, following no pointer before it is confirmed."""
-    global _allocator_deleter, _outside_deleter
+    global _allocator_deleter, _outside_deleter, _slice_deleter
     storage: cython.pointer[StorageImpl] = cython.NULL
     # The caller may be inside a mode that makes fake or wrapped tensors; these samples must be real.
     with torch._C._DisableTorchDispatch(), torch._C.DisableTorchFunction(), torch._C._DisableFuncTorch():
         allocated = torch.empty(37, dtype=torch.complex64, device="cpu")
         borrowed = torch.from_numpy(np.empty(5))
-        if not all(_fields_match(sample) for sample in (allocated, allocated.conj(), borrowed)):
+        part = torch.empty(0, dtype=torch.uint8, device="cpu").set_(allocated.untyped_storage()[8:16])
+        if not all(_fields_match(sample) for sample in (allocated, allocated.conj(), borrowed, part)):
             return False
         storage = impl_of(allocated).storage
         if storage.deleter_argument != storage.data or storage.resizable != 1:
@@ -39,6 +41,7 @@ def layout_matches() -> bool:
         allocated.numpy()
     _allocator_deleter = storage.deleter
     _outside_deleter = impl_of(borrowed).storage.deleter
+    _slice_deleter = impl_of(part).storage.deleter
     return storage.resizable == 0
 
 
@@ -66,7 +69,7 @@ def wraps_outside_memory(storage: cython.pointer[StorageImpl]) -> cython.bint:
 def guarded_memory(storage: cython.pointer[StorageImpl]) -> Memory | None:
     """Holds the storage's present block, whatever happens to the storage. None if it cannot be guarded."""
     guard: cython.pointer[Guard]
-    if storage.deleter in (_allocator_deleter, _outside_deleter) and storage.deleter_argument:
+    if storage.deleter in (_allocator_deleter, _outside_deleter, _slice_deleter) and storage.deleter_argument:
         guard = cython.cast(cython.pointer[Guard], malloc(cython.sizeof(Guard)))
         if not guard:
             raise MemoryError

@@ -24,7 +24,7 @@ def test_a_state_dict_with_a_tied_unaligned_weight():
     result = interop.to_jax(state)
     assert (type(result), list(result), result._metadata) == (type(state), list(state), state._metadata)
     assert result["z"] is result["a"]
-    assert (result["z"].tolist(), result["steps"].tolist(), result["name"]) == ([1, 2, 3, 4], 7, "model")
+    assert (result["z"].tolist(), result["steps"].tolist(), result["name"]) == (weight.tolist(), 7, "model")
     assert state["z"] is weight
     report = interop.explain(state)
     assert [(row.path, row.status, row.tied_to) for row in report] == [

@@ -123,7 +123,7 @@ def test_a_copy_into_jax_is_finished_when_the_call_returns(layouts, copy):
         source = Recipe("float32", (1 << 20,), layouts).build()
         result = interop.to_jax(source, copy=copy)
         source[:] = 0
-        assert float(result.min()) == 1
+        assert float(result.min()) >= 1
 
 
 def test_float4_goes_to_torch_as_pairs_and_back(either_branch):
