@@ -23,6 +23,12 @@ def _is_read_as_ndarray(array: Any) -> bool:
     return isinstance(array, np.ndarray) or not hasattr(array, "__dlpack__")
 
 
+def _is_plain_jax_buffer(array: Any) -> bool:
+    """Whether the array can be read in place. `np.asarray` of a transposed one remembers its first answer."""
+    is_whole_bytes = abi.DTYPES.get(array.dtype.name, (0, 0, 0))[1] >= 8
+    return is_whole_bytes and [device.platform for device in array.devices()] == ["cpu"]
+
+
 def is_read_only_buffer(array: Any) -> bool:
     try:
         return memoryview(array).readonly
@@ -39,7 +45,7 @@ def _located(array: Any) -> Iterator[Descriptor]:
         device = abi.CPU if array.is_cpu else array.__dlpack_device__()
         yield Descriptor(tuple(array.shape), array.stride(), dtype=dtype, device=device, data=array.data_ptr())
     elif _is_from(array, "jax", "Array"):
-        order = array.format.layout.major_to_minor
+        order = array.block_until_ready().format.layout.major_to_minor
         in_order = compact_strides(tuple(array.shape[axis] for axis in order))
         strides = tuple(in_order[order.index(axis)] for axis in range(array.ndim))
         yield Descriptor(array.shape, strides, dtype=abi.DTYPES[array.dtype.name], data=array.unsafe_buffer_pointer())
@@ -50,7 +56,7 @@ def _located(array: Any) -> Iterator[Descriptor]:
 
 def values_of(array: Any) -> np.ndarray:
     """A C-ordered NumPy copy of the values of any array, bit for bit, in native byte order."""
-    if _is_read_as_ndarray(array) or _is_from(array, "jax", "Array"):
+    if _is_read_as_ndarray(array) or (_is_from(array, "jax", "Array") and not _is_plain_jax_buffer(array)):
         array = np.asarray(array)
         native = array if array.dtype.isnative else array.byteswap().view(array.dtype.newbyteorder())
         return native.copy(order="C")
@@ -60,16 +66,21 @@ def values_of(array: Any) -> np.ndarray:
         return descriptor.values()
 
 
+def descriptor_of(array: Any) -> Descriptor:
+    """The geometry and address of any array. They hold for as long as the array does."""
+    with _located(array) as descriptor:
+        return descriptor
+
+
 def address_of(array: Any) -> int:
     """The address of the first element of any array."""
     if _is_read_as_ndarray(array):
         return np.asarray(array).ctypes.data
-    with _located(array) as descriptor:
-        return descriptor.address
+    return descriptor_of(array).address
 
 
 def _element_bytes(values: np.ndarray) -> np.ndarray:
-    element_bytes = values.reshape(-1).view(np.uint8).reshape(*values.shape, values.itemsize)
+    element_bytes = values.reshape(-1).view(np.uint8).reshape(values.size, values.itemsize)
     width = abi.DTYPES.get(values.dtype.name, (0, 8, 1))[1]
     return element_bytes & (2**width - 1) if width < 8 else element_bytes  # padding may hold anything
 
@@ -85,11 +96,12 @@ def assert_same_bits(actual: Any, expected: Any) -> None:
     actual_bytes, expected_bytes = _element_bytes(actual), _element_bytes(expected)
     differs = (actual_bytes != expected_bytes).any(axis=-1)
     if differs.any():
-        index = tuple(int(position) for position in np.unravel_index(differs.argmax(), actual.shape))
+        first = differs.argmax()
+        index = tuple(int(position) for position in np.unravel_index(first, actual.shape))
         raise AssertionError(
             f"{differs.sum()} of {actual.size} elements differ; at {index} there is "
-            f"{actual[index]} (bytes {actual_bytes[index].tobytes().hex()}), "
-            f"not {expected[index]} (bytes {expected_bytes[index].tobytes().hex()})"
+            f"{actual[index]} (bytes {actual_bytes[first].tobytes().hex()}), "
+            f"not {expected[index]} (bytes {expected_bytes[first].tobytes().hex()})"
         )
 
 

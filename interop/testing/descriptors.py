@@ -117,8 +117,8 @@ class Descriptor:
 
 def _split_float4_pairs(pairs: np.ndarray) -> np.ndarray:
     pairs = np.atleast_1d(pairs)
-    halves = np.stack([pairs & 0xF, pairs >> 4], axis=-1).reshape(*pairs.shape[:-1], 2 * pairs.shape[-1])
-    return halves.view(abi.numpy_dtype("float4_e2m1fn"))
+    halves = np.stack([pairs.ravel() & 0xF, pairs.ravel() >> 4], axis=-1)
+    return halves.reshape(*pairs.shape[:-1], 2 * pairs.shape[-1]).view(abi.numpy_dtype("float4_e2m1fn"))
 
 
 def struct_in(capsule: Any) -> Any:

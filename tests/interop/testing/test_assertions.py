@@ -22,12 +22,13 @@ from interop.testing import (
         (torch.nn.Parameter(torch.ones(2, dtype=torch.bfloat16)), np.ones(2, ml_dtypes.bfloat16)),
         (np.arange(4, dtype=">f4"), RawProducer()),
         (np.float32(2), torch.tensor(2.0)),
+        (np.ones([1] * 64, np.float32), torch.ones([1] * 64)),
         (
             torch.tensor([0x21, 0x7B], dtype=torch.uint8).view(torch.float4_e2m1fn_x2),
             np.array([0.5, 1, -1.5, 6], ml_dtypes.float4_e2m1fn),
         ),
     ],
-    ids=["neg bit", "conj bit", "parameter", "byte order", "scalar", "float4 pairs"],
+    ids=["neg bit", "conj bit", "parameter", "byte order", "scalar", "rank 64", "float4 pairs"],
 )
 def test_equal_values_pass_however_they_are_stored(actual, expected):
     assert_same_bits(actual, expected)
@@ -60,6 +61,14 @@ def test_sharing_is_seen_across_frameworks():
             assert_shares_memory(source.copy(), view)
         with pytest.raises(AssertionError, match="lie in the other"):
             assert_separate_memory(view, source)
+
+
+def test_a_write_is_seen_through_a_transposed_jax_array():
+    source = Recipe(shape=(2, 3), layouts=("transposed",)).build()
+    view = jnp.from_dlpack(source)
+    np.asarray(view)
+    source[0, 1] = -1
+    assert_same_bits(view, source)
 
 
 def test_sharing_is_judged_by_element():
