@@ -31,6 +31,28 @@ $(VENV)/.base: requirements/base.txt requirements/build.txt pyproject.toml
 	$(PIP) --no-build-isolation --no-deps --editable .
 	touch $@
 
-$(VENV)/.test: requirements/test.txt $(VENV)/.base
-	$(PIP) -r requirements/test.txt
+$(VENV)/.test: requirements/test.txt requirements/libraries.txt $(VENV)/.base
+	$(PIP) -r requirements/base.txt -r requirements/test.txt -r requirements/libraries.txt
 	touch $@
+
+.PHONY: fuzz soak conformance
+FUZZ_SECONDS ?= 1200
+FUZZ_DIR ?= build/fuzz
+# Cython's free lists and Python's own allocator would hide a use after free.
+SANITISE := -fsanitize=address,undefined,fuzzer-no-link -fno-sanitize-recover=all -DCYTHON_USE_FREELISTS=0
+
+fuzz: $(VENV)/.test
+	$(PIP) -r requirements/fuzz.txt
+	CC=clang LDSHARED="clang -shared" CFLAGS="$(SANITISE)" \
+		$(BIN)/python setup.py --quiet build --build-base $(FUZZ_DIR) --build-lib $(FUZZ_DIR)/lib
+	mkdir -p $(FUZZ_DIR)/corpus
+	LD_PRELOAD=$$($(BIN)/python -c "import atheris; print(atheris.path())")/asan_with_fuzzer.so \
+		ASAN_OPTIONS=leak_check_at_exit=0 PYTHONMALLOC=malloc PYTHONPATH=$(FUZZ_DIR)/lib:. \
+		$(BIN)/python -P -m tests.proof.fuzz $(FUZZ_DIR)/corpus -artifact_prefix=$(FUZZ_DIR)/ \
+		-max_total_time=$(FUZZ_SECONDS) -max_len=512 -len_control=0 -detect_leaks=0 -timeout=120 -print_final_stats=1
+
+soak: build $(VENV)/.test
+	$(BIN)/python -m tests.proof.soak
+
+conformance: build $(VENV)/.test
+	$(BIN)/python -m tests.proof.conformance

@@ -1,0 +1,257 @@
+"""Random programs over all four array types, against a model of who shares what, who may write, and what is alive."""
+
+import dataclasses
+import gc
+import itertools
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import settings
+from hypothesis import strategies as st
+from hypothesis.stateful import (
+    RuleBasedStateMachine,
+    initialize,
+    invariant,
+    precondition,
+    rule,
+    run_state_machine_as_test,
+)
+from torch.multiprocessing.reductions import StorageWeakRef
+
+import interop
+import tensor
+from interop.testing import FRAMEWORKS, READ_ONLY, RawProducer, Recipe, address_of, assert_same_bits
+from interop.testing.assertions import descriptor_of
+
+SHAPE = (4, 16)  # a row is 64 bytes, so some slices are aligned for JAX and some are not
+ITEMSIZE = 4
+ORIGINS = ("numpy", "read-only numpy", "torch", "jax", "tensor", "producer", "read-only producer")
+SLICES = [np.s_[1:], np.s_[:2], np.s_[::2], np.s_[:, 1:], np.s_[::-1], "transpose"]
+picks = st.integers(0, 15)
+
+
+@dataclasses.dataclass(eq=False)
+class Block:
+    """One allocation. `is_alive` is None where nothing can tell."""
+
+    values: np.ndarray
+    is_alive: Callable[[], bool] | None = None
+    was_given_to_jax_read_only: bool = False
+
+
+@dataclasses.dataclass(eq=False)
+class Variable:
+    """An array, and the position in its block of each element. `access` is "writable", "read-only" or "jax"."""
+
+    array: Any
+    framework: str
+    block: Block
+    positions: np.ndarray
+    access: str
+
+    def expected(self):
+        return self.block.values[self.positions]
+
+    def block_address(self):
+        return address_of(self.array) - ITEMSIZE * int(self.positions.flat[0])
+
+    def runs_backwards(self):
+        return any((np.diff(self.positions, axis=axis) < 0).any() for axis in (0, 1))
+
+    def is_compact(self):
+        return any((np.diff(order.ravel()) == 1).all() for order in (self.positions, self.positions.T))
+
+    def can_be_shared_with(self, target):
+        """True, False, or None where the rules allow either."""
+        if target == self.framework:
+            return True
+        if target == "jax":
+            return self.is_compact() and address_of(self.array) % 64 == 0
+        if target == "torch":
+            if self.runs_backwards() or self.access == "read-only":
+                return False
+            if self.access == "jax" and self.block.was_given_to_jax_read_only:
+                return None
+        return True
+
+    def access_when_shared_with(self, target):
+        if target == "torch":
+            return "writable"
+        if target == "jax":
+            return "read-only" if self.access == "read-only" else "jax"
+        return "read-only" if (target, self.access) == ("numpy", "jax") else self.access
+
+
+def on_new_block(array, framework, values, is_alive=None, access=None):
+    """A variable on memory of its own, which is compact in one order or the other."""
+    order = "F" if descriptor_of(array).strides[0] == 1 else "C"
+    block = Block(values.ravel(order).copy(), is_alive)
+    positions = np.arange(values.size).reshape(values.shape, order=order)
+    return Variable(array, framework, block, positions, access or ("jax" if framework == "jax" else "writable"))
+
+
+class SharingModel(RuleBasedStateMachine):
+    def __init__(self):
+        super().__init__()
+        self.variables = []
+        self.watched_blocks = []
+        self.fresh_values = itertools.count(1000)
+
+    def pick(self, number, *frameworks):
+        candidates = [found for found in self.variables if found.framework in (frameworks or FRAMEWORKS)]
+        return candidates[-1 - number % len(candidates)] if candidates else None
+
+    @initialize(origin=st.sampled_from(ORIGINS))
+    def begin(self, origin):
+        self.create(origin)
+
+    @precondition(lambda self: len(self.variables) < 3)
+    @rule(origin=st.sampled_from(ORIGINS))
+    def create(self, origin):
+        is_read_only, framework = origin.startswith("read-only"), origin.split()[-1]
+        recipe = Recipe("float32", SHAPE, ("read-only",) * is_read_only)
+        if framework == "producer":
+            producer = RawProducer(recipe.descriptor(), flags=READ_ONLY * is_read_only)
+            array, framework = tensor.from_dlpack(producer), "tensor"
+            is_alive = lambda: [True, False][producer.deleter_calls]  # noqa: E731
+        elif framework == "tensor":
+            array, is_alive = interop.to_tensor(recipe.build(), copy=True), None
+        else:
+            array = recipe.build(framework)
+            is_alive = watch(array)
+        variable = on_new_block(array, framework, recipe.build(), is_alive, "read-only" if is_read_only else None)
+        self.variables.append(variable)
+        if is_alive:
+            self.watched_blocks.append(variable.block)
+
+    @precondition(lambda self: self.variables)
+    @rule(number=picks, target_name=st.sampled_from(FRAMEWORKS), copy=st.sampled_from([None, None, False, True]))
+    def convert(self, number, target_name, copy):
+        source = self.pick(number)
+        can_share = source.can_be_shared_with(target_name)
+        try:
+            array = getattr(interop, f"to_{target_name}")(source.array, copy=copy)
+        except tensor.CopyRequiredError:
+            assert copy is False
+            assert not can_share
+            return
+        is_shared = address_of(array) == address_of(source.array)
+        assert is_shared != copy if copy is not None else can_share in (None, is_shared)
+        assert not (is_shared and can_share is False)
+        assert interop.shares_memory(array, source.array) == is_shared
+        if copy is None:
+            assert interop.explain(source.array, to=target_name).zero_copy == is_shared
+        if not is_shared:
+            self.variables.append(on_new_block(array, target_name, source.expected()))
+        elif target_name == source.framework:
+            assert array is source.array
+        else:
+            access = source.access_when_shared_with(target_name)
+            source.block.was_given_to_jax_read_only |= (target_name, access) == ("jax", "read-only")
+            self.variables.append(Variable(array, target_name, source.block, source.positions, access))
+
+    @precondition(lambda self: self.variables)
+    @rule(number=picks, target_names=st.lists(st.sampled_from(FRAMEWORKS), min_size=2, max_size=4))
+    def pass_along(self, number, target_names):
+        for target_name in target_names:
+            self.convert(number, target_name, None)
+            number = 0
+
+    @rule(number=picks, index=st.sampled_from(SLICES))
+    def slice(self, number, index):
+        source = self.pick(number, "numpy", "torch", "tensor")  # JAX's slices are copies
+        if source is None or (source.framework == "torch" and index == np.s_[::-1]):
+            return
+        take = (lambda array: array.T) if index == "transpose" else (lambda array: array[index])
+        if take(source.positions).size:
+            self.variables.append(
+                dataclasses.replace(source, array=take(source.array), positions=take(source.positions))
+            )
+
+    @rule(number=picks)
+    def write(self, number):
+        variable, value = self.pick(number, "numpy", "torch", "tensor"), float(next(self.fresh_values))
+        if variable is None:
+            return
+        if variable.access == "writable":
+            variable.array[0, ...] = value
+            variable.block.values[variable.positions[0]] = value
+        else:
+            with pytest.raises(ValueError, match="read-only"):
+                variable.array[0, ...] = value
+
+    @rule(number=picks, how=st.sampled_from(["data", "set_", "resize_"]))
+    def rebind(self, number, how):
+        """Points a torch tensor at other memory, which must leave the views of its old memory as they were."""
+        variable = self.pick(number, "torch")
+        if variable is None:
+            return
+        if how == "data":
+            variable.array.data = torch.zeros(3)
+        elif how == "set_":
+            variable.array.set_(torch.zeros(3))
+        else:
+            try:
+                variable.array.resize_(100_000)
+            except RuntimeError as refusal:
+                assert "not resizable" in str(refusal)
+        self.variables.remove(variable)
+
+    @precondition(lambda self: self.variables)
+    @rule(number=picks, in_a_cycle=st.booleans())
+    def delete(self, number, in_a_cycle):
+        variable = self.pick(-1 - number)
+        self.variables.remove(variable)
+        if in_a_cycle:
+            cycle = [variable.array]
+            cycle.append(cycle)
+        elif variable.framework == "jax":
+            variable.array.delete()
+
+    @rule()
+    def collect(self):
+        in_use = {variable.block for variable in self.variables}
+        unused = [block for block in self.watched_blocks if block not in in_use]
+        # A collection can hand JAX a reference that it lets go of only at the next one.
+        for _ in range(8):
+            gc.collect()
+            if not any(block.is_alive() for block in unused):
+                return
+        raise AssertionError("memory outlived its last view")
+
+    @invariant()
+    def every_array_shows_its_block(self):
+        addresses = {}
+        for variable in self.variables:
+            assert variable.block.is_alive is None or variable.block.is_alive()
+            assert addresses.setdefault(variable.block, variable.block_address()) == variable.block_address()
+            assert_same_bits(variable.array, variable.expected())
+
+    def teardown(self):
+        self.variables.clear()
+        self.collect()
+
+
+def watch(array):
+    """A function that tells whether the array's memory is still allocated."""
+    if isinstance(array, np.ndarray):
+        block = weakref.ref(array.base)
+        return lambda: block() is not None
+    if isinstance(array, torch.Tensor):
+        storage = StorageWeakRef(array.untyped_storage())
+        return lambda: not storage.expired()
+    return None
+
+
+def test_random_programs_follow_the_model():
+    for framework in FRAMEWORKS:
+        interop.to_like(np.ones(1, np.float32), Recipe().build(framework))
+    gc.freeze()  # so that the machine's collections walk only its own objects
+    try:
+        run_state_machine_as_test(SharingModel, settings=settings(max_examples=60, stateful_step_count=25))
+    finally:
+        gc.unfreeze()
