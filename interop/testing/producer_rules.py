@@ -225,13 +225,16 @@ def copied_flag(make: Subject, recipe: Recipe) -> None:
 
 @RULES.add(layouts=["read-only"])
 def read_only_flag(make: Subject, recipe: Recipe) -> None:
-    """An array whose own buffer is read-only is exported with `READ_ONLY`, or as a copy."""
-    array = _made(make, recipe.build())
+    """A read-only array is exported with `READ_ONLY`, or as a copy."""
+    source = recipe.build()
+    array = _made(make, source)
     found = read_capsule(_exported(array))
     if found.version is None:
         raise NotSupported("a legacy capsule has no flags")
     if not found.flags & (abi.READ_ONLY | abi.IS_COPIED):
-        require(not is_read_only_buffer(array), "the array is read-only, and READ_ONLY is not set")
+        # A library with no read-only arrays has lost the flag in `make`, and its export is truthful.
+        views_source = found.address == source.ctypes.data and not hasattr(array, "__setitem__")
+        require(not (views_source or is_read_only_buffer(array)), "the array is read-only, and READ_ONLY is not set")
         raise NotSupported("make gave an array that is not read-only")
 
 

@@ -55,8 +55,9 @@ def dtype_names(framework: str = "numpy") -> tuple[str, ...]:
     if framework == "jax":
         import jax
 
-        # JAX names the float6 formats, but cannot put them in an array on the CPU.
-        named = [name for name in abi.DTYPES if hasattr(jax.numpy, name) and not name.startswith("float6")]
+        # JAX names the float6 formats and the 32-bit complex ones, but cannot put them in an array on the CPU.
+        usable = [name for name in abi.DTYPES if "float6_" not in name and "complex32" not in name]
+        named = [name for name in usable if hasattr(jax.numpy, name)]
         return tuple(name for name in named if jax.dtypes.canonicalize_dtype(abi.numpy_dtype(name)).name == name)
     return tuple(abi.DTYPES)
 

@@ -27,7 +27,7 @@ import cloudpickle
 from interop.testing.recipe import Recipe
 from interop.testing.rules import Outcome, Rule, Subject, describe_error
 
-_FIRST_CALL_SECONDS = 120  # for imports, and for starting a framework's runtime
+_FIRST_CALL_SECONDS = 60  # for imports, and for starting a framework's runtime
 _POLL_SECONDS = 0.1
 # With these, freed memory is overwritten at once, and Python's allocator aborts if it is called without the GIL.
 _STRICT_ALLOCATORS = {"PYTHONMALLOC": "debug", "MALLOC_PERTURB_": "165"}
@@ -48,6 +48,13 @@ def _installed(names: Iterable[str]) -> list[str]:
     """Those that are imported third-party packages. The user's own modules may start threads, so cannot be forked."""
     files = {name: getattr(sys.modules.get(name), "__file__", None) or "" for name in names if "." not in name}
     return [name for name, file in files.items() if "site-packages" in file or "dist-packages" in file]
+
+
+def _environment() -> dict[str, str]:
+    inherited = {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
+    if "jax" in sys.modules:  # the one setting of a framework that changes what the rules find
+        inherited["JAX_ENABLE_X64"] = str(sys.modules["jax"].config.jax_enable_x64)
+    return os.environ | _STRICT_ALLOCATORS | inherited
 
 
 def _pickled(subject: Subject) -> bytes:
@@ -83,7 +90,7 @@ class Worker:
         with far_end:
             self._supervisor = subprocess.Popen(
                 [sys.executable, "-c", f"import {__name__}; {__name__}.supervise({far_end.fileno()})"],
-                env=os.environ | _STRICT_ALLOCATORS | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
+                env=_environment(),
                 stdin=subprocess.DEVNULL,
                 stdout=self._output,
                 stderr=self._output,

@@ -43,7 +43,7 @@ class Array:
         copy = request.get("copy")
         if (copy and fault != "copy_true") or (copy is False and fault == "copy_false"):
             values, flags = values.copy(), 0 if fault == "copied_flag" else IS_COPIED
-        if not values.flags.writeable:
+        if not values.flags.writeable and fault != "read_only_flag":
             flags |= READ_ONLY
         if abi.DTYPES[values.dtype.name][1] < 8 and fault != "subbyte":
             flags |= IS_SUBBYTE_TYPE_PADDED
@@ -112,8 +112,6 @@ class NeedsGil(Array):
 
 
 def make(values, fault=None):
-    if fault == "read_only_flag":
-        return ReadOnlyBuffer(values.tobytes())
     return {"exchange_table": EmptyTable, "deleter_without_gil": NeedsGil}.get(fault, Array)(values, fault)
 
 

@@ -3,6 +3,7 @@ import dataclasses
 import threading
 import time
 
+import jax
 import numpy as np
 import pytest
 
@@ -55,6 +56,12 @@ def test_a_class_defined_in_the_main_module_is_checked():
         print([row.status for row in check_producer(Wrapper, only=["stream", "device"])])
     """
     assert run_isolated(program) == "['passed', 'failed']"
+
+
+def test_the_worker_has_the_callers_x64_setting():
+    with jax.enable_x64(True):
+        result = check_consumer(jax.numpy.from_dlpack, only="dtype", example=Recipe("float64"))
+    assert result["dtype"].status == "passed"
 
 
 def test_a_library_with_one_dtype_and_one_rank_is_checked_on_those():

@@ -79,6 +79,11 @@ def test_a_broken_producer_fails(rule):
     assert PRODUCER_FINDINGS[rule] in result[rule].detail
 
 
+def test_a_read_only_buffer_of_its_own_needs_the_flag_too():
+    result = check_producer(lambda array: broken.ReadOnlyBuffer(array.tobytes()), only="read_only_flag", isolate=False)
+    assert PRODUCER_FINDINGS["read_only_flag"] in result["read_only_flag"].detail
+
+
 @pytest.mark.parametrize("rule", RULES["consumer"])
 def test_a_broken_consumer_fails(rule):
     result = check_consumer(partial(broken.from_dlpack, fault=rule), only=rule, isolate=rule in CRASHES)
