@@ -190,6 +190,7 @@ def stop_gradient(nest: Any) -> Any:
     leaves, structure = flatten(nest)
     for place, leaf in enumerate(leaves):
         if framework_of(leaf) is not None or (structure.is_leaf and is_numeric(leaf)):
-            detached = storage.alias_of(as_tensor(leaf))
-            leaves[place] = ASTYPE(detached, detached.dtype)
+            with seen_only_by():
+                leaf = as_tensor(leaf)
+                leaves[place] = ASTYPE(leaf, leaf.dtype)
     return structure.unflatten(leaves)

@@ -3,6 +3,7 @@ cimport cython
 from tensor.array cimport Tensor
 from tensor.dlpack.dtypes cimport DType
 from tensor.engine.dispatch cimport Primitive
+from tensor.engine.recording cimport ThreadState
 from tensor.memory cimport Memory
 
 

@@ -10,14 +10,14 @@ from cython.cimports.libc.string import memcmp
 from cython.cimports.tensor.array import append_weakly, tensor_on
 from cython.cimports.tensor.engine.kinds import COMPLEX, kind_of
 from cython.cimports.tensor.engine.native import PyObject_Vectorcall, PySequence_Fast_ITEMS
-from cython.cimports.tensor.engine.recording import current_trace
+from cython.cimports.tensor.engine.recording import current_trace, thread_state
 from cython.cimports.tensor.engine.storage import is_on_producer, is_traced
 
 from autodiff.rules.table import Kept
 from tensor.array import Tensor
 from tensor.dlpack.dtypes import DType
 from tensor.engine.dispatch import Primitive
-from tensor.engine.recording import thread_state
+from tensor.engine.recording import ThreadState
 from tensor.memory import Memory
 from tensor.ops.casting import ASTYPE
 from tensor.ops.elementwise import conj, real
@@ -113,12 +113,18 @@ class Keepers:
 @cython.cfunc
 def _snapshot(x: Tensor) -> Tensor:
     """A private copy that recorders take for `x` itself."""
-    source: Tensor = tensor_on(x)
-    if 0 in x.strides:  # copy what a broadcast repeats just once
-        source = source[tuple([slice(None) if stride else slice(1) for stride in x.strides])]
-    copy: Tensor = ASTYPE(source, x.element_type)
-    if copy.count() != x.count():
-        copy = BROADCAST_TO(copy, x.extents())
+    state: ThreadState = thread_state()
+    recorders: tuple = state.recorders
+    state.recorders = ()
+    copy: Tensor
+    try:
+        if x.is_compact():
+            copy = ASTYPE(x, x.element_type)
+        else:  # what a broadcast repeats is copied just once
+            distinct = x[tuple([slice(None) if stride else slice(1) for stride in x.strides])]
+            copy = BROADCAST_TO(ASTYPE(distinct, x.element_type), x.extents())
+    finally:
+        state.recorders = recorders
     copy._key = x._key
     return copy
 

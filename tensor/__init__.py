@@ -2,7 +2,7 @@
 
 from math import e, inf, nan, pi
 
-from tensor import dlpack, fft, linalg
+from tensor import dlpack, fft, linalg, nn
 from tensor import ops as ops
 from tensor.array import Tensor
 from tensor.dlpack.dtypes import DTYPES as _DTYPES
@@ -236,6 +236,7 @@ __all__ = [
     "negative",
     "newaxis",
     "nextafter",
+    "nn",
     "nonzero",
     "not_equal",
     "ones",

@@ -4,7 +4,8 @@ from tensor.engine.recording cimport Key
 from tensor.producer cimport Producer
 from tensor.view cimport View
 
-cdef enum:  # a flag beside View's
+cdef enum:  # flags beside View's
+    WEAK = 512  # a traced Python scalar, which takes the dtype of the other operand
     ON_PRODUCER = 256  # ops run in the namespace of the library that owns the memory, although the host can read it
 
 
@@ -21,3 +22,4 @@ cdef Tensor tensor_on(View view)
 cpdef Tensor tensor_of_ndarray(cnp.ndarray array)
 cdef int join_family(Tensor view, object primitive, tuple arguments) except -1
 cdef int append_weakly(list references, object member) except -1
+cdef bint is_basic_index(object index) except -1

@@ -143,7 +143,7 @@ class Tensor(Producer):
         return map(self.__getitem__, range(len(self)))
 
     def __getitem__(self, index: Any) -> Tensor:
-        if _is_basic(index):
+        if is_basic_index(index):
             return PRIMITIVES["slice"](self, index)
         return tensor.ops.indexing.getitem(self, index)
 
@@ -313,11 +313,11 @@ def _operate(name: str, left: Any, right: Any) -> Any:
 
 @cython.cfunc
 @cython.exceptval(-1, check=False)
-def _is_basic(index: Any) -> cython.bint:
+def is_basic_index(index: Any) -> cython.bint:
     """Whether an index is plainly one that gives a view."""
     if type(index) is tuple:
         for part in index:  # noqa: SIM110 (a generator would cost more than the loop)
-            if type(part) is tuple or not _is_basic(part):
+            if type(part) is tuple or not is_basic_index(part):
                 return False
         return True
     if type(index) is slice:

@@ -52,7 +52,9 @@ class TraceBackend:
             raise TypeError("a traced value cannot be written into a Tensor that has memory of its own")
 
     def adopt(self, array: Any, primitive: Any, arguments: tuple) -> Tensor:
-        result = storage.traced_tensor(self.xp.asarray(array), self.device)
+        arrays = [operand for operand in arguments if isinstance(operand, Tensor)]
+        is_weak = primitive.promotes and all(map(storage.is_weak, arrays))
+        result = storage.traced_tensor(self.xp.asarray(array), self.device, weak=is_weak)
         if primitive.is_view and (result.ndim or primitive.name != "slice"):  # as on the host, an element is a copy
             storage.mark_as_view(result, primitive, arguments, result.size > arguments[0].size)
         return result

@@ -4,17 +4,25 @@ from tensor.array cimport Tensor
 from tensor.dlpack.dtypes cimport DType
 
 
+cdef class Primitive
+
+
+cdef class Shortcut:
+    cdef Tensor run(self, Primitive primitive, tuple arguments, DType dtype)
+
+
 @cython.final
 cdef class Primitive:
     cdef readonly str name
     cdef readonly object kernel
     cdef readonly object on_host
+    cdef Shortcut shortcut
     cdef readonly tuple operand_names
     cdef readonly tuple parameter_names
     cdef readonly bint is_variadic
     cdef readonly bint is_view
     cdef bint is_composed
-    cdef bint promotes
+    cdef readonly bint promotes
     cdef bint needs_floats
     cdef bint widens
     cdef Py_ssize_t first_promoted

@@ -10,7 +10,7 @@ import cython
 import numpy as np
 from cython.cimports import numpy as cnp
 from cython.cimports.cpython.object import PyObject
-from cython.cimports.tensor.array import ON_PRODUCER, join_family, tensor_of_ndarray
+from cython.cimports.tensor.array import ON_PRODUCER, WEAK, join_family, tensor_of_ndarray
 from cython.cimports.tensor.devices import is_host
 from cython.cimports.tensor.engine.allocation import enter_numpy_context, leave_numpy_context
 from cython.cimports.tensor.engine.kinds import REAL, kind_of, kind_of_scalar
@@ -30,6 +30,16 @@ _PRIMITIVES = cython.declare(dict, all_primitives())
 
 
 @cython.cclass
+class Shortcut:
+    """A quicker way to the result of a primitive on the host, for its common cases."""
+
+    @cython.cfunc
+    def run(self, primitive: Primitive, arguments: tuple, dtype: DType | None) -> Tensor | None:
+        """The result for promoted operands of `dtype`, or None to leave them to the kernel."""
+        return None
+
+
+@cython.cclass
 class Primitive:
     """An op that the backends run and the recorders see. Call it with its operands and then its parameters, in order.
 
@@ -38,6 +48,7 @@ class Primitive:
     or a tuple of arrays, and writes to no operand.
 
     - `on_host`: a quicker spelling for NumPy, called without `xp`.
+    - `shortcut`: tried before either, on the host.
     - `promote`: "common" casts the operands from `first_promoted` on to one dtype, and "floating" to one float dtype.
     - `widen`: floats under 32 bits compute in float32, and the results are rounded once.
     - `composed`: the kernel is written in our own ops. It takes Tensors and no `xp`, and recorders see one op.
@@ -48,6 +59,7 @@ class Primitive:
         name: str
         kernel: Any
         on_host: Any
+        shortcut: Any
         operand_names: tuple
         parameter_names: tuple
         is_variadic: bool  # the last of the operand names stands for any number of operands
@@ -59,6 +71,7 @@ class Primitive:
         kernel: Callable[..., Any],
         *,
         on_host: Callable[..., Any] | None = None,
+        shortcut: Shortcut | None = None,
         promote: Literal["common", "floating"] | None = None,
         first_promoted: int = 0,
         widen: bool = False,
@@ -72,6 +85,7 @@ class Primitive:
         self.name = name
         self.kernel = kernel
         self.on_host = on_host
+        self.shortcut = shortcut
         self.is_variadic = names.varargs is not None
         self.operand_names = tuple(names.args[0 if composed else 1 : positional_count])
         if self.is_variadic:
@@ -129,7 +143,9 @@ class Primitive:
         elif off_host or current_trace() is not None:
             result = backends.run(self, arguments, dtype)
         else:
-            result = self.run_on_host(arguments, count, dtype)
+            result = None if self.shortcut is None else self.shortcut.run(self, arguments, dtype)
+            if result is None:
+                result = self.run_on_host(arguments, count, dtype)
         if has_key:
             notify(self, arguments, result)
         return result
@@ -151,7 +167,11 @@ class Primitive:
         if not operands:
             raise ValueError(f"{self.name} needs at least one array")
         dtypes = [operand.dtype for operand in operands if type(operand) is Tensor]
-        dtype = promotion.common_dtype(dtypes, [operand for operand in operands if type(operand) is not Tensor])
+        scalars = [operand for operand in operands if type(operand) is not Tensor]
+        strong = [operand.dtype for operand in operands if type(operand) is Tensor and not _is_weak(operand)]
+        if strong and len(strong) < len(dtypes):
+            scalars += [operand.dtype.numpy.type().item() for operand in operands if _is_weak(operand)]
+        dtype = promotion.common_dtype(strong or dtypes, scalars)
         if self.needs_floats and kind_of(dtype) < REAL:
             dtype = promotion.FLOAT64
         converted: list = [_cast(operand, dtype) for operand in operands]
@@ -258,10 +278,18 @@ def _is_narrow(dtype: DType | None) -> cython.bint:
 
 
 @cython.cfunc
+@cython.exceptval(check=False)
+def _is_weak(operand: Any) -> cython.bint:
+    return type(operand) is Tensor and cython.cast(Tensor, operand).flags & WEAK != 0
+
+
+@cython.cfunc
 def _cast(operand: Any, dtype: DType) -> Any:
     if type(operand) is not Tensor or cython.cast(Tensor, operand).element_type is dtype:
         return operand
-    return _PRIMITIVES["astype"](operand, dtype)
+    cast: Tensor = _PRIMITIVES["astype"](operand, dtype)
+    cast.flags |= cython.cast(Tensor, operand).flags & WEAK
+    return cast
 
 
 @cython.ccall

@@ -25,3 +25,6 @@ cdef extern from "Python.h":
 
 cdef extern from "<sys/mman.h>" nogil:
     int madvise(void* address, size_t length, int advice)
+
+cdef extern from "<sched.h>" nogil:
+    int sched_yield()

@@ -42,7 +42,7 @@ class ThreadState:
     def start(self, recorder: Recorder, is_passive: bool) -> None:
         """Adds a recorder. A passive one runs no ops of its own, so it can go first and see those of all the others."""
         if recorder in self.recorders:
-            raise RuntimeError(f"this {type(recorder).__name__} is recording already")
+            raise ValueError("this tape or accumulator is recording already")
         self.recorders = (recorder, *self.recorders) if is_passive else (*self.recorders, recorder)
 
     def stop(self, recorder: Recorder) -> None:

@@ -3,20 +3,19 @@
 from typing import Any
 
 import cython
-from cython.cimports import numpy as cnp
-from cython.cimports.tensor.array import ON_PRODUCER, join_family, tensor_of_ndarray, tensor_on
+from cython.cimports.tensor.array import ON_PRODUCER, WEAK, join_family, tensor_on
+from cython.cimports.tensor.conversion import convert_array
 from cython.cimports.tensor.devices import is_host
 from cython.cimports.tensor.dlpack.abi import DL_CPU
-from cython.cimports.tensor.engine.allocation import enter_numpy_context, leave_numpy_context
+from cython.cimports.tensor.frameworks.registry import framework_named
 from cython.cimports.tensor.memory import ALIGNMENT, private_memory
+from cython.cimports.tensor.plan import make_request
 from cython.cimports.tensor.view import JAX_OWNED, READ_ONLY, TRACED
 
 from tensor.array import Tensor
 from tensor.devices import Device
 from tensor.dlpack.dtypes import DType, as_dtype
 from tensor.memory import Memory
-
-cnp.import_array()
 
 
 @cython.ccall
@@ -37,11 +36,21 @@ def is_tracked(x: Tensor) -> bool:
     return x.is_tracked()
 
 
+def is_weak(x: Tensor) -> bool:
+    """Whether `x` stands for a Python scalar in a trace."""
+    return x.flags & WEAK != 0
+
+
 def on_producer(x: Tensor) -> Tensor:
     """An alias of `x` that computes as an array on a GPU does, in its producer's namespace, wherever its memory is."""
     alias: Tensor = tensor_on(x)
     alias.flags |= ON_PRODUCER
     return alias
+
+
+def jax_array(x: Tensor) -> Any:
+    """`x` as a JAX array, on the same memory if JAX can share it."""
+    return convert_array(x, framework_named("tensor"), framework_named("jax"), make_request(None, None, None, False))
 
 
 def alias_of(x: Tensor) -> Tensor:
@@ -63,7 +72,7 @@ def is_shareable(x: Tensor) -> bool:
     return not x.flags & READ_ONLY and x.is_compact() and cython.cast(cython.size_t, x.dl.data) % ALIGNMENT == 0
 
 
-def traced_tensor(tracer: Any, device: Device | None = None, readonly: bool = False) -> Tensor:
+def traced_tensor(tracer: Any, device: Device | None = None, readonly: bool = False, weak: bool = False) -> Tensor:
     """A Tensor that stands for a value of a JAX trace."""
     dtype: DType = as_dtype(tracer.dtype)
     x: Tensor = Tensor.__new__(Tensor)
@@ -73,7 +82,7 @@ def traced_tensor(tracer: Any, device: Device | None = None, readonly: bool = Fa
         x.dl.device = device.dl
     x.dl.dtype = dtype.dl
     x.element_type = dtype
-    x.flags = TRACED | (READ_ONLY if readonly else 0)
+    x.flags = TRACED | (READ_ONLY if readonly else 0) | (WEAK if weak else 0)
     x.array = tracer
     return x
 
@@ -84,7 +93,7 @@ def rebind(x: Tensor, source: Tensor) -> None:
     x.dl.byte_offset = source.dl.byte_offset
     for axis in range(x.dl.ndim):
         x.dl.strides[axis] = source.dl.strides[axis]
-    x.flags = source.flags | (x.flags & READ_ONLY)
+    x.flags = source.flags & ~WEAK | x.flags & READ_ONLY
     x.held_memory = source.memory()
     x.array = source.array
 
@@ -105,12 +114,3 @@ def mark_as_view(view: Tensor, primitive: Any, arguments: tuple, readonly: bool)
     if readonly:
         view.flags |= READ_ONLY
     join_family(view, primitive, arguments)
-
-
-@cython.ccall
-def copy_on_host(x: Tensor) -> Tensor:
-    context = enter_numpy_context()
-    try:
-        return tensor_of_ndarray(cnp.PyArray_NewCopy(x.ndarray(), cnp.NPY_KEEPORDER))
-    finally:
-        leave_numpy_context(context)

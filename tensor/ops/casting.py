@@ -10,6 +10,7 @@ from tensor.devices import as_device
 from tensor.dlpack.dtypes import as_dtype
 from tensor.engine import storage
 from tensor.engine.dispatch import Primitive, as_tensor
+from tensor.engine.loops import Conversion
 from tensor.engine.promotion import BOOL, is_complex
 
 
@@ -19,7 +20,9 @@ def _astype_on_host(x: np.ndarray, *, dtype: np.dtype) -> np.ndarray:
     return x.astype(dtype)
 
 
-ASTYPE = Primitive("astype", lambda xp, x, *, dtype: xp.astype(x, dtype, copy=True), on_host=_astype_on_host)
+ASTYPE = Primitive(
+    "astype", lambda xp, x, *, dtype: xp.astype(x, dtype, copy=True), on_host=_astype_on_host, shortcut=Conversion()
+)
 TO_DEVICE = Primitive(  # `origin` is where a gradient must return to
     "to_device", lambda x, *, device, origin: tensor.exchange.import_array(x, device=device), composed=True
 )

@@ -1,5 +1,6 @@
 """The elementwise chapter. Each function is one primitive, named as the standard names it."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, Literal
 
@@ -7,7 +8,8 @@ import numpy as np
 
 from tensor.array import Tensor
 from tensor.engine.dispatch import Primitive, as_operand, as_tensor
-from tensor.engine.promotion import is_complex, is_floating
+from tensor.engine.loops import Elementwise, Power
+from tensor.engine.promotion import BOOL, is_complex, is_floating
 from tensor.ops.casting import astype
 
 Promotion = Literal["common", "floating"]
@@ -15,7 +17,28 @@ Promotion = Literal["common", "floating"]
 
 def _primitive(name: str, kernel: Callable[..., Any], promote: Promotion, widen: bool) -> Primitive:
     on_host = getattr(np, name)
-    return Primitive(name, kernel, on_host=on_host, promote=promote, widen=widen)
+    shortcut = (
+        Power() if name == "pow" else Elementwise(on_host, on_host.nin) if isinstance(on_host, np.ufunc) else None
+    )
+    return Primitive(name, kernel, on_host=on_host, shortcut=shortcut, promote=promote, widen=widen)
+
+
+def fused(name: str, kernel: Callable[..., Any], *, on_host: Any = None, promote: Promotion = "floating") -> Primitive:
+    """An elementwise primitive of several steps, which the host runs block by block."""
+    function = on_host or functools.partial(kernel, np)
+    shortcut = Elementwise(function, kernel.__code__.co_argcount - 1)
+    return Primitive(name, kernel, on_host=function, shortcut=shortcut, promote=promote, widen=True)
+
+
+def keep_where(condition: Any, x: Any) -> Any:
+    """For host kernels: `where(condition, x, 0)` on the bits of `x`, so that no branch can be mispredicted."""
+    bits = f"u{x.dtype.itemsize}"
+    return (x.view(bits) * condition.astype(bits)).view(x.dtype)
+
+
+def _select(condition: Any, x1: Any, x2: Any) -> Any:
+    bits = f"u{x1.dtype.itemsize}"
+    return (keep_where(condition, x1.view(bits) ^ x2.view(bits)) ^ x2.view(bits)).view(x1.dtype)
 
 
 def _named(function: Any, name: str, meaning: str) -> Any:
@@ -118,10 +141,14 @@ less_equal = _comparison("less_equal", "<=")
 not_equal = _comparison("not_equal", "!=")
 
 # `maximum` and `minimum` again, for a derivative that goes to `x` alone where it meets the bound.
-CLIP_BELOW = Primitive("clip_below", lambda xp, x, bound: xp.maximum(x, bound), on_host=np.maximum, promote="common")
-CLIP_ABOVE = Primitive("clip_above", lambda xp, x, bound: xp.minimum(x, bound), on_host=np.minimum, promote="common")
+CLIP_BELOW = fused("clip_below", lambda xp, x, bound: xp.maximum(x, bound), promote="common")
+CLIP_ABOVE = fused("clip_above", lambda xp, x, bound: xp.minimum(x, bound), promote="common")
 WHERE = Primitive(
-    "where", lambda xp, condition, x1, x2: xp.where(condition, x1, x2), promote="common", first_promoted=1
+    "where",
+    lambda xp, condition, x1, x2: xp.where(condition, x1, x2),
+    shortcut=Elementwise(_select, 3, mask_count=1),
+    promote="common",
+    first_promoted=1,
 )
 
 
@@ -149,4 +176,5 @@ def _within_range(bound: Any, x: Tensor) -> Any:
 
 def where(condition: Any, x1: Any, x2: Any, /) -> Tensor:
     """The elements of `x1` where `condition` is true, and those of `x2` elsewhere."""
-    return WHERE(astype(condition, "bool", copy=False), x1, x2)
+    condition = as_tensor(condition)
+    return WHERE(condition if condition.dtype is BOOL else astype(condition, BOOL), x1, x2)

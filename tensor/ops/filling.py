@@ -6,14 +6,17 @@ from tensor.array import Tensor
 from tensor.dlpack.dtypes import DType, as_dtype
 from tensor.engine.backends import device_of
 from tensor.engine.dispatch import Primitive, as_operand, as_tensor
+from tensor.engine.loops import Filling
 from tensor.engine.promotion import DEFAULT_DTYPES, FLOAT64
 from tensor.ops.casting import astype, to_device
 from tensor.ops.shapes import Shape, as_shape, broadcast_to
 
-FULL = Primitive("full", lambda xp, *, shape, value, dtype: xp.full(shape, value, dtype=dtype))
+FULL = Primitive("full", lambda xp, *, shape, value, dtype: xp.full(shape, value, dtype=dtype), shortcut=Filling())
 # The operand gives only the backend and the device.
 FULL_LIKE = Primitive(
-    "full_like", lambda xp, x, *, shape, value, dtype: xp.full(shape, value, dtype=dtype, device=device_of(x))
+    "full_like",
+    lambda xp, x, *, shape, value, dtype: xp.full(shape, value, dtype=dtype, device=device_of(x)),
+    shortcut=Filling(),
 )
 
 

@@ -14,6 +14,7 @@ from tensor.array import Tensor
 from tensor.engine.backends import device_of, library_of
 from tensor.engine.dispatch import Primitive, as_tensor
 from tensor.engine.promotion import INT64, is_floating
+from tensor.engine.views import Slice
 from tensor.ops.casting import ASTYPE, to_device
 
 
@@ -154,6 +155,7 @@ SLICE = Primitive(
     "slice",
     lambda xp, x, *, index: _read(xp, x, join_index((), index)),
     on_host=lambda x, *, index: x[index],
+    shortcut=Slice(),
     view=True,
 )
 GATHER = Primitive("gather", lambda xp, x, *arrays, index: _read(xp, x, join_index(arrays, index)))

@@ -7,17 +7,18 @@ import numpy as np
 from tensor.array import Tensor
 from tensor.dlpack.dtypes import as_dtype
 from tensor.engine.dispatch import Primitive, as_tensor
+from tensor.engine.loops import Reduction
 from tensor.ops.casting import astype
 from tensor.ops.shapes import as_axes
 
 Axis = int | tuple[int, ...] | None
 
 
-def _reduction(name: str, ufunc: np.ufunc) -> Primitive:
+def _reduction(name: str, ufunc: np.ufunc, identity: float) -> Primitive:
     def kernel(xp: Any, x: Any, *, axis: tuple[int, ...], keepdims: bool) -> Any:
         return getattr(xp, name)(x, axis=axis, keepdims=keepdims)
 
-    return Primitive(name, kernel, on_host=ufunc.reduce, widen=True)
+    return Primitive(name, kernel, on_host=ufunc.reduce, shortcut=Reduction(ufunc, identity), widen=True)
 
 
 def reduced_count(shape: tuple[int, ...], axes: tuple[int, ...]) -> int:
@@ -32,10 +33,10 @@ def _mean(x: Tensor, *, axis: tuple[int, ...], keepdims: bool) -> Tensor:
     return SUM(x, axis, keepdims) / reduced_count(x.shape, axis)
 
 
-SUM = _reduction("sum", np.add)
-PROD = _reduction("prod", np.multiply)
-MAX = _reduction("max", np.maximum)
-MIN = _reduction("min", np.minimum)
+SUM = _reduction("sum", np.add, 0.0)
+PROD = _reduction("prod", np.multiply, 1.0)
+MAX = _reduction("max", np.maximum, -np.inf)
+MIN = _reduction("min", np.minimum, np.inf)
 MEAN = Primitive("mean", _mean, promote="floating", widen=True, composed=True)
 
 

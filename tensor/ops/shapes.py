@@ -9,13 +9,16 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from tensor.array import Tensor
 from tensor.engine.dispatch import Primitive, as_tensor
 from tensor.engine.storage import memory_of
+from tensor.engine.views import Broadcast, Permute, Reshape
 from tensor.ops.casting import ASTYPE
 
 Shape = int | Sequence[int]
 
-RESHAPE = Primitive("reshape", lambda xp, x, *, shape: xp.reshape(x, shape), view=True)
-PERMUTE_DIMS = Primitive("permute_dims", lambda xp, x, *, axes: xp.permute_dims(x, axes), view=True)
-BROADCAST_TO = Primitive("broadcast_to", lambda xp, x, *, shape: xp.broadcast_to(x, shape), view=True)
+RESHAPE = Primitive("reshape", lambda xp, x, *, shape: xp.reshape(x, shape), shortcut=Reshape(), view=True)
+PERMUTE_DIMS = Primitive("permute_dims", lambda xp, x, *, axes: xp.permute_dims(x, axes), shortcut=Permute(), view=True)
+BROADCAST_TO = Primitive(
+    "broadcast_to", lambda xp, x, *, shape: xp.broadcast_to(x, shape), shortcut=Broadcast(), view=True
+)
 CONCAT = Primitive("concat", lambda xp, *arrays, axis: xp.concat(arrays, axis=axis), promote="common")
 
 

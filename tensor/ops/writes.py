@@ -12,6 +12,7 @@ import numpy as np
 from tensor.array import Tensor
 from tensor.engine import backends, storage
 from tensor.engine.dispatch import Primitive, as_operand
+from tensor.engine.loops import assign_directly, update_directly
 from tensor.engine.promotion import BOOL, is_complex, is_floating
 from tensor.engine.recording import current_trace, thread_state
 from tensor.ops.casting import ASTYPE, astype
@@ -25,6 +26,8 @@ EVERYTHING = (Ellipsis,)
 
 def assign(x: Tensor, index: Any, values: Any) -> None:
     """`x[index] = values`."""
+    if assign_directly(x, index, values):
+        return
     _check_writable(x)
     arrays, index = split_index(x, index)
     values = as_operand(values)
@@ -35,6 +38,8 @@ def assign(x: Tensor, index: Any, values: Any) -> None:
 
 def update(x: Tensor, primitive: Primitive, other: Any) -> Tensor:
     """`x += other` and its kin."""
+    if update_directly(x, primitive, other):
+        return x
     _check_writable(x)
     result = primitive(x, other)
     if result.shape != x.shape:

@@ -179,7 +179,7 @@ def test_errors_name_their_cause():
             tape.watch({"steps": xp.asarray(1)})
         with pytest.raises(TypeError, match="must be a Tensor, not ndarray"):
             tape.watch(np.ones(3))
-        with pytest.raises(RuntimeError, match="recording already"), tape:
+        with pytest.raises(ValueError, match="recording already"), tape:
             pass
     with pytest.raises(TypeError, match="int64"):
         tape.gradient(y, xp.asarray(1))

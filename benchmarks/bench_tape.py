@@ -1,0 +1,160 @@
+"""Forward plus backward on the tape, beside torch eager, HIPS autograd and eager JAX. Our weights are torch's memory.
+
+`python -m benchmarks.bench_tape [WORD ...]` runs the parts named: small, medium, large, peers, length, memory.
+"""
+
+import subprocess
+import sys
+import time
+
+import torch
+
+import autodiff
+import tensor as xp
+from benchmarks import models
+from benchmarks.timing import Results, race
+
+SIZES = {  # up to 100 elements, a few thousand, and millions
+    models.elementwise_chain: [(100,), (4096,), (2_000_000,)],
+    models.mlp: [(8, 10), (64, 64), (2048, 1024)],
+    models.attention: [(1, 2, 6, 8), (2, 4, 24, 16), (8, 8, 256, 64)],
+    models.transformer_block: [(1, 6, 6), (4, 16, 32), (16, 256, 256)],
+    models.reductions: [(10, 10), (64, 64), (2000, 1000)],
+    models.indexing: [(10, 10), (128, 32), (16000, 128)],
+    models.product: [(10, 10), (64, 64), (1500, 1500)],
+}
+CLASSES = {"small": (0, 3.0, 200), "medium": (1, 2.0, 100), "large": (2, 1.0, 3)}  # size, target, calls in a turn
+
+
+def tape_step(program, variables, others):
+    ops = models.tensor_ops()
+    variables, others = ([xp.from_dlpack(torch.tensor(array)) for array in group] for group in (variables, others))
+
+    def step(_):
+        with autodiff.GradientTape() as tape:
+            tape.watch(variables)
+            loss = program(ops, *variables, *others)
+        return tape.gradient(loss, variables)
+
+    return step
+
+
+def torch_step(program, variables, others):
+    ops = models.torch_ops()
+    variables = [torch.tensor(array, requires_grad=True) for array in variables]
+    others = [torch.tensor(array) for array in others]
+    return lambda _: torch.autograd.grad(program(ops, *variables, *others), variables)
+
+
+def autograd_step(program, variables, others):
+    import autograd
+    import autograd.scipy.special
+
+    ops = models.numpy_like_ops(autograd.numpy, autograd.scipy.special.erf)
+    gradient = autograd.grad(lambda variables: program(ops, *variables, *others))
+    return lambda _: gradient(variables)
+
+
+def jax_step(program, variables, others):
+    import jax
+
+    ops = models.numpy_like_ops(jax.numpy, jax.scipy.special.erf)
+    variables, others = jax.device_put((variables, others))
+    gradient = jax.grad(lambda variables: program(ops, *variables, *others))
+    return lambda _: jax.block_until_ready(gradient(variables))
+
+
+def after_a_rest(calls):
+    """Each library's idle threads spin for a while, and would take a core from the next contender."""
+    time.sleep(0.2)
+    return range(calls)
+
+
+def against_torch(results, size_class):
+    column, target, calls = CLASSES[size_class]
+    for program, sizes in SIZES.items():
+        arguments = models.arguments_for(program, *sizes[column])
+        steps = [tape_step(program, *arguments), torch_step(program, *arguments)]
+        if size_class == "large":
+            ours, theirs = race(steps, lambda: after_a_rest(calls), rounds=3)
+        else:
+            ours, theirs = race(steps, lambda: range(calls), rounds=9)
+        results.add(f"{program.__name__} {sizes[column]}", "torch eager", ours, theirs, target)
+
+
+def against_other_peers(results):
+    for program, sizes in SIZES.items():
+        for size in sizes[:2]:
+            arguments = models.arguments_for(program, *size)
+            steps = [make(program, *arguments) for make in (tape_step, autograd_step, jax_step)]
+            ours, autograd_time, jax_time = race(steps, lambda: range(5), rounds=5)
+            results.add(f"{program.__name__} {size}", "HIPS autograd", ours, autograd_time)
+            results.add(f"{program.__name__} {size}", "eager JAX", ours, jax_time)
+
+
+def length(results):
+    """Each row is the time for one step of a long tape, against that for one of a tape a tenth as long."""
+
+    def chain(_ops, x):
+        for _ in range(len(x)):
+            x = x[0] * 1.0 if x.ndim else x * 1.0
+        return x
+
+    def rows(_ops, x):
+        return sum(xp.sum(row * row) for row in x)
+
+    for name, program in {"a chain of products": chain, "a loop over rows": rows}.items():
+        steps = [tape_step(program, [torch.ones(count, 4).numpy()], []) for count in (50_000, 5000)]
+        long, short = race(steps, lambda: range(1), rounds=3)
+        results.add(f"{name}, each of 50,000 steps", "each of 5,000", long / 50_000, short / 5000)
+
+
+def peak_of_step(maker):
+    """Megabytes by which three steps raise the resident peak of this process, plus those of their arguments."""
+    arguments = models.arguments_for(models.mlp, *map(int, sys.argv[3:]))
+    globals()[maker](models.mlp, *models.arguments_for(models.mlp, 256, 256))(None)  # loads BLAS and starts threads
+    step = globals()[maker](models.mlp, *arguments)
+    with open("/proc/self/clear_refs", "w") as control:
+        control.write("5")
+    before = resident_peak()
+    for _ in range(3):
+        step(None)
+    return resident_peak() - before + sum(array.nbytes for group in arguments for array in group) / 2**20
+
+
+def resident_peak():
+    with open("/proc/self/status") as status:
+        return next(int(line.split()[1]) for line in status if line.startswith("VmHWM")) / 1024
+
+
+def memory():
+    for size in (("4096", "1024"), ("128", "3072")):
+        ours, theirs = (
+            float(subprocess.check_output([sys.executable, "-m", "benchmarks.bench_tape", "--peak", maker, *size]))
+            for maker in ("tape_step", "torch_step")
+        )
+        verdict = "met" if ours <= 1.2 * theirs else "MISSED"
+        print(
+            f"mlp ({', '.join(size)}): peak {ours:.0f} MB, torch {theirs:.0f} MB, {ours / theirs:.2f}x; 1.2x {verdict}"
+        )
+
+
+def main(parts):
+    results = Results("Forward and backward")
+    for size_class in CLASSES:
+        if size_class in parts:
+            against_torch(results, size_class)
+    if "peers" in parts:
+        against_other_peers(results)
+    if "length" in parts:
+        length(results)
+    results.show()
+    if "memory" in parts and sys.platform == "linux":
+        memory()
+
+
+if __name__ == "__main__":
+    if sys.argv[1:2] == ["--peak"]:
+        print(peak_of_step(sys.argv[2]))
+    else:
+        main(sys.argv[1:] or [*CLASSES, "peers", "length", "memory"])

@@ -1,0 +1,53 @@
+cimport cython
+
+cdef enum:
+    MAX_AXES = 8  # that are longer than one
+    MAX_ARRAYS = 4  # the operands, and then the result
+    MAX_PLACES = 32  # arrays, registers and constants
+    MAX_REGISTERS = 6
+    MAX_STEPS = 48
+    BLOCK = 1024  # elements: the registers of a chain stay in the first-level cache
+    REGISTER_WORDS = MAX_REGISTERS * BLOCK + 8  # with room to align them
+
+ctypedef void (*Loop)(char** pointers, Py_ssize_t* extents, Py_ssize_t* strides, void* data) noexcept nogil
+
+ctypedef struct Step:
+    Loop loop
+    void* data
+    char one[8]  # what a cast makes of true
+    int place_count
+    int places[3]
+    int itemsizes[3]
+
+ctypedef struct Program:
+    int step_count
+    bint is_plain  # one loop, on the arrays in their order
+    Step steps[MAX_STEPS]
+    char* constants[MAX_PLACES]
+    Py_ssize_t constant_strides[MAX_PLACES]
+
+ctypedef struct Sweep:
+    Program* program
+    int array_count
+    int ndim
+    char* origins[MAX_ARRAYS]
+    Py_ssize_t extents[MAX_AXES]
+    Py_ssize_t strides[MAX_AXES][MAX_ARRAYS]  # in bytes
+    bint has_core  # a matrix product: each element of the sweep is a matrix
+    Py_ssize_t core_extents[3]
+    Py_ssize_t core_strides[6]
+    int split_axis
+    int part_count
+    Py_ssize_t bytes_between_partials  # a reduction that is split along a reduced axis has a result for each part
+
+
+@cython.final
+cdef class Chain:
+    cdef Program program
+    cdef object result_dtype
+    cdef list constants
+
+
+cdef void simplify(Sweep* sweep, int leader) noexcept
+cdef void plan_split(Sweep* sweep, Py_ssize_t work) noexcept
+cdef int run(Sweep* sweep, Py_ssize_t work) except -1

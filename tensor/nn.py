@@ -1,0 +1,226 @@
+"""The functions of neural networks. They are stable on large logits, and compute in float32 or wider."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from tensor.array import Tensor
+from tensor.engine.backends import device_of, library_of
+from tensor.engine.dispatch import Primitive, as_tensor
+from tensor.engine.promotion import is_complex, widened
+from tensor.ops.casting import astype
+from tensor.ops.elementwise import WHERE, exp, fused, keep_where, log, sqrt
+from tensor.ops.reductions import MAX, SUM, Axis, reduced_count
+from tensor.ops.shapes import RESHAPE, as_axes
+
+__all__ = ["cross_entropy", "gelu", "layer_norm", "log_softmax", "logsumexp", "relu", "sigmoid", "softmax"]
+
+TANH_SCALE = math.sqrt(2 / math.pi)
+TANH_CUBIC = 0.044715
+# The normal distribution function is (1 + tanh(x * p(x * x))) / 2, to within float32's rounding, for the polynomial p
+# with these coefficients, the highest first. SciPy's function is not vectorised, and takes ten times as long.
+_NORMAL_COEFFICIENTS = (
+    1.50142105e-09,
+    -1.22565142e-07,
+    3.83344911e-06,
+    -5.45190418e-05,
+    -3.47120145e-05,
+    0.0363353538,
+    0.797884273,
+)
+
+
+def _normal_cdf(xp: Any, x: Any) -> Any:
+    library = library_of(xp)
+    if library == "torch":
+        return 0.5 * (x * -math.sqrt(0.5)).erfc()
+    if library == "jax":
+        from jax.scipy.special import ndtr as traced_ndtr
+
+        return traced_ndtr(x)
+    if x.dtype == np.float32:
+        square = x * x
+        polynomial = square * _NORMAL_COEFFICIENTS[0] + _NORMAL_COEFFICIENTS[1]
+        for coefficient in _NORMAL_COEFFICIENTS[2:]:
+            polynomial = polynomial * square + coefficient
+        return xp.tanh(polynomial * x) * 0.5 + 0.5
+    from scipy.special import ndtr  # CuPy's arrays take it to their own
+
+    return ndtr(x)
+
+
+def _gelu_slope(xp: Any, x: Any) -> Any:
+    return xp.exp(x * x * -0.5) * x * (1 / math.sqrt(2 * math.pi)) + _normal_cdf(xp, x)
+
+
+def _tanh_gelu(xp: Any, x: Any) -> Any:
+    return (xp.tanh((x * x * (TANH_SCALE * TANH_CUBIC) + TANH_SCALE) * x) * 0.5 + 0.5) * x
+
+
+RELU = fused(
+    "relu", lambda xp, x: xp.maximum(x, xp.zeros_like(x)), on_host=lambda x: np.maximum(x, 0), promote="common"
+)
+KEEP_POSITIVE = fused(  # `values` where `gate` is positive or NaN, and zero elsewhere even if they are not finite
+    "keep_positive",
+    lambda xp, values, gate: xp.where(gate <= 0, xp.zeros_like(values), values),
+    on_host=lambda values, gate: keep_where(~(gate <= 0), values),
+)
+SIGMOID = fused("sigmoid", lambda xp, x: 1 / (xp.exp(-x) + 1))
+GELU = fused("gelu", lambda xp, x: _normal_cdf(xp, x) * x)
+GELU_SLOPE = fused("gelu_slope", _gelu_slope)
+TANH_GELU = fused("tanh_gelu", _tanh_gelu)
+EXP_OF_DIFFERENCE = fused("exp_of_difference", lambda xp, x1, x2: xp.exp(x1 - x2))
+
+
+def _softmax(x: Tensor, *, axis: tuple[int, ...]) -> Tensor:
+    if not x.size:
+        return +x
+    exponentials = EXP_OF_DIFFERENCE(x, MAX(x, axis, True))
+    exponentials *= 1 / SUM(exponentials, axis, True)
+    return exponentials
+
+
+def _log_softmax(x: Tensor, *, axis: tuple[int, ...]) -> Tensor:
+    if not x.size:
+        return +x
+    shifted = x - MAX(x, axis, True)
+    shifted -= log(SUM(exp(shifted), axis, True))
+    return shifted
+
+
+def _logsumexp(x: Tensor, *, axis: tuple[int, ...]) -> Tensor:
+    if not x.size:
+        return log(SUM(x, axis, True))
+    peak = MAX(x, axis, True)
+    peak = WHERE(abs(peak) == math.inf, 0, peak)
+    return log(SUM(EXP_OF_DIFFERENCE(x, peak), axis, True)) + peak
+
+
+def _standardize(x: Tensor, *, axis: tuple[int, ...], eps: float) -> tuple[Tensor, Tensor]:
+    count = reduced_count(x.shape, axis)
+    centered = x - SUM(x, axis, True) / count
+    scale = 1 / sqrt(SUM(centered * centered, axis, True) / count + eps)
+    centered *= scale
+    return centered, scale
+
+
+def _composed(name: str, kernel: Any) -> Primitive:
+    return Primitive(name, kernel, promote="floating", widen=True, composed=True)
+
+
+SOFTMAX = _composed("softmax", _softmax)
+LOG_SOFTMAX = _composed("log_softmax", _log_softmax)
+LOGSUMEXP = _composed("logsumexp", _logsumexp)  # keeps the axes
+STANDARDIZE = _composed("standardize", _standardize)  # also returns one over the standard deviation
+
+
+def _pick(xp: Any, scores: Any, labels: Any) -> Any:
+    if library_of(xp) == "jax":  # a trace cannot raise, so a label that is out of range gives NaN
+        labels = xp.where(labels < 0, scores.shape[-1], labels)
+        return xp.take_along_axis(scores, labels[..., None], axis=-1, mode="fill")[..., 0]
+    return xp.take_along_axis(scores, xp.astype(labels, xp.int64)[..., None], axis=-1)[..., 0]
+
+
+def _pick_on_host(scores: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    classes = scores.shape[-1]
+    try:
+        positions = np.ravel_multi_index((np.arange(labels.size), labels.ravel()), (labels.size, classes))
+    except ValueError:
+        if not labels.size:
+            return np.empty(labels.shape, scores.dtype)
+        raise IndexError(
+            f"labels must be in range({classes}), and these span {labels.min()} to {labels.max()}"
+        ) from None
+    return scores.take(positions).reshape(labels.shape)
+
+
+def _place(xp: Any, values: Any, labels: Any, *, classes: int) -> Any:
+    is_label = labels[..., None] == xp.arange(classes, device=device_of(labels))
+    return xp.where(is_label, values[..., None], xp.zeros_like(values[..., None]))
+
+
+def _place_on_host(values: np.ndarray, labels: np.ndarray, *, classes: int) -> np.ndarray:
+    placed = np.zeros((*labels.shape, classes), values.dtype)
+    placed.put(np.arange(0, placed.size, classes) + labels.astype(np.intp, copy=False).ravel(), values)
+    return placed
+
+
+PICK = Primitive("pick", _pick, on_host=_pick_on_host)  # the score at each row's label
+PLACE = Primitive("place", _place, on_host=_place_on_host)  # rows of zeros, with a value at each one's label
+
+
+def _real(x: Any) -> Tensor:
+    x = as_tensor(x)
+    if is_complex(x.dtype):
+        raise TypeError(f"the functions of tensor.nn take real numbers, not {x.dtype}")
+    return x
+
+
+def relu(x: Any, /) -> Tensor:
+    """`maximum(x, 0)`, with a gradient of zero at zero."""
+    return RELU(_real(x))
+
+
+def sigmoid(x: Any, /) -> Tensor:
+    """`1 / (1 + exp(-x))`."""
+    return SIGMOID(_real(x))
+
+
+def gelu(x: Any, /, *, approximate: bool | str = False) -> Tensor:
+    """`x` times the normal distribution function of `x`. `approximate=True` or "tanh" gives the tanh form."""
+    if approximate not in (False, True, "none", "tanh"):
+        raise ValueError(f"approximate must be a bool, 'none' or 'tanh', not {approximate!r}")
+    return (TANH_GELU if approximate in (True, "tanh") else GELU)(_real(x))
+
+
+def softmax(x: Any, /, axis: Axis = -1) -> Tensor:
+    """`exp(x)`, scaled to sum to one along `axis`."""
+    x = _real(x)
+    return SOFTMAX(x, as_axes(axis, x.ndim))
+
+
+def log_softmax(x: Any, /, axis: Axis = -1) -> Tensor:
+    """The logarithm of `softmax`."""
+    x = _real(x)
+    return LOG_SOFTMAX(x, as_axes(axis, x.ndim))
+
+
+def logsumexp(x: Any, /, axis: Axis = None, *, keepdims: bool = False) -> Tensor:
+    """`log(sum(exp(x)))` along `axis`."""
+    x = _real(x)
+    axes = as_axes(axis, x.ndim)
+    result = LOGSUMEXP(x, axes)
+    return result if keepdims else RESHAPE(result, tuple([n for place, n in enumerate(x.shape) if place not in axes]))
+
+
+def layer_norm(x: Any, /, weight: Any = None, bias: Any = None, *, axis: Axis = -1, eps: float = 1e-5) -> Tensor:
+    """`x` with zero mean and unit variance along `axis`, times `weight`, plus `bias`."""
+    x = _real(x)
+    wide = widened(x.dtype)
+    result = STANDARDIZE(x if wide is x.dtype else astype(x, wide), as_axes(axis, x.ndim), eps)[0]
+    if weight is not None:
+        result = result * weight
+    if bias is not None:
+        result = result + bias
+    return result if wide is x.dtype else astype(result, x.dtype)
+
+
+def cross_entropy(logits: Any, labels: Any, /, *, reduction: str = "mean") -> Tensor:
+    """The negative log-probability of each label. The classes are the last axis of `logits`.
+
+    `labels` holds class indices, in the shape of the other axes. `reduction` is "mean", "sum" or "none".
+    """
+    logits, labels = _real(logits), as_tensor(labels)
+    if reduction not in ("mean", "sum", "none"):
+        raise ValueError(f"reduction must be 'mean', 'sum' or 'none', not {reduction!r}")
+    if not labels.dtype.kind.endswith("integer"):
+        raise TypeError(f"labels are class indices, so they must be integers, not {labels.dtype}")
+    if not logits.ndim or labels.shape != logits.shape[:-1]:
+        raise ValueError(f"logits of shape {logits.shape} need labels of shape {logits.shape[:-1]}, not {labels.shape}")
+    wide = widened(logits.dtype)
+    picked = PICK(LOG_SOFTMAX(logits if wide is logits.dtype else astype(logits, wide), (labels.ndim,)), labels)
+    if reduction != "none":
+        picked = SUM(picked, tuple(range(labels.ndim)), False)
+    loss = picked / -labels.size if reduction == "mean" else -picked
+    return loss if wide is logits.dtype else astype(loss, logits.dtype)

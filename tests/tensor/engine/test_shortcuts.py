@@ -1,0 +1,181 @@
+"""The direct loops and views give what NumPy gives, on any layout and on several threads."""
+
+import multiprocessing
+import operator
+import threading
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from hypothesis.extra import numpy as npst
+
+import tensor as xp
+from tensor.engine.allocation import pool_bytes
+from tests.isolation import run_isolated
+
+SEEDS = st.integers(0, 2**16)
+
+
+def laid_out(shape, seed, dtype="float64"):
+    """Small whole numbers, so that sums are exact in any order, with permuted, stepped and reversed axes."""
+    random = np.random.default_rng(seed)
+    order = random.permutation(len(shape))
+    steps = random.choice([1, 1, 1, 2, -1], len(shape))
+    block = random.integers(-3, 4, [shape[axis] * abs(step) for axis, step in zip(order, steps, strict=True)])
+    stepped = np.asarray(block, dtype)[(*[slice(None, None, step) for step in steps], ...)]
+    return stepped.transpose(np.argsort(order))
+
+
+def assert_same(found, expected):
+    np.testing.assert_array_equal(np.asarray(found), expected, strict=True)
+
+
+@given(npst.mutually_broadcastable_shapes(num_shapes=3, min_side=0, max_dims=4, max_side=4), SEEDS, st.data())
+def test_elementwise(shapes, seed, data):
+    dtype = data.draw(st.sampled_from(["float32", "float64", "int8", "int64", "complex64", "complex128"]))
+    a, b, c = (laid_out(shape, seed + place, dtype) for place, shape in enumerate(shapes.input_shapes))
+    x, y, z = map(xp.asarray, (a, b, c))
+    assert_same(x * y - 2, a * b - 2)
+    assert_same(x**3, a * a * a)
+    assert_same(xp.where(z == 1, x, y), np.where(c == 1, a, b))
+    assert_same(xp.astype(z == 1, xp.float32), np.asarray(c == 1, "float32"))
+
+
+@given(npst.array_shapes(min_dims=0, max_dims=4), SEEDS, st.booleans(), st.data())
+def test_reductions(shape, seed, keepdims, data):
+    a = laid_out(shape, seed)
+    axis = data.draw(npst.valid_tuple_axes(len(shape)))
+    for name in ("sum", "max", "min"):
+        found = getattr(xp, name)(xp.asarray(a), axis=axis, keepdims=keepdims)
+        assert_same(found, getattr(np, name)(a, axis=axis, keepdims=keepdims))
+
+
+@given(npst.mutually_broadcastable_shapes(signature=np.matmul.signature, min_side=0, max_dims=3, max_side=4), SEEDS)
+def test_matmul(shapes, seed):
+    a, b = (laid_out(shape, seed + place, "float32") for place, shape in enumerate(shapes.input_shapes))
+    assert_same(xp.asarray(a) @ xp.asarray(b), a @ b)
+
+
+@given(npst.array_shapes(min_dims=0, max_dims=4, min_side=0), SEEDS, st.data())
+def test_views(shape, seed, data):
+    a = laid_out(shape, seed)
+    index = data.draw(npst.basic_indices(shape, allow_newaxis=True))
+    x = xp.asarray(a)
+    assert_same(x[index], a[index])
+    assert_same(xp.reshape(x, (1, a.size)), a.reshape(1, a.size))
+    assert_same(xp.broadcast_to(x, (2, *shape)), np.broadcast_to(a, (2, *shape)))
+    expected = a.copy()
+    x[index] += 1
+    expected[index] += 1
+    assert_same(a, expected)
+
+
+@pytest.mark.parametrize("shape", [(300_001,), (3, 100_003), (100_003, 3), (37, 41, 211), (2, 2, 2, 40_000)])
+@pytest.mark.parametrize("seed", range(3))
+def test_large_arrays_are_split_without_a_seam(shape, seed):
+    a, b = laid_out(shape, seed, "float32"), laid_out(shape[-1:], seed, "float32")
+    x = xp.asarray(a)
+    assert_same(xp.where(x > 0, x * b, 7), np.where(a > 0, a * b, 7))
+    for axis in (None, 0, -1, tuple(range(0, len(shape), 2))):
+        assert_same(xp.sum(x, axis=axis), a.sum(axis))
+        assert_same(xp.max(x, axis=axis), a.max(axis))
+
+
+def test_a_large_batch_of_small_products():
+    a, b = laid_out((50, 3, 24, 16), 0, "float32"), laid_out((50, 1, 16, 20), 1, "float32")
+    assert_same(xp.asarray(a) @ b, a @ b)
+
+
+def test_unaligned_operands():
+    a = np.frombuffer(bytearray(81), "float64", offset=1)
+    a[:] = range(10)
+    assert_same(xp.sum(xp.asarray(a) * 2), np.float64(90))
+
+
+def test_a_selection_keeps_the_bits_of_the_chosen_side():
+    chosen = xp.where(xp.asarray([True, False, False]), xp.asarray([-0.0, np.nan, np.inf]), xp.asarray([np.nan, 1, -2]))
+    assert str(chosen.tolist()) == "[-0.0, 1.0, -2.0]"
+
+
+def test_an_update_from_an_overlapping_view():
+    x = xp.arange(2000.0)
+    x[1:] += x[:-1]
+    assert x.tolist() == [0, *range(1, 3998, 2)]
+
+
+@pytest.mark.parametrize(
+    ("call", "error"),
+    [
+        (lambda x: x[2], IndexError),
+        (lambda x: x[0, 0, 0], IndexError),
+        (lambda x: x[..., ...], IndexError),
+        (lambda x: x[1.0], IndexError),
+        (lambda x: x[2**70], IndexError),
+        (lambda x: x[::0], ValueError),
+        (lambda x: x + xp.ones(2), ValueError),
+        (lambda x: x @ x, ValueError),
+        (lambda x: x.reshape(4, -1), ValueError),
+        (lambda x: xp.permute_dims(x, (0, 0)), ValueError),
+        (lambda x: xp.broadcast_to(x, (4, 3)), ValueError),
+        (lambda x: xp.ones((2**40, 2**40)), (MemoryError, ValueError)),
+        (lambda x: xp.ones(-1), ValueError),
+        (lambda x: xp.astype(x, xp.int64) ** -1, ValueError),
+        (lambda x: operator.iadd(x[0], x), ValueError),
+        (lambda x: operator.iadd(xp.astype(x, xp.int64), 0.5), TypeError),
+        (lambda x: x + "text", TypeError),
+    ],
+)
+def test_bad_input_is_refused(call, error):
+    with pytest.raises(error):
+        call(xp.ones((2, 3)))
+
+
+@pytest.mark.parametrize("size", [1, 3, 1000, 300_000])
+def test_results_are_aligned(size):
+    x = xp.asarray(np.ones(size + 1, "float32"))[1:]
+    for result in (x + 1, xp.sum(x), x[0], x[x > 0], xp.concat([x, x]), xp.astype(x, xp.int8), xp.sort(x)):
+        assert result.address % 64 == 0
+
+
+def test_the_pool_is_bounded():
+    arrays = [xp.empty(2**20) for _ in range(40)]
+    del arrays
+    assert pool_bytes()[1] <= 128 * 2**20
+
+
+def test_ops_leave_numpys_error_state_alone():
+    with np.errstate(all="raise"):
+        assert (1 / xp.zeros(1)).item() == np.inf
+        assert np.geterr()["divide"] == "raise"
+
+
+def large_sum(value):
+    return xp.sum(xp.full(500_000, value) * 2).item()
+
+
+def test_threads_share_the_workers():
+    totals = {}
+    threads = [
+        threading.Thread(target=lambda value=value: totals.update({value: {large_sum(value) for _ in range(20)}}))
+        for value in (1.0, 2.0, 3.0)
+    ]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    assert totals == {1: {1e6}, 2: {2e6}, 3: {3e6}}
+
+
+@pytest.mark.skipif("fork" not in multiprocessing.get_all_start_methods(), reason="needs fork")
+def test_a_forked_child_starts_its_own_workers():
+    program = """
+        import os, tensor as xp
+        x = xp.ones(500_000)
+        xp.sum(x * 2)
+        if not os.fork():
+            print(xp.sum(x * 3).item(), flush=True)
+            os._exit(0)
+        os.wait()
+    """
+    assert run_isolated(program, OMP_NUM_THREADS="3") == "1500000.0"
