@@ -1,0 +1,149 @@
+"""Compiled JAX functions, called from another framework."""
+
+import functools
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.experimental.buffer_callback import buffer_callback
+from jax.extend.core import Primitive, find_top_trace
+from jax.interpreters import mlir
+
+from interop import to_jax, to_numpy
+from interop.bridges.callees.callee import Flat, Loans
+from interop.bridges.callees.jax_nested import run_nested
+from interop.bridges.callees.jax_residuals import Residuals, is_small
+from interop.bridges.signature import Arrays, Positions, Spec, jax_narrows, replaced, selected
+from interop.bridges.traits import Traits
+from interop.bridges.turns import turn
+
+_INLINE_BYTES = 4 << 20
+_PLAIN_DTYPES = {"bool", "int8", "uint8", "int16", "int32", "uint32", "float16", "bfloat16", "float32", "complex64"}
+
+Feed = Callable[[Any], Any]
+
+
+with jax.core.eval_context():
+    _EAGER = find_top_trace(())
+
+
+def is_eager() -> bool:
+    return find_top_trace(()) is _EAGER
+
+
+def conjugated(arrays: Arrays) -> list[Any]:
+    """JAX's complex cotangents are the conjugates of torch's."""
+    return [jnp.conj(array) if jnp.iscomplexobj(array) else array for array in arrays]
+
+
+def _as_ndarray(array: Any) -> np.ndarray:
+    return np.asarray(to_numpy(array), order="C")  # JAX would hand any other order to a thread pool
+
+
+def feed_for(spec: Spec) -> Feed:
+    """How an operand gets into a jitted call. A small ndarray does so four times as fast as a new JAX array."""
+    # JAX would narrow a 64-bit ndarray unchecked, and move any ndarray to its default device.
+    is_plain = spec.dtype in _PLAIN_DTYPES or (spec.dtype == "float64" and not jax_narrows())
+    return _as_ndarray if is_plain and is_small(spec.shape) and jax.default_backend() == "cpu" else to_jax
+
+
+def _lower_inline(context: Any, array: Any) -> list[Any]:
+    unused = buffer_callback(lambda *_: None, jax.ShapeDtypeStruct((), np.uint8))
+    mlir.lower_fun(unused, multiple_results=False)(
+        context.replace(avals_in=[], avals_out=[jax.core.ShapedArray((), np.uint8)])
+    )
+    return [array]
+
+
+# XLA hands a CPU computation to another thread, which takes longer to wake than a small one takes to run, unless the
+# computation has a host callback. This identity function declares one, which XLA then drops as unused.
+_inline_p = Primitive("run_on_calling_thread")
+_inline_p.def_impl(lambda array: array)
+_inline_p.def_abstract_eval(lambda aval: aval)
+mlir.register_lowering(_inline_p, lambda context, array: [array])
+mlir.register_lowering(_inline_p, _lower_inline, platform="cpu")
+
+
+def compiled(function: Flat, traits: Traits) -> Flat:
+    """Each call waits for its results, since the caller may overwrite the inputs on its next line."""
+
+    @jax.jit
+    def jitted(*arguments: Any) -> list[Any]:
+        outputs = list(function(*arguments))
+        # A large computation gains nothing, and with a callback would miss JAX's persistent cache.
+        if outputs and sum(array.nbytes for array in (*arguments, *outputs)) < _INLINE_BYTES:
+            outputs[0] = _inline_p.bind(outputs[0])
+        return outputs
+
+    def run(*arguments: Any) -> list[Any]:
+        if not is_eager():  # the caller's arrays are constants of a trace, but it needs values
+            with jax.core.eval_context():
+                return run(*arguments)
+        if turn.holds_up_xla:
+            return run_nested(jitted, arguments)
+        outputs = jitted(*arguments)
+        for output in outputs:
+            output.block_until_ready()
+        return outputs
+
+    def run_with_callbacks(*arguments: Any) -> list[Any]:
+        with turn.passed_on():
+            return run(*arguments)
+
+    return run_with_callbacks if traits.calls_back else run
+
+
+class Linearization:
+    """A forward pass that returns its residuals, and the backward pass that takes them."""
+
+    def __init__(self, function: Flat, traits: Traits, inputs: Sequence[Spec], wanted: Positions) -> None:
+        self._function = function
+        self._traits = traits
+        self._wanted = wanted
+        self._feeds = [feed_for(spec) for spec in inputs]
+        self._forward = compiled(self._trace_forward, traits)
+        self._backward: dict[Positions, Flat] = {}
+
+    def _linearize(self, *inputs: Any) -> tuple[list[Any], Any]:
+        primals = selected(inputs, self._wanted)
+        return jax.linearize(lambda *new: self._function(*replaced(inputs, self._wanted, new)), *primals)
+
+    def _trace_forward(self, *inputs: Any) -> list[Any]:
+        traced, (output_types, linear) = jax.make_jaxpr(self._linearize, return_shape=True)(*inputs)
+        self._linear_structure = jax.tree.structure(linear)
+        self._residuals = Residuals(traced, len(output_types))
+        self._primal_types = [
+            jax.ShapeDtypeStruct(array.shape, array.dtype) for array in selected(inputs, self._wanted)
+        ]
+        self._cotangent_feeds = [feed_for(Spec.of(output)) for output in output_types]
+        outputs, carried = self._residuals.forward(inputs)
+        self._traits.graph_bytes = max(self._traits.graph_bytes, sum(array.nbytes for array in carried))
+        return [*outputs, *carried]
+
+    def _trace_backward(self, seeded: Positions, *arrays: Any) -> list[Any]:
+        leaves, cotangents = self._residuals.restore(arrays)
+        linear = jax.tree.unflatten(self._linear_structure, leaves)
+        # Unlike a cotangent of zeros, leaving an output out cannot turn its infinite derivative into a NaN.
+        transposed = jax.linear_transpose(lambda *tangents: selected(linear(*tangents), seeded), *self._primal_types)
+        return conjugated(transposed(conjugated(cotangents)))
+
+    def record(self, operands: Arrays, loans: Loans) -> tuple[list[Any], Any]:
+        results = self._forward(*map(operator.call, self._feeds, operands))
+        count = len(self._cotangent_feeds)
+        return results[:count], functools.partial(self._pull_back, results[count:])
+
+    def _pull_back(
+        self, carried: list[Any], operands: Arrays, seeded: Positions, cotangents: Arrays, loans: Loans
+    ) -> list[Any]:
+        backward = self._backward.get(seeded)
+        if backward is None:
+            backward = self._backward[seeded] = compiled(functools.partial(self._trace_backward, seeded), self._traits)
+        arguments = carried.copy()
+        for position in self._residuals.needed_inputs:
+            arguments.append(to_jax(operands[position]))
+        for index, position in enumerate(seeded):
+            arguments.append(self._cotangent_feeds[position](cotangents[index]))
+        return backward(*arguments)

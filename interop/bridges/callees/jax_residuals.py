@@ -1,0 +1,120 @@
+"""The cheapest way for each residual to get from a compiled forward pass to its backward pass.
+
+Within one computation XLA would fuse most of them away. Between two, each is a buffer to allocate, fill and pass. So
+constants are compiled in, large inputs are passed again, simple arithmetic is redone, and small arrays travel as one
+vector per dtype.
+"""
+
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax.extend.core import Literal
+
+from interop.bridges.signature import Arrays
+
+# Each argument and result of a jitted call costs microseconds, which is more than copying this many elements does.
+_FEW_ELEMENTS = 4096
+_CHEAPER_THAN_MEMORY = {
+    *("add", "add_any", "sub", "mul", "div", "neg", "square", "integer_pow", "max", "min", "select_n"),
+    *("eq", "ne", "lt", "le", "gt", "ge"),
+    *("broadcast_in_dim", "reshape", "squeeze", "convert_element_type"),
+}
+_MAX_REDONE_DEPTH = 8  # so that a long chain of arithmetic is not run twice as a whole
+
+
+def is_small(shape: tuple[Any, ...]) -> bool:
+    size = math.prod(shape)
+    return isinstance(size, int) and size <= _FEW_ELEMENTS
+
+
+def is_key(array: Any) -> bool:
+    return isinstance(array, jax.Array) and jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key)
+
+
+def _is_cheap(equation: Any, inputs: set[Any]) -> bool:
+    if equation.primitive.name == "transpose":  # a weight's folds into a matmul; any other slows each op that reads it
+        return not isinstance(equation.invars[0], Literal) and equation.invars[0] in inputs
+    return equation.primitive.name in _CHEAPER_THAN_MEMORY
+
+
+class Residuals:
+    """Splits a traced forward pass, whose outputs after the first `output_count` are residuals."""
+
+    def __init__(self, traced: Any, output_count: int) -> None:
+        self._traced = traced
+        jaxpr = traced.jaxpr
+        self._outputs, self._residuals = jaxpr.outvars[:output_count], jaxpr.outvars[output_count:]
+        self._constants = dict(zip(jaxpr.constvars, traced.consts, strict=True))
+        self._recipes: dict[Any, Any] = {}  # the equations that are redone, by their result
+        self._packs: dict[Any, list[Any]] = {}
+        self._alone: list[Any] = []
+        self._passed_again: list[Any] = []
+        self._plan()
+        self.needed_inputs = [jaxpr.invars.index(variable) for variable in self._passed_again]
+
+    def _plan(self) -> None:
+        jaxpr = self._traced.jaxpr
+        inputs, planned = set(jaxpr.invars), set(self._constants)
+        cheap = {equation.outvars[0]: equation for equation in jaxpr.eqns if _is_cheap(equation, inputs)}
+        depths: dict[Any, int] = {}
+        for variable, equation in cheap.items():
+            operands = [operand for operand in equation.invars if not isinstance(operand, Literal)]
+            depths[variable] = (
+                1 + max([depths.get(operand, 0) for operand in operands], default=0)
+            ) % _MAX_REDONE_DEPTH
+        pending = list(self._residuals)
+        while pending:
+            variable = pending.pop()
+            if isinstance(variable, Literal) or variable in planned:
+                continue
+            planned.add(variable)
+            if is_small(variable.aval.shape) and jnp.issubdtype(variable.aval.dtype, jnp.number):
+                self._packs.setdefault(variable.aval.dtype, []).append(variable)
+            elif variable in inputs:
+                self._passed_again.append(variable)
+            elif depths.get(variable):
+                self._recipes[variable] = cheap[variable]
+                pending += cheap[variable].invars
+            else:
+                self._alone.append(variable)
+
+    def forward(self, inputs: Arrays) -> tuple[list[Any], list[Any]]:
+        """The outputs, and the arrays to carry over."""
+        packed = [variable for pack in self._packs.values() for variable in pack]
+        jaxpr = self._traced.jaxpr
+        debug_info = jaxpr.debug_info.with_unknown_names()
+        jaxpr = jaxpr.replace(outvars=[*self._outputs, *packed, *self._alone], debug_info=debug_info)
+        values = iter(jax.core.eval_jaxpr(jaxpr, self._traced.consts, *inputs))
+        outputs = [jnp.asarray(next(values)) for _ in self._outputs]
+        vectors = [jnp.concatenate([jnp.ravel(next(values)) for _ in pack]) for pack in self._packs.values()]
+        alone = dict(zip(self._alone, values, strict=True))
+        self._key_types = {variable: jax.random.key_impl(key) for variable, key in alone.items() if is_key(key)}
+        return outputs, [
+            *vectors,
+            *[jax.random.key_data(value) if is_key(value) else value for value in alone.values()],
+        ]
+
+    def restore(self, arrays: Arrays) -> tuple[list[Any], list[Any]]:
+        """The residuals, from the carried arrays and the needed inputs; and the arrays after those."""
+        values, remaining = dict(self._constants), iter(arrays)
+        for pack in self._packs.values():
+            vector, start = next(remaining), 0
+            for variable in pack:
+                stop = start + variable.aval.size
+                values[variable], start = vector[start:stop].reshape(variable.aval.shape), stop
+        for variable in self._alone + self._passed_again:
+            values[variable] = next(remaining)
+            if variable in self._key_types:
+                values[variable] = jax.random.wrap_key_data(values[variable], impl=self._key_types[variable])
+
+        def value_of(variable: Any) -> Any:
+            if isinstance(variable, Literal):
+                return variable.val
+            if variable not in values:
+                equation = self._recipes[variable]
+                values[variable] = equation.primitive.bind(*map(value_of, equation.invars), **equation.params)
+            return values[variable]
+
+        return list(map(value_of, self._residuals)), list(remaining)

@@ -1,0 +1,1 @@
+"""The frameworks that can call a bridged function. Each module has a `CALLER`."""
