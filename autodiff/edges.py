@@ -24,6 +24,8 @@ from tensor.ops.elementwise import conj, real
 from tensor.ops.reductions import SUM
 from tensor.ops.shapes import BROADCAST_TO, RESHAPE
 
+_SUM = cython.declare(Primitive, SUM)
+_ASTYPE = cython.declare(Primitive, ASTYPE)
 _OPERAND = cython.declare(cython.int, Kept.OPERAND)
 _PARAMETER = cython.declare(cython.int, Kept.PARAMETER)
 _RESULT = cython.declare(cython.int, Kept.RESULT)
@@ -119,7 +121,7 @@ def _snapshot(x: Tensor) -> Tensor:
     copy: Tensor
     try:
         if x.is_compact():
-            copy = ASTYPE(x, x.element_type)
+            copy = _ASTYPE.apply((x, x.element_type))
         else:  # what a broadcast repeats is copied just once
             distinct = x[tuple([slice(None) if stride else slice(1) for stride in x.strides])]
             copy = BROADCAST_TO(ASTYPE(distinct, x.element_type), x.extents())
@@ -134,7 +136,7 @@ def _shared_snapshot(x: Tensor, snapshots: dict) -> Tensor:
     """A snapshot that an operand used again and again, such as a recurrent weight, has in memory only once."""
     if is_traced(x) or is_on_producer(x) or not x.is_compact() or current_trace() is not None:
         return _snapshot(x)
-    place = (cython.cast(cython.size_t, x.dl.data), x.count())
+    place: object = cython.cast(cython.size_t, x.dl.data)
     earlier: Tensor | None = snapshots.get(place)
     if (
         earlier is None
@@ -184,9 +186,9 @@ def fit(gradient: Any, shape: tuple, dtype: DType) -> Tensor:
         added: cython.Py_ssize_t = fitted.dl.ndim - len(shape)
         if added < 0:
             raise ValueError(f"a gradient of shape {fitted.shape} does not fit an operand of shape {shape}")
-        stretched = [added + axis for axis in range(len(shape)) if shape[axis] != fitted.dl.shape[added + axis]]
-        fitted = SUM(fitted, (*range(added), *stretched), False)
-        if stretched:
+        axes = [axis for axis in range(fitted.dl.ndim) if axis < added or shape[axis - added] != fitted.dl.shape[axis]]
+        fitted = _SUM.apply((fitted, tuple(axes), not added))
+        if not has_shape(fitted, shape):
             fitted = RESHAPE(fitted, shape)
     if fitted.element_type is not dtype:
         if kind_of(fitted.element_type) == COMPLEX and kind_of(dtype) != COMPLEX:
@@ -201,6 +203,7 @@ def fit(gradient: Any, shape: tuple, dtype: DType) -> Tensor:
 def has_shape(x: Tensor, shape: tuple) -> cython.bint:
     if x.dl.ndim != len(shape):
         return False
+    axis: cython.int
     for axis in range(x.dl.ndim):  # noqa: SIM110 (a generator would cost more than the loop)
         if x.dl.shape[axis] != cython.cast(cython.Py_ssize_t, shape[axis]):
             return False

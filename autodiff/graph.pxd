@@ -31,4 +31,16 @@ cdef class Graph(Recorder):
     cdef Edge joint_edge(self, object function, list arguments, tuple operands)
     cpdef list backward(self, list targets, list seeds, list sources, bint keep)
     cdef bytearray dependents(self, list sources, Py_ssize_t first, Py_ssize_t end)
-    cdef int accumulate(self, list gradients, Py_ssize_t first, Py_ssize_t index, object gradient) except -1
+
+
+@cython.final
+cdef class Totals:
+    cdef list nodes
+    cdef Py_ssize_t first
+    cdef bytearray marks
+    cdef list gradients
+    cdef bint may_overwrite
+
+    cdef int add(self, Py_ssize_t index, object gradient) except -1
+    cdef int add_along(self, Edge edge, object gradient) except -1
+    cdef object take(self, Py_ssize_t index, Py_ssize_t result_count)

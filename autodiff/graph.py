@@ -10,9 +10,10 @@ from typing import TYPE_CHECKING, Any
 import cython
 from cython.cimports.autodiff.edges import fit, has_shape, select
 from cython.cimports.tensor.engine.kinds import COMPLEX, REAL, kind_of
+from cython.cimports.tensor.engine.recording import current_trace, thread_state
 
 from autodiff.edges import Edge
-from autodiff.rules.table import RULES, Form, rule_for
+from autodiff.rules.table import ADDERS, RULES, Form, rule_for
 from tensor.array import Tensor, all_primitives
 from tensor.dlpack.dtypes import DType
 from tensor.engine.dispatch import Primitive
@@ -20,7 +21,13 @@ from tensor.engine.recording import Key, Recorder
 
 _RULES = cython.declare(dict, RULES)
 _ELEMENTWISE = cython.declare(object, Form.ELEMENTWISE)
+_ADDERS = cython.declare(dict, ADDERS)
 _ADD = cython.declare(Primitive, all_primitives()["add"])
+
+# What the backward pass knows of a node.
+_DEPENDENT = cython.declare(cython.uchar, 1)
+_SOURCE = cython.declare(cython.uchar, 2)
+_OWNED = cython.declare(cython.uchar, 4)  # nothing else refers to its gradient, so more can be added in place
 
 
 @cython.freelist(64)
@@ -118,20 +125,22 @@ class Graph(Recorder):
             rule = _RULES.get(primitive) or rule_for(primitive)
             if rule is None:
                 return None
-            partials: tuple = rule[0]
+            partials: tuple = cython.cast(tuple, rule)[0]
             is_variadic: cython.bint = primitive.is_variadic and position >= len(partials) - 1
             partial = partials[min(position, len(partials) - 1)]
             if partial is None:
                 continue
-            kept: list = select(partial[1], primitive, arguments, result)
+            kept: list = select(cython.cast(tuple, partial)[1], primitive, arguments, result)
             if is_variadic:
-                edge = cython.cast(Edge, self.joint_edge(partial[0], kept, arguments[len(partials) - 1 : count]))
+                edge = cython.cast(
+                    Edge, self.joint_edge(cython.cast(tuple, partial)[0], kept, arguments[len(partials) - 1 : count])
+                )
                 edge.sibling = edges
                 return edge
             edge = cython.cast(Edge, Edge.__new__(Edge))
-            edge.function = partial[0]
+            edge.function = cython.cast(tuple, partial)[0]
             edge.arguments = kept
-            edge.conjugates = rule[1] is _ELEMENTWISE and kind_of(parent.dtype) == COMPLEX
+            edge.conjugates = kind_of(parent.dtype) == COMPLEX and rule.form is _ELEMENTWISE
             edge.parent = parent.index
             edge.protect(self.snapshots)
             edge.sibling = edges
@@ -155,17 +164,26 @@ class Graph(Recorder):
     def backward(self, targets: list, seeds: list, sources: list, keep: cython.bint) -> list:
         """The gradient at each source node, or None. Unless `keep` is set, each edge is freed once it has run."""
         node: Node
-        first: cython.Py_ssize_t = min([node.index for node in sources if node is not None], default=0)
-        end: cython.Py_ssize_t = max([node.index + 1 for node in targets if node is not None], default=0)
+        first: cython.Py_ssize_t = len(self.nodes)
+        end: cython.Py_ssize_t = 0
+        for node in sources:
+            first = first if node is None else min(first, node.index)
+        for node in targets:
+            end = end if node is None else max(end, node.index + 1)
         if end <= first:
             return [None] * len(sources)
         if not keep:
             self.snapshots = {}
-        marks: bytearray = self.dependents(sources, first, end)
-        gradients: list = [None] * (end - first)
-        for place, node in enumerate(targets):
-            if node is not None and node.index >= first:
-                self.accumulate(gradients, first, node.index, seeds[place])
+        totals: Totals = Totals.__new__(Totals)
+        totals.nodes, totals.first = self.nodes, first
+        totals.marks = self.dependents(sources, first, end)
+        totals.gradients = [None] * (end - first)
+        totals.may_overwrite = not thread_state().recorders and current_trace() is None
+        place: cython.Py_ssize_t
+        for place in range(len(targets)):
+            node = targets[place]
+            if node is not None and node.index >= first and totals.marks[node.index - first]:
+                totals.add(node.index, seeds[place])
 
         index: cython.Py_ssize_t
         parent: cython.Py_ssize_t
@@ -176,17 +194,17 @@ class Graph(Recorder):
                 continue
             if not keep:
                 node.edges = None
-            gradient = _take(gradients, marks, index - first, node.result_count)
+            gradient = totals.take(index, node.result_count)
             while edge is not None and gradient is not None:
                 if edge.parents is None:
-                    if edge.parent >= first and marks[edge.parent - first]:
-                        self.accumulate(gradients, first, edge.parent, edge.pull(gradient))
-                elif _any_marked(edge.parents, marks, first):
+                    if edge.parent >= first and totals.marks[edge.parent - first]:
+                        totals.add_along(edge, gradient)
+                elif _any_marked(edge.parents, totals.marks, first):
                     for parent, pulled in zip(edge.parents, edge.pull(gradient), strict=True):
-                        if parent >= first and marks[parent - first]:
-                            self.accumulate(gradients, first, parent, pulled)
+                        if parent >= first and totals.marks[parent - first]:
+                            totals.add(parent, pulled)
                 edge = edge.sibling
-        return [None if node is None or node.index >= end else gradients[node.index - first] for node in sources]
+        return [None if node is None or node.index >= end else totals.gradients[node.index - first] for node in sources]
 
     @cython.cfunc
     def dependents(self, sources: list, first: cython.Py_ssize_t, end: cython.Py_ssize_t) -> bytearray:
@@ -212,21 +230,59 @@ class Graph(Recorder):
                     marks[result - first] = marks[result - first] or _DEPENDENT
         return marks
 
+
+@cython.cclass
+class Totals:
+    """The gradients of one backward pass so far, for the nodes from `first` on."""
+
+    if TYPE_CHECKING:
+        nodes: list
+        first: int
+        marks: bytearray
+        gradients: list
+        may_overwrite: bool  # nobody records or traces this pass
+
     @cython.cfunc
     @cython.exceptval(-1, check=False)
-    def accumulate(
-        self, gradients: list, first: cython.Py_ssize_t, index: cython.Py_ssize_t, gradient: Any
-    ) -> cython.int:
-        if gradient is not None:
-            node: Node = self.nodes[index]
-            gradient = fit(gradient, node.shape, node.dtype)
-            earlier = gradients[index - first]
-            gradients[index - first] = gradient if earlier is None else _ADD.apply((earlier, gradient))
+    def add(self, index: cython.Py_ssize_t, gradient: Any) -> cython.int:
+        if gradient is None:
+            return 0
+        node: Node = self.nodes[index]
+        place: cython.Py_ssize_t = index - self.first
+        gradient = fit(gradient, node.shape, node.dtype)
+        total = self.gradients[place]
+        if total is None:
+            self.gradients[place] = gradient
+        elif not (self.marks[place] & _OWNED and _ADD.update(total, gradient)):
+            self.gradients[place] = _ADD.apply((total, gradient))
+            self.marks[place] |= _OWNED if self.may_overwrite else 0
         return 0
 
+    @cython.cfunc
+    @cython.exceptval(-1, check=False)
+    def add_along(self, edge: Edge, gradient: Any) -> cython.int:
+        place: cython.Py_ssize_t = edge.parent - self.first
+        adder = _ADDERS.get(edge.function) if self.may_overwrite else None
+        if adder is None:
+            return self.add(edge.parent, edge.pull(gradient))
+        if not (self.marks[place] & _OWNED and adder(self.gradients[place], gradient, *edge.arguments[1:])):
+            self.add(edge.parent, edge.pull(gradient))
+            self.marks[place] |= _OWNED  # a sparse gradient comes in an array of its own
+        return 0
 
-_DEPENDENT = cython.declare(cython.uchar, 1)
-_SOURCE = cython.declare(cython.uchar, 2)
+    @cython.cfunc
+    def take(self, index: cython.Py_ssize_t, result_count: cython.Py_ssize_t) -> Any:
+        """The gradient of an op's result, or a tuple for its results, or None. Only those of sources stay here."""
+        place: cython.Py_ssize_t = index - self.first
+        if result_count:
+            parts = [self.take(index + 1 + result, 0) for result in range(result_count)]
+            return tuple(parts) if any([part is not None for part in parts]) else None
+        if place >= len(self.gradients):
+            return None
+        gradient = self.gradients[place]
+        if not self.marks[place] & _SOURCE:
+            self.gradients[place] = None
+        return gradient
 
 
 @cython.cfunc
@@ -237,18 +293,3 @@ def _any_marked(parents: list, marks: bytearray, first: cython.Py_ssize_t) -> cy
         if parent >= first and marks[parent - first]:
             return True
     return False
-
-
-@cython.cfunc
-def _take(gradients: list, marks: bytearray, place: cython.Py_ssize_t, result_count: cython.Py_ssize_t) -> Any:
-    """The gradient of an op's result, or a tuple for its results, or None. Only those of sources stay in the list."""
-    if result_count:
-        parts = [
-            _take(gradients, marks, result, 0) if result < len(gradients) else None
-            for result in range(place + 1, place + 1 + result_count)
-        ]
-        return tuple(parts) if any([part is not None for part in parts]) else None
-    gradient = gradients[place]
-    if marks[place] != _SOURCE:
-        gradients[place] = None
-    return gradient

@@ -1,14 +1,16 @@
 """The checks and conversions at the edge of a derivative: what goes in as a source or a seed, and what comes out."""
 
-from collections.abc import Sequence
 from typing import Any
 
+import cython
+from cython.cimports.tensor.engine.dispatch import as_operand
+from cython.cimports.tensor.engine.kinds import REAL, kind_of
+from cython.cimports.tensor.engine.storage import is_shareable
+from cython.cimports.tensor.nests import flatten
+
 from tensor.array import Tensor
-from tensor.engine import storage
-from tensor.engine.dispatch import as_operand
-from tensor.engine.promotion import is_floating
 from tensor.frameworks.registry import framework_of
-from tensor.nests import Structure, flatten
+from tensor.nests import Structure
 from tensor.ops.casting import ASTYPE, astype
 from tensor.ops.filling import FULL_LIKE
 
@@ -23,8 +25,11 @@ def is_numeric(leaf: Any) -> bool:
     return isinstance(leaf, (Tensor, float, int, complex)) or framework_of(leaf) is not None
 
 
-def flatten_tensors(nest: Any, role: str, floats_only: bool) -> tuple[list[Any], Structure]:
+@cython.ccall
+def flatten_tensors(nest: Any, role: str, floats_only: cython.bint) -> tuple:
     """The leaves of a nest whose arrays must be known by identity, and so must be Tensors."""
+    leaves: list
+    index: cython.Py_ssize_t
     leaves, structure = flatten(nest)
     for index, leaf in enumerate(leaves):
         if type(leaf) is not Tensor:
@@ -33,7 +38,7 @@ def flatten_tensors(nest: Any, role: str, floats_only: bool) -> tuple[list[Any],
                     f"{place_of(role, structure, index)} must be a Tensor, not {type(leaf).__name__}; "
                     "convert it with tensor.asarray, and compute with the Tensor that it returns"
                 )
-        elif floats_only and not is_floating(leaf.dtype):
+        elif floats_only and kind_of(cython.cast(Tensor, leaf).element_type) < REAL:
             raise TypeError(
                 f"{place_of(role, structure, index)} has dtype {leaf.dtype}, and an integer or a bool has no gradient; "
                 "cast it to a float with astype, or leave it out"
@@ -53,30 +58,36 @@ def matching_leaves(nest: Any, structure: Structure, role: str) -> list[Any]:
     return [by_path[path] for path in paths]
 
 
-def as_seed(value: Any, model: Tensor, role: str, structure: Structure, index: int) -> Tensor:
+@cython.ccall
+def as_seed(value: Any, model: Tensor, role: str, structure: Any, index: cython.Py_ssize_t) -> Tensor:
     """An output gradient or a tangent for `model`. A Python scalar stands for itself in every element."""
     value = as_operand(value)
     if type(value) is not Tensor:
-        return FULL_LIKE(model, model.shape, value, model.dtype)
+        return FULL_LIKE(model, model.extents(), value, model.element_type)
     if value.shape != model.shape:
         raise ValueError(f"{place_of(role, structure, index)} has shape {value.shape}, but must have {model.shape}")
     return astype(value, model.dtype, copy=False)
 
 
-def wants_zeros(unconnected_gradients: str) -> bool:
+@cython.ccall
+@cython.exceptval(-1, check=False)
+def wants_zeros(unconnected_gradients: Any) -> cython.bint:
     if unconnected_gradients not in ("none", "zero"):
         raise ValueError(f"unconnected_gradients must be 'none' or 'zero', not {unconnected_gradients!r}")
     return unconnected_gradients == "zero"
 
 
-def hand_over(derivatives: list[Any], models: list[Any], zeros: bool, held: Sequence[Any]) -> list[Any]:
+@cython.ccall
+def hand_over(derivatives: list, models: list, zeros: cython.bint, held: list) -> list:
     """Derivatives that the caller may write to and share: none is a broadcast, or an alias of another or of `held`."""
-    taken = {storage.memory_of(value) for value in held if value is not None}
+    taken = {cython.cast(Tensor, value).memory() for value in held if value is not None}
     results = []
-    for derivative, model in zip(derivatives, models, strict=True):
+    place: cython.Py_ssize_t
+    for place in range(len(models)):
+        derivative, model = derivatives[place], models[place]
         if derivative is not None:
-            memory = storage.memory_of(derivative)
-            if memory in taken or not storage.is_shareable(derivative):
+            memory = cython.cast(Tensor, derivative).memory()
+            if memory in taken or not is_shareable(derivative):
                 derivative = ASTYPE(derivative, derivative.dtype)
             taken.add(memory)
         elif zeros and type(model) is Tensor:

@@ -3,21 +3,26 @@
 from __future__ import annotations
 
 import contextlib
-import weakref
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any, Literal
+
+import cython
+from cython.cimports.autodiff.leaves import as_seed, flatten_tensors, hand_over, wants_zeros
+from cython.cimports.cpython.weakref import PyWeakref_NewRef
+from cython.cimports.tensor.engine.kinds import REAL, kind_of
+from cython.cimports.tensor.engine.recording import thread_state
 
 from autodiff.graph import Graph
-from autodiff.leaves import as_seed, flatten_tensors, hand_over, matching_leaves, wants_zeros
+from autodiff.leaves import matching_leaves
 from tensor.array import Tensor
-from tensor.engine.promotion import is_complex, is_floating
-from tensor.engine.recording import thread_state
+from tensor.engine.promotion import is_complex
 from tensor.ops.casting import ASTYPE
 from tensor.ops.filling import FULL_LIKE
 from tensor.ops.indexing import POSITIONS
 from tensor.ops.shapes import CONCAT, RESHAPE
 
 
+@cython.cclass
 class GradientTape:
     """Records the ops that this thread runs on watched Tensors, and takes gradients through them.
 
@@ -32,9 +37,14 @@ class GradientTape:
     A tape gives one gradient and frees what it kept on the way, unless it is `persistent`.
     """
 
+    if TYPE_CHECKING:
+        _graph: Graph
+        _watched: dict  # by id: a weak reference to each watched Tensor, and the node that it had then
+        _is_used: bool
+
     def __init__(self, persistent: bool = False) -> None:
         self._graph = Graph(persistent)
-        self._watched: dict[int, tuple[weakref.ref, Any]] = {}  # by id: the node that each had when it was watched
+        self._watched = {}
         self._is_used = False
 
     def __enter__(self) -> GradientTape:
@@ -50,7 +60,7 @@ class GradientTape:
         self._check_unused()
         for leaf in flatten_tensors(nest, "source", floats_only=True)[0]:
             if type(leaf) is Tensor:
-                self._watched[id(leaf)] = (weakref.ref(leaf), self._graph.follow(leaf))
+                self._watched[id(leaf)] = (PyWeakref_NewRef(leaf, None), self._graph.follow(leaf))
 
     @contextlib.contextmanager
     def stop_recording(self) -> Iterator[None]:
@@ -71,7 +81,11 @@ class GradientTape:
         self._is_used = False
 
     def gradient(
-        self, target: Any, sources: Any, output_gradients: Any = None, unconnected_gradients: str = "none"
+        self,
+        target: Any,
+        sources: Any,
+        output_gradients: Any = None,
+        unconnected_gradients: Literal["none", "zero"] = "none",
     ) -> Any:
         """The gradient of the sum of `target`, weighted by `output_gradients`, as a nest like `sources`.
 
@@ -87,7 +101,7 @@ class GradientTape:
             given = matching_leaves(output_gradients, target_structure, "output gradient")
         seeds = [
             as_seed(1 if given[index] is None else given[index], leaf, "output gradient", target_structure, index)
-            if type(leaf) is Tensor and is_floating(leaf.dtype)
+            if type(leaf) is Tensor and kind_of(cython.cast(Tensor, leaf).element_type) >= REAL
             else None
             for index, leaf in enumerate(targets)
         ]
@@ -95,9 +109,9 @@ class GradientTape:
             gradients = self._backward(targets, seeds, leaves, self._graph.is_persistent)
         finally:
             self._finish()
-        return structure.unflatten(hand_over(gradients, leaves, zeros, () if output_gradients is None else seeds))
+        return structure.unflatten(hand_over(gradients, leaves, zeros, [] if output_gradients is None else seeds))
 
-    def jacobian(self, target: Any, sources: Any, unconnected_gradients: str = "none") -> Any:
+    def jacobian(self, target: Any, sources: Any, unconnected_gradients: Literal["none", "zero"] = "none") -> Any:
         """For each target, a nest like `sources` of arrays of shape `target.shape + source.shape`.
 
         It takes one backward pass for each element of the target.
@@ -130,15 +144,16 @@ class GradientTape:
         return jacobians
 
     def _row(self, target: Tensor, seed: Tensor, sources: list[Any]) -> list[Any]:
-        row = self._backward([target], [seed], sources, keep=True)
+        row = self._backward([target], [seed], sources, True)
         if is_complex(target.dtype):  # a real source's gradient has only the real part of the derivative
-            for index, imaginary in enumerate(self._backward([target], [seed * 1j], sources, keep=True)):
+            for index, imaginary in enumerate(self._backward([target], [seed * 1j], sources, True)):
                 if imaginary is not None and not is_complex(imaginary.dtype):
                     row[index] = row[index] + imaginary * 1j
         return row
 
-    def _backward(self, targets: list[Any], seeds: list[Any], sources: list[Any], keep: bool) -> list[Any]:
-        graph = self._graph
+    @cython.cfunc
+    def _backward(self, targets: list, seeds: list, sources: list, keep: cython.bint) -> list:
+        graph: Graph = self._graph
         if not graph.is_persistent:  # a persistent tape that is still open records its own backward pass
             thread_state().stop(graph)
         source_nodes = []
@@ -147,12 +162,14 @@ class GradientTape:
             source_nodes.append(watched[1] if watched and watched[0]() is source else graph.node_of(source))
         return graph.backward([graph.node_of(target) for target in targets], seeds, source_nodes, keep)
 
-    def _finish(self) -> None:
+    @cython.cfunc
+    def _finish(self) -> Any:
         if not self._graph.is_persistent:
             self.reset()
             self._is_used = True
 
-    def _check_unused(self) -> None:
+    @cython.cfunc
+    def _check_unused(self) -> Any:
         if self._is_used:
             raise RuntimeError(
                 "this tape has given its one gradient and freed what it kept; "

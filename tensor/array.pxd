@@ -18,6 +18,11 @@ cdef class Tensor(Producer):
     cdef bint is_tracked(self) except -1
 
 
+cdef class Operator:
+    cdef object apply(self, tuple arguments)
+    cdef bint update(self, Tensor x, object other) except -1
+
+
 cdef Tensor tensor_on(View view)
 cpdef Tensor tensor_of_ndarray(cnp.ndarray array)
 cdef int join_family(Tensor view, object primitive, tuple arguments) except -1

@@ -11,10 +11,13 @@ import numpy as np
 from cython.cimports import numpy as cnp
 from cython.cimports.cpython.weakref import PyWeakref_NewRef
 from cython.cimports.tensor.dlpack.dtypes import dtype_from_numpy
+from cython.cimports.tensor.engine.axes import as_shape
+from cython.cimports.tensor.engine.kinds import REAL, kind_of
 from cython.cimports.tensor.engine.recording import is_recorded
 
 import tensor  # the ops import this module, so it looks them up when they are called
 from tensor.dlpack.dtypes import DType
+from tensor.engine.axes import ONE_ARRAY
 from tensor.producer import Producer
 from tensor.view import View
 
@@ -27,6 +30,21 @@ PRIMITIVES = cython.declare(dict, {})  # by name
 def all_primitives() -> dict[str, Any]:
     """Every primitive, by name. Each enters itself when it is made."""
     return PRIMITIVES
+
+
+@cython.cclass
+class Operator:
+    """What a Tensor needs of a primitive, declared here so that operators reach it by a C call."""
+
+    @cython.cfunc
+    def apply(self, arguments: tuple) -> Any:
+        raise NotImplementedError
+
+    @cython.cfunc
+    @cython.exceptval(-1, check=False)
+    def update(self, x: Tensor, other: Any) -> cython.bint:
+        """Does `x = self(x, other)` in one pass over the memory of `x`, or returns False having done nothing."""
+        return False
 
 
 @cython.cclass
@@ -64,16 +82,24 @@ class Tensor(Producer):
         """The transpose of a matrix."""
         if self.dl.ndim != 2:
             raise ValueError(f".T needs 2 dimensions, not {self.dl.ndim}; use .mT or permute_dims")
-        return PRIMITIVES["permute_dims"](self, (1, 0))
+        return _operator("permute_dims").apply((self, (1, 0)))
 
     @property
     def mT(self) -> Tensor:
         """The transpose of each matrix in a stack."""
-        return tensor.ops.shapes.matrix_transpose(self)
+        ndim: cython.int = self.dl.ndim
+        if ndim < 2:
+            raise ValueError(f"a matrix transpose needs at least 2 dimensions, not {ndim}")
+        axes = (1, 0) if ndim == 2 else (*range(ndim - 2), ndim - 1, ndim - 2)
+        return _operator("permute_dims").apply((self, axes))
 
     def reshape(self, *shape: Any, copy: bool | None = None) -> Tensor:
         """`tensor.reshape`, with the shape as one tuple or as separate integers."""
-        return tensor.ops.shapes.reshape(self, shape[0] if len(shape) == 1 else shape, copy=copy)
+        if len(shape) == 1 and type(shape[0]) is not int:
+            shape = as_shape(shape[0])
+        if copy is None:
+            return _operator("reshape").apply((self, as_shape(shape)))
+        return tensor.ops.shapes.reshape(self, shape, copy=copy)
 
     def astype(self, dtype: Any, /, *, copy: bool = True) -> Tensor:
         """`tensor.astype`."""
@@ -144,7 +170,9 @@ class Tensor(Producer):
 
     def __getitem__(self, index: Any) -> Tensor:
         if is_basic_index(index):
-            return PRIMITIVES["slice"](self, index)
+            return _operator("slice").apply((self, index))
+        if type(index) is Tensor and kind_of(cython.cast(Tensor, index).element_type) < REAL:
+            return _operator("gather").apply((self, index, ONE_ARRAY))
         return tensor.ops.indexing.getitem(self, index)
 
     def __setitem__(self, index: Any, values: Any) -> None:
@@ -157,7 +185,7 @@ class Tensor(Producer):
         return _operate("matmul", other, self)
 
     def __imatmul__(self, other: Any) -> Tensor:
-        return tensor.ops.writes.update(self, PRIMITIVES["matmul"], other)
+        return _update("matmul", self, other)
 
     def __add__(self, other: Any) -> Tensor:
         return _operate("add", self, other)
@@ -166,7 +194,7 @@ class Tensor(Producer):
         return _operate("add", other, self)
 
     def __iadd__(self, other: Any) -> Tensor:
-        return tensor.ops.writes.update(self, PRIMITIVES["add"], other)
+        return _update("add", self, other)
 
     def __sub__(self, other: Any) -> Tensor:
         return _operate("subtract", self, other)
@@ -175,7 +203,7 @@ class Tensor(Producer):
         return _operate("subtract", other, self)
 
     def __isub__(self, other: Any) -> Tensor:
-        return tensor.ops.writes.update(self, PRIMITIVES["subtract"], other)
+        return _update("subtract", self, other)
 
     def __mul__(self, other: Any) -> Tensor:
         return _operate("multiply", self, other)
@@ -184,7 +212,7 @@ class Tensor(Producer):
         return _operate("multiply", other, self)
 
     def __imul__(self, other: Any) -> Tensor:
-        return tensor.ops.writes.update(self, PRIMITIVES["multiply"], other)
+        return _update("multiply", self, other)
 
     def __truediv__(self, other: Any) -> Tensor:
         return _operate("divide", self, other)
@@ -193,7 +221,7 @@ class Tensor(Producer):
         return _operate("divide", other, self)
 
     def __itruediv__(self, other: Any) -> Tensor:
-        return tensor.ops.writes.update(self, PRIMITIVES["divide"], other)
+        return _update("divide", self, other)
 
     def __floordiv__(self, other: Any) -> Tensor:
         return _operate("floor_divide", self, other)
@@ -202,7 +230,7 @@ class Tensor(Producer):
         return _operate("floor_divide", other, self)
 
     def __ifloordiv__(self, other: Any) -> Tensor:
-        return tensor.ops.writes.update(self, PRIMITIVES["floor_divide"], other)
+        return _update("floor_divide", self, other)
 
     def __mod__(self, other: Any) -> Tensor:
         return _operate("remainder", self, other)
@@ -211,7 +239,7 @@ class Tensor(Producer):
         return _operate("remainder", other, self)
 
     def __imod__(self, other: Any) -> Tensor:
-        return tensor.ops.writes.update(self, PRIMITIVES["remainder"], other)
+        return _update("remainder", self, other)
 
     def __pow__(self, other: Any, modulo: None = None) -> Tensor:
         return _operate("pow", self, other)
@@ -220,7 +248,7 @@ class Tensor(Producer):
         return _operate("pow", other, self)
 
     def __ipow__(self, other: Any, modulo: None = None) -> Tensor:
-        return tensor.ops.writes.update(self, PRIMITIVES["pow"], other)
+        return _update("pow", self, other)
 
     def __and__(self, other: Any) -> Tensor:
         return _operate("bitwise_and", self, other)
@@ -229,7 +257,7 @@ class Tensor(Producer):
         return _operate("bitwise_and", other, self)
 
     def __iand__(self, other: Any) -> Tensor:
-        return tensor.ops.writes.update(self, PRIMITIVES["bitwise_and"], other)
+        return _update("bitwise_and", self, other)
 
     def __or__(self, other: Any) -> Tensor:
         return _operate("bitwise_or", self, other)
@@ -238,7 +266,7 @@ class Tensor(Producer):
         return _operate("bitwise_or", other, self)
 
     def __ior__(self, other: Any) -> Tensor:
-        return tensor.ops.writes.update(self, PRIMITIVES["bitwise_or"], other)
+        return _update("bitwise_or", self, other)
 
     def __xor__(self, other: Any) -> Tensor:
         return _operate("bitwise_xor", self, other)
@@ -247,7 +275,7 @@ class Tensor(Producer):
         return _operate("bitwise_xor", other, self)
 
     def __ixor__(self, other: Any) -> Tensor:
-        return tensor.ops.writes.update(self, PRIMITIVES["bitwise_xor"], other)
+        return _update("bitwise_xor", self, other)
 
     def __lshift__(self, other: Any) -> Tensor:
         return _operate("bitwise_left_shift", self, other)
@@ -256,7 +284,7 @@ class Tensor(Producer):
         return _operate("bitwise_left_shift", other, self)
 
     def __ilshift__(self, other: Any) -> Tensor:
-        return tensor.ops.writes.update(self, PRIMITIVES["bitwise_left_shift"], other)
+        return _update("bitwise_left_shift", self, other)
 
     def __rshift__(self, other: Any) -> Tensor:
         return _operate("bitwise_right_shift", self, other)
@@ -265,7 +293,7 @@ class Tensor(Producer):
         return _operate("bitwise_right_shift", other, self)
 
     def __irshift__(self, other: Any) -> Tensor:
-        return tensor.ops.writes.update(self, PRIMITIVES["bitwise_right_shift"], other)
+        return _update("bitwise_right_shift", self, other)
 
     def __lt__(self, other: Any) -> Tensor:
         return _operate("less", self, other)
@@ -286,16 +314,16 @@ class Tensor(Producer):
         return _operate("not_equal", self, other)
 
     def __neg__(self) -> Tensor:
-        return PRIMITIVES["negative"](self)
+        return _operator("negative").apply((self,))
 
     def __pos__(self) -> Tensor:
-        return PRIMITIVES["positive"](self)
+        return _operator("positive").apply((self,))
 
     def __abs__(self) -> Tensor:
-        return PRIMITIVES["abs"](self)
+        return _operator("abs").apply((self,))
 
     def __invert__(self) -> Tensor:
-        return PRIMITIVES["bitwise_invert"](self)
+        return _operator("bitwise_invert").apply((self,))
 
 
 @cython.cfunc
@@ -307,8 +335,19 @@ def _is_operand(value: Any) -> cython.bint:
 
 
 @cython.cfunc
+@cython.inline
+def _operator(name: str) -> Operator:
+    return cython.cast(Operator, PRIMITIVES[name])
+
+
+@cython.cfunc
+def _update(name: str, x: Tensor, other: Any) -> Tensor:
+    return x if _operator(name).update(x, other) else tensor.ops.writes.update(x, _operator(name), other)
+
+
+@cython.cfunc
 def _operate(name: str, left: Any, right: Any) -> Any:
-    return PRIMITIVES[name](left, right) if _is_operand(left) and _is_operand(right) else NotImplemented
+    return _operator(name).apply((left, right)) if _is_operand(left) and _is_operand(right) else NotImplemented
 
 
 @cython.cfunc
@@ -321,7 +360,8 @@ def is_basic_index(index: Any) -> cython.bint:
                 return False
         return True
     if type(index) is slice:
-        return not (isinstance(index.start, Tensor) or isinstance(index.stop, Tensor) or isinstance(index.step, Tensor))
+        bounds: slice = index
+        return type(bounds.start) is not Tensor and type(bounds.stop) is not Tensor and type(bounds.step) is not Tensor
     return type(index) is int or index is None or index is Ellipsis
 
 

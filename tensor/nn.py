@@ -8,7 +8,8 @@ import numpy as np
 from tensor.array import Tensor
 from tensor.engine.backends import device_of, library_of
 from tensor.engine.dispatch import Primitive, as_tensor
-from tensor.engine.promotion import is_complex, widened
+from tensor.engine.gathers import Pick, Place
+from tensor.engine.promotion import widened
 from tensor.ops.casting import astype
 from tensor.ops.elementwise import WHERE, exp, fused, keep_where, log, sqrt
 from tensor.ops.reductions import MAX, SUM, Axis, reduced_count
@@ -119,20 +120,9 @@ def _pick(xp: Any, scores: Any, labels: Any) -> Any:
     if library_of(xp) == "jax":  # a trace cannot raise, so a label that is out of range gives NaN
         labels = xp.where(labels < 0, scores.shape[-1], labels)
         return xp.take_along_axis(scores, labels[..., None], axis=-1, mode="fill")[..., 0]
+    if xp is np and np.any((labels < 0) | (labels >= scores.shape[-1])):
+        raise IndexError(f"labels must be in range({scores.shape[-1]}), but span {labels.min()} to {labels.max()}")
     return xp.take_along_axis(scores, xp.astype(labels, xp.int64)[..., None], axis=-1)[..., 0]
-
-
-def _pick_on_host(scores: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    classes = scores.shape[-1]
-    try:
-        positions = np.ravel_multi_index((np.arange(labels.size), labels.ravel()), (labels.size, classes))
-    except ValueError:
-        if not labels.size:
-            return np.empty(labels.shape, scores.dtype)
-        raise IndexError(
-            f"labels must be in range({classes}), and these span {labels.min()} to {labels.max()}"
-        ) from None
-    return scores.take(positions).reshape(labels.shape)
 
 
 def _place(xp: Any, values: Any, labels: Any, *, classes: int) -> Any:
@@ -140,19 +130,13 @@ def _place(xp: Any, values: Any, labels: Any, *, classes: int) -> Any:
     return xp.where(is_label, values[..., None], xp.zeros_like(values[..., None]))
 
 
-def _place_on_host(values: np.ndarray, labels: np.ndarray, *, classes: int) -> np.ndarray:
-    placed = np.zeros((*labels.shape, classes), values.dtype)
-    placed.put(np.arange(0, placed.size, classes) + labels.astype(np.intp, copy=False).ravel(), values)
-    return placed
-
-
-PICK = Primitive("pick", _pick, on_host=_pick_on_host)  # the score at each row's label
-PLACE = Primitive("place", _place, on_host=_place_on_host)  # rows of zeros, with a value at each one's label
+PICK = Primitive("pick", _pick, shortcut=Pick())  # the score at each row's label
+PLACE = Primitive("place", _place, shortcut=Place())  # rows of zeros, with a value at each one's label
 
 
 def _real(x: Any) -> Tensor:
     x = as_tensor(x)
-    if is_complex(x.dtype):
+    if x.dtype.kind == "complex floating":
         raise TypeError(f"the functions of tensor.nn take real numbers, not {x.dtype}")
     return x
 

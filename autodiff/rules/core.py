@@ -4,11 +4,12 @@ import itertools
 import math
 
 from autodiff.rules.support import adjoint, conjugate, with_kept_axes
-from autodiff.rules.table import define, define_linear, define_product, not_differentiable
+from autodiff.rules.table import define, define_adder, define_linear, define_product, not_differentiable
 from tensor.array import Tensor
+from tensor.engine.gathers import add_at
 from tensor.engine.promotion import BOOL
 from tensor.ops.casting import ASTYPE, TO_DEVICE
-from tensor.ops.elementwise import WHERE, isnan
+from tensor.ops.elementwise import WHERE
 from tensor.ops.filling import FULL, FULL_LIKE
 from tensor.ops.indexing import GATHER, POSITIONS, SCATTER, SCATTER_ADD, SLICE
 from tensor.ops.products import MATMUL
@@ -23,7 +24,7 @@ def _spread(g: Tensor, x_shape: Shape, axis: Shape) -> Tensor:
 
 
 def _shared_among_ties(g: Tensor, x: Tensor, out: Tensor, axis: Shape) -> Tensor:
-    is_extreme = ASTYPE((x == with_kept_axes(out, x.shape, axis)) | isnan(x), g.dtype)
+    is_extreme = ASTYPE(x == with_kept_axes(out, x.shape, axis), g.dtype)
     return is_extreme * (with_kept_axes(g, x.shape, axis) / SUM(is_extreme, axis, True))
 
 
@@ -76,6 +77,14 @@ def _split(g: Tensor, arrays_shape: tuple[Shape, ...], axis: int) -> list[Tensor
     return [SLICE(g, (*leading, slice(start, stop))) for start, stop in itertools.pairwise(edges)]
 
 
+def _slice_gradient(g: Tensor, index: tuple, x_shape: Shape) -> Tensor:
+    return SCATTER_ADD(g, index, x_shape)
+
+
+def _gather_gradient(g: Tensor, arrays: tuple[Tensor, ...], index: tuple, x_shape: Shape) -> Tensor:
+    return SCATTER_ADD(g, *arrays, index, x_shape)
+
+
 def _written_values_gradient(g: Tensor, arrays: tuple[Tensor, ...], index: tuple, values_shape: Shape) -> Tensor:
     if len(arrays) == 1 and arrays[0].dtype is BOOL and math.prod(values_shape) == 1:  # a trace cannot gather by a mask
         is_written = SCATTER(FULL_LIKE(g, g.shape, False, BOOL), FULL_LIKE(g, (), True, BOOL), *arrays, index)
@@ -101,8 +110,10 @@ define_linear(BROADCAST_TO, lambda g: g)
 define_linear(CONCAT, _split)
 define_linear(TO_DEVICE, lambda g, origin: TO_DEVICE(g, origin, g.device))
 
-define_linear(SLICE, lambda g, index, x_shape: SCATTER_ADD(g, index, x_shape))
-define_linear(GATHER, lambda g, arrays, index, x_shape: SCATTER_ADD(g, *arrays, index, x_shape), None)
+define_linear(SLICE, _slice_gradient)
+define_adder(_slice_gradient, lambda total, g, index, _shape: add_at(total, g, (), index))
+define_linear(GATHER, _gather_gradient, None)
+define_adder(_gather_gradient, lambda total, g, arrays, index, _shape: add_at(total, g, arrays, index))
 define_linear(SCATTER_ADD, lambda g, arrays, index: GATHER(g, *arrays, index), None)
 define_linear(
     SCATTER,

@@ -57,6 +57,8 @@ class Rule(NamedTuple):
 
 RULES: dict[Primitive, Rule | None] = {}  # None for an op that is not differentiable
 
+ADDERS: dict[Callable[..., Any], Callable[..., bool]] = {}
+
 Derivative = Callable[..., Any] | None
 
 
@@ -78,6 +80,14 @@ def define_linear(primitive: Primitive | str, *transposes: Derivative) -> None:
 def define_product(primitive: Primitive | str, *transposes: Derivative) -> None:
     """Declares the transposes of an op that is linear in each operand while the others are held fixed."""
     _enter(primitive, transposes, Form.PRODUCT)
+
+
+def define_adder(gradient: Callable[..., Any], adder: Callable[..., bool]) -> None:
+    """Declares a way to add a sparse gradient into a running total, at a cost that does not grow with the total's size.
+
+    `adder` takes the total and then the arguments of `gradient`. It may decline, by returning False.
+    """
+    ADDERS[gradient] = adder
 
 
 def not_differentiable(*primitives: Primitive | str) -> None:

@@ -1,18 +1,16 @@
-cimport cython
-
-from tensor.array cimport Tensor
+from tensor.array cimport Operator, Tensor
 from tensor.dlpack.dtypes cimport DType
 
 
-cdef class Primitive
+cdef class Primitive(Operator)
 
 
 cdef class Shortcut:
     cdef Tensor run(self, Primitive primitive, tuple arguments, DType dtype)
+    cdef bint update(self, Tensor x, object other) except -1
 
 
-@cython.final
-cdef class Primitive:
+cdef class Primitive(Operator):
     cdef readonly str name
     cdef readonly object kernel
     cdef readonly object on_host
@@ -28,6 +26,7 @@ cdef class Primitive:
     cdef Py_ssize_t first_promoted
 
     cdef object apply(self, tuple arguments)
+    cdef bint update(self, Tensor x, object other) except -1
     cdef tuple coerced(self, tuple arguments, Py_ssize_t count)
     cdef tuple promoted(self, tuple arguments, Py_ssize_t count)
     cdef object apply_widened(self, tuple arguments, Py_ssize_t count, DType dtype)

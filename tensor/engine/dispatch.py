@@ -20,7 +20,7 @@ from cython.cimports.tensor.memory import ALIGNMENT
 from cython.cimports.tensor.view import JAX_OWNED, PACKED, READ_ONLY, TRACED
 
 import tensor
-from tensor.array import Tensor, all_primitives
+from tensor.array import Operator, Tensor, all_primitives
 from tensor.dlpack.dtypes import DType
 from tensor.engine import backends, promotion
 
@@ -38,9 +38,14 @@ class Shortcut:
         """The result for promoted operands of `dtype`, or None to leave them to the kernel."""
         return None
 
+    @cython.cfunc
+    @cython.exceptval(-1, check=False)
+    def update(self, x: Tensor, other: Any) -> cython.bint:
+        return False
+
 
 @cython.cclass
-class Primitive:
+class Primitive(Operator):
     """An op that the backends run and the recorders see. Call it with its operands and then its parameters, in order.
 
     `kernel(xp, *operands, **parameters)` is the op in the array API namespace `xp`. Its positional arguments are arrays
@@ -149,6 +154,11 @@ class Primitive:
         if has_key:
             notify(self, arguments, result)
         return result
+
+    @cython.cfunc
+    @cython.exceptval(-1, check=False)
+    def update(self, x: Tensor, other: Any) -> cython.bint:
+        return self.shortcut is not None and self.shortcut.update(x, other)
 
     @cython.cfunc
     def coerced(self, arguments: tuple, count: cython.Py_ssize_t) -> tuple:

@@ -2,8 +2,7 @@ from tensor.array cimport Tensor
 from tensor.dlpack.dtypes cimport DType
 from tensor.engine.dispatch cimport Primitive, Shortcut
 from tensor.engine.recording cimport ThreadState
-from tensor.engine.sweep cimport Chain, Sweep
-from tensor.memory cimport Memory
+from tensor.engine.sweep cimport Chain
 
 
 cdef class Looped(Shortcut):
@@ -11,11 +10,14 @@ cdef class Looped(Shortcut):
     cdef dict chains
     cdef int operand_count
     cdef int mask_count
+    cdef DType last_dtype
+    cdef Chain last_chain
 
     cdef Chain chain_for(self, DType dtype)
 
 
 cdef class Elementwise(Looped):
+    cdef bint update(self, Tensor x, object other) except -1
     cdef Tensor run(self, Primitive primitive, tuple arguments, DType dtype)
     cdef Tensor sweep(self, tuple operands, DType dtype, Tensor target)
 
@@ -26,19 +28,6 @@ cdef class Power(Elementwise):
     cdef Tensor sweep(self, tuple operands, DType dtype, Tensor target)
 
 
-cdef class Reduction(Looped):
-    cdef object identity
-
-    cdef Tensor reduce_in_parts(self, Sweep* sweep, Primitive primitive, Tensor result, Py_ssize_t count)
-    cdef Tensor run(self, Primitive primitive, tuple arguments, DType dtype)
-
-
-cdef class MatrixProduct(Shortcut):
-    cdef dict chains
-
-    cdef Tensor run(self, Primitive primitive, tuple arguments, DType dtype)
-
-
 cdef class Conversion(Shortcut):
     cdef Tensor run(self, Primitive primitive, tuple arguments, DType dtype)
 
@@ -47,6 +36,6 @@ cdef class Filling(Shortcut):
     cdef Tensor run(self, Primitive primitive, tuple arguments, DType dtype)
 
 
-cdef Tensor new_tensor(DType dtype, int ndim, Py_ssize_t* shape)
-cpdef bint update_directly(Tensor x, Primitive primitive, object other) except -1
+cdef Elementwise conversion_to(DType dtype)
+cdef int fill(Tensor x, object value) except -1
 cpdef bint assign_directly(Tensor x, object index, object values) except -1

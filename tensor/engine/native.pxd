@@ -1,6 +1,7 @@
 # What the engine needs of Python, NumPy and POSIX beyond Cython's own declarations.
 from cpython.object cimport PyObject
-from libc.stdint cimport uint8_t
+from cpython.pystate cimport PyThreadState
+from libc.stdint cimport uint8_t, uint64_t
 
 cdef extern from "numpy/arrayobject.h":
     ctypedef struct PyDataMemAllocator:
@@ -18,6 +19,7 @@ cdef extern from "numpy/arrayobject.h":
     object PyDataMem_SetHandler(object handler)
 
 cdef extern from "Python.h":
+    uint64_t PyThreadState_GetID(PyThreadState* state)
     int PyContext_Enter(object context) except -1
     int PyContext_Exit(object context) except -1
     object PyObject_Vectorcall(object function, PyObject** arguments, size_t positional_count, PyObject* keywords)

@@ -16,6 +16,9 @@ cdef class ThreadState:
     cdef public tuple recorders
     cdef readonly object trace
 
+    cpdef start(self, Recorder recorder, bint is_passive)
+    cpdef stop(self, Recorder recorder)
+
 
 cpdef ThreadState thread_state()
 cpdef object current_trace()

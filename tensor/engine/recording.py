@@ -6,6 +6,9 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 import cython
+from cython.cimports.cpython.pystate import PyThreadState_Get
+from cython.cimports.libc.stdint import uint64_t
+from cython.cimports.tensor.engine.native import PyThreadState_GetID
 
 
 @cython.freelist(64)
@@ -39,13 +42,15 @@ class ThreadState:
     def __init__(self) -> None:
         self.recorders = ()
 
-    def start(self, recorder: Recorder, is_passive: bool) -> None:
+    @cython.ccall
+    def start(self, recorder: Recorder, is_passive: cython.bint) -> Any:
         """Adds a recorder. A passive one runs no ops of its own, so it can go first and see those of all the others."""
         if recorder in self.recorders:
             raise ValueError("this tape or accumulator is recording already")
         self.recorders = (recorder, *self.recorders) if is_passive else (*self.recorders, recorder)
 
-    def stop(self, recorder: Recorder) -> None:
+    @cython.ccall
+    def stop(self, recorder: Recorder) -> Any:
         self.recorders = tuple([other for other in self.recorders if other is not recorder])
 
     def swap_trace(self, trace: Any) -> Any:
@@ -57,16 +62,20 @@ class ThreadState:
 
 
 _local = cython.declare(object, threading.local())
+_last_thread = cython.declare(uint64_t, 0)
+_last_state = cython.declare(ThreadState, None)
 _tracing_threads = cython.declare(cython.int, 0)  # spares every eager op a look at its thread's state
 
 
 @cython.ccall
 def thread_state() -> ThreadState:
-    try:
-        return _local.state
-    except AttributeError:
-        _local.state = ThreadState()
-        return _local.state
+    global _last_thread, _last_state
+    thread: uint64_t = PyThreadState_GetID(PyThreadState_Get())  # unlike a thread's ident, it is never reused
+    if thread != _last_thread:
+        state = _local.__dict__.setdefault("state", ThreadState())
+        _last_thread, _last_state = thread, state
+        return state
+    return _last_state
 
 
 @contextlib.contextmanager
@@ -104,7 +113,7 @@ def notify(primitive: Any, arguments: tuple, result: Any) -> Any:
     position: cython.Py_ssize_t
     try:
         for position in range(len(recorders)):
-            state.recorders = recorders[:position]
+            state.recorders = recorders[:position] if position else ()
             cython.cast(Recorder, recorders[position]).record(primitive, arguments, result)
     finally:
         state.recorders = recorders

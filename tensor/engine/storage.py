@@ -67,7 +67,9 @@ def backend_array(x: Tensor) -> Any:
     return x.array if x.flags & TRACED else x.ndarray()
 
 
-def is_shareable(x: Tensor) -> bool:
+@cython.ccall
+@cython.exceptval(check=False)
+def is_shareable(x: Tensor) -> cython.bint:
     """Whether `x` is as a new result is: writable, and laid out so that any framework can share it."""
     return not x.flags & READ_ONLY and x.is_compact() and cython.cast(cython.size_t, x.dl.data) % ALIGNMENT == 0
 

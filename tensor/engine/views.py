@@ -9,7 +9,7 @@ from cython.cimports.libc.stdint import uint64_t
 from cython.cimports.libc.string import memcpy
 from cython.cimports.tensor.array import join_family
 from cython.cimports.tensor.dlpack.abi import MAX_RANK
-from cython.cimports.tensor.engine.loops import new_tensor
+from cython.cimports.tensor.engine.layout import new_tensor
 from cython.cimports.tensor.view import READ_ONLY
 
 from tensor.array import Tensor
@@ -129,7 +129,8 @@ class Slice(Shortcut):
         offset: cython.Py_ssize_t = 0
         source: cython.int = 0
         axis: cython.int = 0
-        for part in index if ellipses else (*index, Ellipsis):
+        for place in range(len(index) + (not ellipses)):
+            part = index[place] if place < len(index) else Ellipsis
             if part is Ellipsis:
                 memcpy(view.dl.shape + axis, x.dl.shape + source, skipped * cython.sizeof(x.dl.shape[0]))
                 memcpy(view.dl.strides + axis, x.dl.strides + source, skipped * cython.sizeof(x.dl.shape[0]))

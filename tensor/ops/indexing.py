@@ -3,7 +3,6 @@
 A primitive takes an index in two parts: its arrays are operands, and `index` is the rest, with ARRAY in their places.
 """
 
-import enum
 import math
 import operator
 from typing import Any
@@ -11,18 +10,13 @@ from typing import Any
 import numpy as np
 
 from tensor.array import Tensor
+from tensor.engine.axes import ARRAY
 from tensor.engine.backends import device_of, library_of
 from tensor.engine.dispatch import Primitive, as_tensor
+from tensor.engine.gathers import GatherRows, ScatterAdd
 from tensor.engine.promotion import INT64, is_floating
 from tensor.engine.views import Slice
 from tensor.ops.casting import ASTYPE, to_device
-
-
-class Placeholder(enum.Enum):
-    ARRAY = enum.auto()
-
-
-ARRAY = Placeholder.ARRAY
 
 
 def split_index(x: Tensor, index: Any) -> tuple[list[Tensor], tuple]:
@@ -141,13 +135,15 @@ def _scatter_add(xp: Any, values: Any, *arrays: Any, index: Any, shape: tuple[in
     total = xp.zeros(shape, dtype=values.dtype, device=device_of(values))
     index = join_index(arrays, index)
     library = library_of(xp)
-    if not arrays:  # nothing repeats
+    if not arrays or all(array.dtype == xp.bool for array in arrays):  # nothing repeats
         return write(xp, total, index, values)
     if library == "jax":
         return total.at[index].add(values)
     if library == "torch":
         return total.put_(_read(xp, _positions(xp, total), index), values, accumulate=True)
-    xp.add.at(total, index, values)
+    # `add.at` is quick only along one axis.
+    positions = arrays[0] if len(index) == len(shape) == 1 else _positions(xp, total)[index]
+    xp.add.at(total.reshape(-1), positions.ravel(), xp.broadcast_to(values, positions.shape).ravel())
     return total
 
 
@@ -158,9 +154,15 @@ SLICE = Primitive(
     shortcut=Slice(),
     view=True,
 )
-GATHER = Primitive("gather", lambda xp, x, *arrays, index: _read(xp, x, join_index(arrays, index)))
+GATHER = Primitive(
+    "gather",
+    lambda xp, x, *arrays, index: _read(xp, x, join_index(arrays, index)),
+    on_host=lambda x, *arrays, index: x[arrays[0] if index == (ARRAY,) else join_index(arrays, index)],
+    shortcut=GatherRows(),
+)
 SCATTER = Primitive("scatter", _scatter)  # a copy of x, with `values` at the index
-SCATTER_ADD = Primitive("scatter_add", _scatter_add, widen=True)  # zeros of `shape`, plus `values` at the index
+# Zeros of `shape`, plus `values` at the index.
+SCATTER_ADD = Primitive("scatter_add", _scatter_add, shortcut=ScatterAdd(), widen=True)
 POSITIONS = Primitive("positions", _positions)  # where each element comes in row-major order
 
 

@@ -4,7 +4,7 @@ from typing import Any
 
 from tensor.array import Tensor
 from tensor.engine.dispatch import Primitive
-from tensor.engine.loops import MatrixProduct
+from tensor.engine.folds import MatrixProduct
 
 MATMUL = Primitive(
     "matmul", lambda xp, x1, x2: xp.matmul(x1, x2), shortcut=MatrixProduct(), promote="common", widen=True

@@ -6,10 +6,10 @@ import numpy as np
 
 from tensor.array import Tensor
 from tensor.dlpack.dtypes import as_dtype
+from tensor.engine.axes import as_axes, reduced_count
 from tensor.engine.dispatch import Primitive, as_tensor
-from tensor.engine.loops import Reduction
+from tensor.engine.folds import Reduction
 from tensor.ops.casting import astype
-from tensor.ops.shapes import as_axes
 
 Axis = int | tuple[int, ...] | None
 
@@ -19,14 +19,6 @@ def _reduction(name: str, ufunc: np.ufunc, identity: float) -> Primitive:
         return getattr(xp, name)(x, axis=axis, keepdims=keepdims)
 
     return Primitive(name, kernel, on_host=ufunc.reduce, shortcut=Reduction(ufunc, identity), widen=True)
-
-
-def reduced_count(shape: tuple[int, ...], axes: tuple[int, ...]) -> int:
-    """How many elements go into each result of a reduction."""
-    count = 1
-    for axis in axes:
-        count *= shape[axis]
-    return count
 
 
 def _mean(x: Tensor, *, axis: tuple[int, ...], keepdims: bool) -> Tensor:

@@ -1,12 +1,13 @@
-"""The primitives that rearrange elements, and the spellings of shapes and axes."""
+"""The primitives that rearrange elements."""
 
-import operator
 from collections.abc import Sequence
 from typing import Any
 
-from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+from numpy.lib.array_utils import normalize_axis_index
 
 from tensor.array import Tensor
+from tensor.engine.axes import as_axes as as_axes
+from tensor.engine.axes import as_shape
 from tensor.engine.dispatch import Primitive, as_tensor
 from tensor.engine.storage import memory_of
 from tensor.engine.views import Broadcast, Permute, Reshape
@@ -20,26 +21,6 @@ BROADCAST_TO = Primitive(
     "broadcast_to", lambda xp, x, *, shape: xp.broadcast_to(x, shape), shortcut=Broadcast(), view=True
 )
 CONCAT = Primitive("concat", lambda xp, *arrays, axis: xp.concat(arrays, axis=axis), promote="common")
-
-
-def as_shape(shape: Any) -> tuple[int, ...]:
-    """A shape as a tuple of Python integers."""
-    if type(shape) is tuple:
-        for extent in shape:
-            if type(extent) is not int:
-                break
-        else:
-            return shape
-    if isinstance(shape, Sequence) or getattr(shape, "shape", ()) != ():
-        return tuple(map(operator.index, shape))
-    return (operator.index(shape),)
-
-
-def as_axes(axis: Any, ndim: int) -> tuple[int, ...]:
-    """The axes that `axis` names, each counted from the front. None names them all."""
-    if axis is None:
-        return tuple(range(ndim))
-    return (normalize_axis_index(axis, ndim),) if type(axis) is int else normalize_axis_tuple(axis, ndim)
 
 
 def reshape(x: Any, /, shape: Shape, *, copy: bool | None = None) -> Tensor:
@@ -61,11 +42,7 @@ def permute_dims(x: Any, /, axes: Sequence[int]) -> Tensor:
 
 def matrix_transpose(x: Any, /) -> Tensor:
     """A view of `x` with its last two axes swapped."""
-    x = as_tensor(x)
-    ndim = x.ndim
-    if ndim < 2:
-        raise ValueError(f"a matrix transpose needs at least 2 dimensions, not {ndim}")
-    return PERMUTE_DIMS(x, (1, 0) if ndim == 2 else (*range(ndim - 2), ndim - 1, ndim - 2))
+    return as_tensor(x).mT
 
 
 def broadcast_to(x: Any, /, shape: Shape) -> Tensor:

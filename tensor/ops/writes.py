@@ -12,7 +12,7 @@ import numpy as np
 from tensor.array import Tensor
 from tensor.engine import backends, storage
 from tensor.engine.dispatch import Primitive, as_operand
-from tensor.engine.loops import assign_directly, update_directly
+from tensor.engine.loops import assign_directly
 from tensor.engine.promotion import BOOL, is_complex, is_floating
 from tensor.engine.recording import current_trace, thread_state
 from tensor.ops.casting import ASTYPE, astype
@@ -37,9 +37,7 @@ def assign(x: Tensor, index: Any, values: Any) -> None:
 
 
 def update(x: Tensor, primitive: Primitive, other: Any) -> Tensor:
-    """`x += other` and its kin."""
-    if update_directly(x, primitive, other):
-        return x
+    """`x += other` and its kin, where the primitive has no shortcut for it."""
     _check_writable(x)
     result = primitive(x, other)
     if result.shape != x.shape:

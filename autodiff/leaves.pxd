@@ -1,0 +1,6 @@
+from tensor.array cimport Tensor
+
+cpdef tuple flatten_tensors(object nest, str role, bint floats_only)
+cpdef Tensor as_seed(object value, Tensor model, str role, object structure, Py_ssize_t index)
+cpdef bint wants_zeros(object unconnected_gradients) except -1
+cpdef list hand_over(list derivatives, list models, bint zeros, list held)

@@ -1,0 +1,3 @@
+cpdef tuple as_shape(object shape)
+cpdef tuple as_axes(object axis, Py_ssize_t ndim)
+cpdef object reduced_count(tuple shape, tuple axes)
