@@ -111,8 +111,9 @@ def _bind_row(program: Program, avals: Any, operands: Arrays, mapped: Positions,
     return bridge_p.bind(*replaced(operands, mapped, row), program=program, avals=avals)
 
 
-def _drop_unused(used_outputs: list[bool], equation: Any) -> tuple[list[bool], Any]:
+def _drop_unused(used_outputs: list[bool], *rest: Any) -> tuple[list[bool], Any]:
     """A forward pass whose receipt nobody reads, as under `jax.checkpoint`, need not keep its graph."""
+    equation = rest[-1]  # JAX 0.12 passes one more argument before it
     program = equation.params["program"]
     if not any(used_outputs) and not equation.effects:
         return [False] * len(equation.invars), None
