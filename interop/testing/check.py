@@ -119,7 +119,9 @@ def _search(rule: Rule, attempt: Attempt, usable_dtype: str, max_examples: int) 
     dtypes = rule.dtypes or [usable_dtype]
     layout_dtype = usable_dtype if usable_dtype in dtypes else dtypes[0]
     plainest = [Recipe.smallest(layout_dtype, layout) for layout in rule.layouts]
-    plainest += [Recipe.smallest(dtype, rule.layouts[0]) for dtype in dtypes]
+    # Each dtype at rank 1 and 0, as a lone element can take another path through a library.
+    plain_layouts = [layout for layout in rule.layouts if layout in ("contiguous", "0-d")] or rule.layouts[:1]
+    plainest += [Recipe.smallest(dtype, layout) for layout in plain_layouts for dtype in dtypes]
     outcomes: dict[Recipe, Outcome] = {}
     for recipe in dict.fromkeys(plainest):
         outcomes[recipe] = attempt(rule, recipe)

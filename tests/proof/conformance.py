@@ -97,8 +97,9 @@ def heading(name):
 
 
 def table(role, results):
-    rows = [[f"{role.capitalize()} rule", *map(heading, results)], ["---"] * (1 + len(results))]
-    rows += [[f"`{rule}`", *(MARKS[found[role][rule].status] for found in results.values())] for rule in RULES[role]]
+    rows = [[f"{role.capitalize()} rule", *map(heading, results), "Requirement"], ["---"] * (2 + len(results))]
+    for name, rule in RULES[role].items():
+        rows.append([f"`{name}`", *(MARKS[found[role][name].status] for found in results.values()), rule.requirement])
     return "\n".join(f"| {' | '.join(row)} |" for row in rows)
 
 

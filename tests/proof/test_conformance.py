@@ -1,9 +1,12 @@
 """Tensor keeps every rule of the kit, and declines none."""
 
+import re
+
 import pytest
 
 import tensor
 from interop.testing import RULES, check_consumer, check_producer
+from tests.isolation import ROOT
 
 
 @pytest.fixture(scope="module")
@@ -15,3 +18,9 @@ def results():
 def test_tensor_passes(results, role, rule):
     row = results[role][rule]
     assert row.status == "passed", row.explain()
+
+
+def test_the_manual_lists_every_rule():
+    manual = (ROOT / "docs" / "testing.md").read_text()
+    listed = re.findall(r"^\| `(\w+)` \|.*\| pass \| ([^|]*) \|$", manual, re.MULTILINE)
+    assert listed == [(rule.name, rule.requirement) for role in RULES for rule in RULES[role].values()]

@@ -20,7 +20,6 @@ from hypothesis.stateful import (
     rule,
     run_state_machine_as_test,
 )
-from torch.multiprocessing.reductions import StorageWeakRef
 
 import interop
 import tensor
@@ -29,7 +28,7 @@ from interop.testing.assertions import descriptor_of
 
 SHAPE = (4, 16)  # a row is 64 bytes, so some slices are aligned for JAX and some are not
 ITEMSIZE = 4
-ORIGINS = ("numpy", "read-only numpy", "torch", "jax", "tensor", "producer", "read-only producer")
+ORIGINS = ("numpy", "read-only numpy", "torch", "borrowing torch", "jax", "tensor", "producer", "read-only producer")
 SLICES = [np.s_[1:], np.s_[:2], np.s_[::2], np.s_[:, 1:], np.s_[::-1], "transpose"]
 picks = st.integers(0, 15)
 
@@ -120,9 +119,12 @@ class SharingModel(RuleBasedStateMachine):
             is_alive = lambda: [True, False][producer.deleter_calls]  # noqa: E731
         elif framework == "tensor":
             array, is_alive = interop.to_tensor(recipe.build(), copy=True), None
+        elif framework == "numpy" or origin == "borrowing torch":
+            values = recipe.build()
+            array, block = values if framework == "numpy" else torch.from_numpy(values), weakref.ref(values.base)
+            is_alive = lambda: block() is not None  # noqa: E731
         else:
-            array = recipe.build(framework)
-            is_alive = watch(array)
+            array, is_alive = recipe.build(framework), None
         variable = on_new_block(array, framework, recipe.build(), is_alive, "read-only" if is_read_only else None)
         self.variables.append(variable)
         if is_alive:
@@ -160,6 +162,15 @@ class SharingModel(RuleBasedStateMachine):
         for target_name in target_names:
             self.convert(number, target_name, None)
             number = 0
+
+    @precondition(lambda self: self.variables)
+    @rule(number=picks, target_name=st.sampled_from(FRAMEWORKS))
+    def replace_by_conversion(self, number, target_name):
+        """`x = to_target(x)`, which leaves the result alone to keep the memory."""
+        source = self.pick(number)
+        if target_name != source.framework:
+            self.convert(number, target_name, None)
+            self.variables.remove(source)
 
     @rule(number=picks, index=st.sampled_from(SLICES))
     def slice(self, number, index):
@@ -236,22 +247,11 @@ class SharingModel(RuleBasedStateMachine):
         self.collect()
 
 
-def watch(array):
-    """A function that tells whether the array's memory is still allocated."""
-    if isinstance(array, np.ndarray):
-        block = weakref.ref(array.base)
-        return lambda: block() is not None
-    if isinstance(array, torch.Tensor):
-        storage = StorageWeakRef(array.untyped_storage())
-        return lambda: not storage.expired()
-    return None
-
-
 def test_random_programs_follow_the_model():
     for framework in FRAMEWORKS:
         interop.to_like(np.ones(1, np.float32), Recipe().build(framework))
     gc.freeze()  # so that the machine's collections walk only its own objects
     try:
-        run_state_machine_as_test(SharingModel, settings=settings(max_examples=60, stateful_step_count=25))
+        run_state_machine_as_test(SharingModel, settings=settings(max_examples=100, stateful_step_count=25))
     finally:
         gc.unfreeze()
