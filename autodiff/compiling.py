@@ -106,6 +106,10 @@ def jit(
                 specializations.pop(next(iter(specializations)), None)
             known = specializations[key] = _Specialization(function, structure, signature, device)
             outer_tensors = [reference() for reference in known.outer_tensors]
+        if known.program.has_effects and any(map(storage.is_tracked, inputs + outer_tensors)):
+            # A compiled derivative runs the function again, and a bridge in it would draw another dropout mask.
+            arguments, keywords = structure.unflatten(map(_inlined, leaves))
+            return function(*arguments, **keywords)
         return known(inputs + outer_tensors)
 
     return compiled

@@ -92,6 +92,7 @@ class Program:
             wrote_outside = trace.undo_writes()
         if wrote_outside:
             raise TypeError("a jitted function cannot write to a Tensor from outside it; return the new value instead")
+        self.has_effects = bool(self._jaxpr.effects)
         self.outer_tensors = [weakref.ref(x) for x in trace.read.values()]  # what it read, and did not make itself
 
     def _stage(self, trace: Trace, tracers: tuple) -> list[Any]:

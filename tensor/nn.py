@@ -10,6 +10,7 @@ from tensor.engine.backends import device_of, library_of
 from tensor.engine.dispatch import Primitive, as_tensor
 from tensor.engine.gathers import Pick, Place
 from tensor.engine.promotion import widened
+from tensor.engine.storage import is_on_producer, is_traced
 from tensor.ops.casting import astype
 from tensor.ops.elementwise import WHERE, exp, fused, keep_where, log, sqrt
 from tensor.ops.reductions import MAX, SUM, Axis, reduced_count
@@ -17,6 +18,7 @@ from tensor.ops.shapes import RESHAPE, as_axes
 
 __all__ = ["cross_entropy", "gelu", "layer_norm", "log_softmax", "logsumexp", "relu", "sigmoid", "softmax"]
 
+_LONG_ROW = 128  # a fused op runs row by row, which costs more than a second pass if the rows are short
 TANH_SCALE = math.sqrt(2 / math.pi)
 TANH_CUBIC = 0.044715
 # The normal distribution function is (1 + tanh(x * p(x * x))) / 2, to within float32's rounding, for the polynomial p
@@ -72,12 +74,22 @@ GELU = fused("gelu", lambda xp, x: _normal_cdf(xp, x) * x)
 GELU_SLOPE = fused("gelu_slope", _gelu_slope)
 TANH_GELU = fused("tanh_gelu", _tanh_gelu)
 EXP_OF_DIFFERENCE = fused("exp_of_difference", lambda xp, x1, x2: xp.exp(x1 - x2))
+SCALED_DIFFERENCE = fused("scaled_difference", lambda xp, x1, x2, scale: (x1 - x2) * scale)
+SIGMOID_GRADIENT = fused("sigmoid_gradient", lambda xp, values, sigmoid: (1 - sigmoid) * sigmoid * values)
+
+
+def sum_of_products(x1: Tensor, x2: Tensor, axis: tuple[int, ...]) -> Tensor:
+    """`sum(x1 * x2)` for arrays of one shape, with the axes kept. Long rows on the host need no array of products."""
+    if axis == (x1.ndim - 1,) and x1.shape[-1] >= _LONG_ROW and not (is_traced(x1) or is_on_producer(x1)):
+        return (x1[..., None, :] @ x2[..., None])[..., 0]
+    return SUM(x1 * x2, axis, True)
 
 
 def _softmax(x: Tensor, *, axis: tuple[int, ...]) -> Tensor:
-    if not x.size:
-        return +x
-    exponentials = EXP_OF_DIFFERENCE(x, MAX(x, axis, True))
+    if not x.size or not x.ndim:
+        return exp(x - x)
+    peak = MAX(x, axis, True)
+    exponentials = EXP_OF_DIFFERENCE(x, peak) if x.shape[-1] >= _LONG_ROW else exp(x - peak)
     exponentials *= 1 / SUM(exponentials, axis, True)
     return exponentials
 
@@ -101,7 +113,7 @@ def _logsumexp(x: Tensor, *, axis: tuple[int, ...]) -> Tensor:
 def _standardize(x: Tensor, *, axis: tuple[int, ...], eps: float) -> tuple[Tensor, Tensor]:
     count = reduced_count(x.shape, axis)
     centered = x - SUM(x, axis, True) / count
-    scale = 1 / sqrt(SUM(centered * centered, axis, True) / count + eps)
+    scale = 1 / sqrt(sum_of_products(centered, centered, axis) / count + eps)
     centered *= scale
     return centered, scale
 

@@ -8,8 +8,10 @@ from autodiff.rules.table import define, define_elementwise, define_linear, not_
 from tensor.array import Tensor
 from tensor.engine.promotion import is_complex
 from tensor.ops.casting import ASTYPE
-from tensor.ops.elementwise import WHERE, abs, copysign, cos, cosh, exp, imag, log, real, sign, sin, sinh, sqrt
+from tensor.ops.elementwise import WHERE, abs, copysign, cos, cosh, exp, fused, imag, log, real, sign, sin, sinh, sqrt
 from tensor.ops.filling import FULL_LIKE
+
+TANH_GRADIENT = fused("tanh_gradient", lambda xp, values, tanh: (1 - tanh * tanh) * values)
 
 
 def _one_at_zero(x: Tensor) -> Tensor:
@@ -72,7 +74,10 @@ define_elementwise("sinh", lambda g, x: cosh(x) * g)
 define_elementwise("sqrt", lambda g, out: g / (out * 2))
 define_elementwise("square", lambda g, x: g * x * 2)
 define_elementwise("tan", lambda g, out: (out * out + 1) * g)
-define_elementwise("tanh", lambda g, out: (1 - out * out) * g)
+define_elementwise("tanh", lambda g, out: TANH_GRADIENT(g, out))
+define_elementwise(
+    TANH_GRADIENT, lambda g, tanh: TANH_GRADIENT(g, tanh), lambda g, values, tanh: values * tanh * -2 * g
+)
 
 define_elementwise("add", lambda g: g, lambda g: g)
 define_elementwise("subtract", lambda g: g, lambda g: -g)

@@ -23,20 +23,28 @@ def _standardize_gradient(g: tuple[Tensor | None, Tensor | None], out: tuple[Ten
     along_standard = 0 if by_scale is None else by_scale * scale
     if by_standard is None:
         return standard * (along_standard * scale / -count)
-    along_standard = (SUM(by_standard * standard, axis, True) + along_standard) / count
-    return (by_standard - SUM(by_standard, axis, True) / count - standard * along_standard) * scale
+    along_standard = (nn.sum_of_products(by_standard, standard, axis) + along_standard) / count
+    return nn.SCALED_DIFFERENCE(by_standard - SUM(by_standard, axis, True) / count, standard * along_standard, scale)
 
 
 def _softmax_gradient(g: Tensor, out: Tensor, axis: Axes) -> Tensor:
-    return (g - SUM(g * out, axis, True)) * out
+    return nn.SCALED_DIFFERENCE(g, nn.sum_of_products(g, out, axis), out)
 
 
 define_elementwise(nn.RELU, lambda g, out: nn.KEEP_POSITIVE(g, out))
 define_elementwise(nn.KEEP_POSITIVE, lambda g, gate: nn.KEEP_POSITIVE(g, gate), None)
-define_elementwise(nn.SIGMOID, lambda g, out: (1 - out) * out * g)
+define_elementwise(nn.SIGMOID, lambda g, out: nn.SIGMOID_GRADIENT(g, out))
+define_elementwise(
+    nn.SIGMOID_GRADIENT,
+    lambda g, sigmoid: nn.SIGMOID_GRADIENT(g, sigmoid),
+    lambda g, values, sigmoid: (1 - sigmoid * 2) * values * g,
+)
 define_elementwise(nn.GELU, lambda g, x: nn.GELU_SLOPE(x) * g)
 define_elementwise(nn.GELU_SLOPE, lambda g, x: exp(x * x * -0.5) * (2 - x * x) / math.sqrt(2 * math.pi) * g)
 define_elementwise(nn.TANH_GELU, _tanh_gelu_product)
+define_elementwise(
+    nn.SCALED_DIFFERENCE, lambda g, scale: g * scale, lambda g, scale: -g * scale, lambda g, x1, x2: (x1 - x2) * g
+)
 define_elementwise(nn.EXP_OF_DIFFERENCE, lambda g, out: g * out, lambda g, out: -g * out)
 
 define(nn.SOFTMAX, _softmax_gradient)

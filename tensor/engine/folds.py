@@ -15,10 +15,11 @@ from cython.cimports.tensor.engine.layout import (
     new_tensor,
 )
 from cython.cimports.tensor.engine.loops import conversion_to, fill
-from cython.cimports.tensor.engine.sweep import MAX_AXES, Sweep, plan_split, run, simplify
+from cython.cimports.tensor.engine.sweep import MAX_AXES, SPLIT_COLUMNS, SPLIT_ROWS, Sweep, plan_split, run, simplify
 
 from tensor.array import Tensor
 from tensor.dlpack.dtypes import DTYPES, DType
+from tensor.engine import blas
 from tensor.engine.dispatch import Primitive, Shortcut
 from tensor.engine.loops import Looped
 from tensor.engine.sweep import Chain
@@ -155,9 +156,21 @@ class MatrixProduct(Shortcut):
             sweep.extents[last] = 1
         sweep.core_extents[0], sweep.core_extents[1], sweep.core_extents[2] = rows, inner, columns
         work: cython.Py_ssize_t = result.count() * inner // 8
-        if rows * inner * columns <= _SMALL_PRODUCT:
+        thread_counts = blas.take_over() if rows * inner * columns > _SMALL_PRODUCT else None
+        if thread_counts is None:
+            if rows * inner * columns <= _SMALL_PRODUCT:
+                plan_split(cython.address(sweep), work)
+            run(cython.address(sweep), work)
+            return result
+        try:
+            threads: cython.int = max(thread_counts)
             plan_split(cython.address(sweep), work)
-        run(cython.address(sweep), work)
+            if sweep.part_count < 4 * threads and sweep.part_count % threads:  # too few matrices to share evenly
+                sweep.split_axis = SPLIT_ROWS if rows >= columns else SPLIT_COLUMNS
+                sweep.part_count = min(threads, max(rows, columns))
+            run(cython.address(sweep), work)
+        finally:
+            blas.hand_back(thread_counts)
         return result
 
 

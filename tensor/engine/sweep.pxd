@@ -9,6 +9,10 @@ cdef enum:
     BLOCK = 1024  # elements: the registers of a chain stay in the first-level cache
     REGISTER_WORDS = MAX_REGISTERS * BLOCK + 8  # with room to align them
 
+cdef enum:  # in place of an axis, for a matrix product
+    SPLIT_ROWS = -1
+    SPLIT_COLUMNS = -2
+
 ctypedef void (*Loop)(char** pointers, Py_ssize_t* extents, Py_ssize_t* strides, void* data) noexcept nogil
 
 ctypedef struct Step:

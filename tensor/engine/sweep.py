@@ -20,6 +20,8 @@ from cython.cimports.tensor.engine.sweep import (
     MAX_REGISTERS,
     MAX_STEPS,
     REGISTER_WORDS,
+    SPLIT_COLUMNS,
+    SPLIT_ROWS,
     Loop,
     Program,
     Step,
@@ -230,14 +232,19 @@ def _run_rows(sweep: cython.pointer[Sweep]) -> cython.void:
     if sweep.has_core:
         memcpy(extents + 1, sweep.core_extents, cython.sizeof(sweep.core_extents))
         memcpy(strides + 3, sweep.core_strides, cython.sizeof(sweep.core_strides))
+    row_count: cython.Py_ssize_t = sweep.extents[inner - 1] if inner else 1
+    row_strides: cython.pointer[cython.Py_ssize_t] = sweep.strides[inner - 1 if inner else 0]
     array: cython.int
+    row: cython.Py_ssize_t
     while True:
-        if is_plain:
-            memcpy(handed, pointers, cython.sizeof(pointers))
-            step.loop(handed, extents, strides, step.data)
-        else:
-            _run_chain(sweep.program, pointers, strides, extents[0])
-        axis: cython.int = inner - 1
+        for row in range(row_count):
+            for array in range(sweep.array_count):
+                handed[array] = pointers[array] + row * row_strides[array]
+            if is_plain:
+                step.loop(handed, extents, strides, step.data)
+            else:
+                _run_chain(sweep.program, handed, strides, extents[0])
+        axis: cython.int = inner - 2
         while axis >= 0 and counters[axis] + 1 == sweep.extents[axis]:
             for array in range(sweep.array_count):
                 pointers[array] -= counters[axis] * sweep.strides[axis][array]
@@ -257,16 +264,26 @@ def _run_rows(sweep: cython.pointer[Sweep]) -> cython.void:
 def _run_part(job: cython.p_void, part: cython.int) -> cython.void:
     piece = cython.declare(Sweep, cython.cast(cython.pointer[Sweep], job)[0])
     axis: cython.int = piece.split_axis
-    extent: cython.Py_ssize_t = piece.extents[axis]
-    unit: cython.Py_ssize_t = 64 if extent >= 1024 * piece.part_count else 1  # parts then start on cache lines
-    start: cython.Py_ssize_t = extent * part // piece.part_count // unit * unit
-    stop: cython.Py_ssize_t = extent * (part + 1) // piece.part_count // unit * unit
-    piece.extents[axis] = (extent if part == piece.part_count - 1 else stop) - start
+    extent: cython.pointer[cython.Py_ssize_t] = piece.core_extents + (0 if axis == SPLIT_ROWS else 2)
+    if axis >= 0:
+        extent = piece.extents + axis
+    unit: cython.Py_ssize_t = 64 if extent[0] >= 1024 * piece.part_count else 1  # parts then start on cache lines
+    start: cython.Py_ssize_t = extent[0] * part // piece.part_count // unit * unit
+    stop: cython.Py_ssize_t = extent[0] * (part + 1) // piece.part_count // unit * unit
+    extent[0] = (extent[0] if part == piece.part_count - 1 else stop) - start
     array: cython.int
-    for array in range(piece.array_count):
-        piece.origins[array] += start * piece.strides[axis][array]
-    piece.origins[0] += part * piece.bytes_between_partials
-    piece.origins[2] += part * piece.bytes_between_partials
+    if axis == SPLIT_ROWS:
+        piece.origins[0] += start * piece.core_strides[0]
+        piece.origins[2] += start * piece.core_strides[4]
+    elif axis == SPLIT_COLUMNS:
+        piece.origins[1] += start * piece.core_strides[3]
+        piece.origins[2] += start * piece.core_strides[5]
+    else:
+        for array in range(piece.array_count):
+            piece.origins[array] += start * piece.strides[axis][array]
+    if piece.bytes_between_partials:
+        piece.origins[0] += part * piece.bytes_between_partials
+        piece.origins[2] += part * piece.bytes_between_partials
     _run_rows(cython.address(piece))
 
 

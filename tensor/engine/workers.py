@@ -1,5 +1,6 @@
 """Threads that take parts of a large op. They never hold the GIL, and start when the first such op comes."""
 
+import functools
 import os
 import threading
 from typing import TYPE_CHECKING, Any
@@ -74,6 +75,7 @@ def _work_on(assignment: cython.pointer[Assignment]) -> cython.void:
         part = atomic_fetch_add(assignment.next_part, 1)
 
 
+@functools.cache
 def thread_count() -> int:
     """The threads that one op may use: OMP_NUM_THREADS, which BLAS and torch obey too, or else the usable cores."""
     asked = os.environ.get("OMP_NUM_THREADS", "")

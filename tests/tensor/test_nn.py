@@ -57,6 +57,14 @@ def test_narrow_floats_are_rounded_once(ours, theirs, dtype):
     torch.testing.assert_close(interop.to_torch(ours(xp.asarray(point))), rounded, rtol=0, atol=0)
 
 
+@pytest.mark.parametrize("name", ["softmax", "layer_norm"])
+def test_long_rows(name):
+    ours, theirs = FUNCTIONS[name][0], lambda x: functional.layer_norm(x, (300,), x[0, 0], x[1, 1])
+    point = torch.randn(2, 3, 300, dtype=torch.float64, generator=torch.Generator().manual_seed(0))
+    torch.testing.assert_close(interop.to_torch(ours(point)), point.softmax(-1) if name == "softmax" else theirs(point))
+    assert autodiff.gradcheck(ours, point, order=2)
+
+
 def test_float32_gelu_over_its_whole_range():
     x = torch.cat([torch.linspace(-12, 12, 100_001), torch.tensor([-1e30, -1e10, -100, 100, 1e10, 1e30])])
     error = interop.to_torch(nn.gelu(x)) - functional.gelu(x.double())

@@ -6,10 +6,12 @@ import threading
 
 import numpy as np
 import pytest
+import threadpoolctl
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as npst
 
+import autodiff
 import tensor as xp
 from tensor.engine.allocation import pool_bytes
 from tests.isolation import run_isolated
@@ -82,9 +84,35 @@ def test_large_arrays_are_split_without_a_seam(shape, seed):
         assert_same(xp.max(x, axis=axis), a.max(axis))
 
 
-def test_a_large_batch_of_small_products():
-    a, b = laid_out((50, 3, 24, 16), 0, "float32"), laid_out((50, 1, 16, 20), 1, "float32")
+@pytest.mark.parametrize(
+    ("left", "right"),
+    [
+        ((50, 3, 24, 16), (50, 1, 16, 20)),
+        ((301, 70), (70, 99)),
+        ((3, 70, 99), (3, 99, 301)),
+        ((8, 99, 99), (8, 99, 99)),
+        ((1, 600_000), (600_000, 1)),
+    ],
+)
+def test_large_products_are_split_without_a_seam(left, right):
+    a, b = laid_out(left, 0, "float32"), laid_out(right, 1, "float32")
+    settings = threadpoolctl.threadpool_info()
     assert_same(xp.asarray(a) @ b, a @ b)
+    assert threadpoolctl.threadpool_info() == settings
+
+
+@pytest.mark.parametrize("shape", [(7,), (7, 3), (7, 2, 3), (5000, 40)])
+@pytest.mark.parametrize("seed", range(3))
+def test_rows_are_gathered_and_added_back(shape, seed):
+    table = laid_out(shape, seed) if seed else laid_out(shape, seed).copy()
+    rows = np.random.default_rng(seed).integers(-shape[0], shape[0], (2, shape[0]))
+    weights = laid_out((*rows.shape, *shape[1:]), seed + 1)
+    (picked, _, _), pull_back = autodiff.vjp(lambda x: (x[rows], x[xp.asarray(rows)], x[::2]), table)
+    expected = np.zeros(shape)
+    np.add.at(expected, rows, 2 * weights)
+    expected[::2] += 1
+    assert_same(picked, table[rows])
+    assert_same(pull_back((weights, weights, 1))[0], expected)
 
 
 def test_unaligned_operands():
@@ -108,6 +136,7 @@ def test_an_update_from_an_overlapping_view():
     ("call", "error"),
     [
         (lambda x: x[2], IndexError),
+        (lambda x: x[xp.asarray([0, 2])], IndexError),
         (lambda x: x[0, 0, 0], IndexError),
         (lambda x: x[..., ...], IndexError),
         (lambda x: x[1.0], IndexError),
