@@ -82,7 +82,7 @@ def _traits(reference: Any) -> tuple[Any, Any, Any]:
             f"the reference must be an array of NumPy, torch, JAX or Tensor, not {type(reference).__name__}"
         )
     view: View = framework.peek(reference, False)
-    return framework, view.dtype, reference.device if framework.name == "jax" else view.device
+    return framework, view.dtype, framework.placement_of(reference) or view.device
 
 
 def _match(paths: list[str], references: dict[str, Any]) -> list[Any]:

@@ -48,7 +48,7 @@ def _row(leaf: Any, path: str, target: Framework, request: Request, ties: Ties) 
     try:
         is_unread = comes_back_unread(leaf, source, target, request)
         view = source.peek(leaf, request.copy is False)
-        plan: Plan = make_plan(view, target, request, source is target and target.is_own(leaf))
+        plan: Plan = make_plan(leaf, view, source, target, request)
         check_values(plan)
     except BufferError as refusal:
         status: Any = "shared" if is_unread else "refused"

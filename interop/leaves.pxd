@@ -1,6 +1,6 @@
 cimport cython
 
-from tensor.view cimport Deferred, View
+from tensor.view cimport Deferred, Shard, View
 
 
 @cython.final

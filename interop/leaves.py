@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, Any
 import cython
 from cython.cimports.libc.stdint import uint64_t
 from cython.cimports.tensor.nests import flatten
-from cython.cimports.tensor.view import DEFERRED, PACKED
+from cython.cimports.tensor.view import DEFERRED, PACKED, SHARD
 
-from tensor.view import Deferred, View
+from tensor.view import Deferred, Shard, View
 
 
 @cython.cfunc
@@ -49,6 +49,8 @@ class Ties:
         The slot keeps the first view alive, so that its address cannot come up again for other values.
         """
         fresh = [None, view, request]
+        if view.flags & SHARD:
+            return self.slot(cython.cast(Shard, view).local, (request, cython.cast(Shard, view).layout))
         if view.count() == 0:
             return fresh
         fingerprint: uint64_t = cython.cast(cython.size_t, view.dl.data) + view.dl.byte_offset

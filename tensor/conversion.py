@@ -9,10 +9,12 @@ from cython.cimports.tensor.packing import FLOAT4_PAIR, host_values, pack_pairs,
 from cython.cimports.tensor.plan import comes_back_unread, make_plan
 from cython.cimports.tensor.view import DEFERRED
 
-from tensor.casting import find_loss
+from tensor.casting import find_loss, is_lossless
+from tensor.devices import CPU
 from tensor.dlpack.dtypes import DTYPES
 from tensor.frameworks.base import Framework
 from tensor.plan import Plan, Request
+from tensor.transfers import copy_by_producer, engine_for
 from tensor.view import Deferred, View
 
 
@@ -26,25 +28,37 @@ def convert_array(array: Any, source: Framework, target: Framework, request: Req
 @cython.cfunc
 def convert_view(array: Any, view: View, source: Framework, target: Framework, request: Request) -> Any:
     """The rest of the road, for an array that has been read into `view`."""
-    is_own: cython.bint = source is target and target.is_own(array)
-    plan: Plan = make_plan(view, target, request, is_own)
-    if plan.cause is None and is_own:
+    plan: Plan = make_plan(array, view, source, target, request)
+    if plan.keeps_array:
         return array
-    return target.build(carry_out(plan, target), request.placement)
+    result = target.build(plan.view if plan.cause is None else make_copy(plan, target), plan.placement)
+    return result if plan.layout is None else target.sharding_module().assemble(result, plan.layout)
 
 
 @cython.cfunc
-def carry_out(plan: Plan, target: Framework) -> View:
-    """The view to build on: the array's own, or a finished private copy."""
+def make_copy(plan: Plan, target: Framework) -> View:
+    """The private copy that the plan calls for."""
     view: View = plan.view
-    if plan.cause is None:
-        return view
-    if view.flags & DEFERRED:
+    is_private: cython.bint = view.flags & DEFERRED
+    if is_private:
         view = cython.cast(Deferred, view).resolve()
-        if view.element_type is plan.dtype and plan.device is None and not view.readonly and not target.obstacle(view):
-            return view
-    if plan.device is not None or not is_host(view.dl.device):
-        raise BufferError(f"cannot copy an array on {view.device}")
+    if plan.device == CPU:
+        view = copy_by_producer(view) or engine_for(view, CPU).transfer(view, view.element_type, CPU)
+        is_private = True
+    elif plan.device is not None and is_host(view.dl.device):
+        engine = engine_for(view, plan.device, target.name)
+        if plan.dtype is not view.element_type or not engine.can_adopt(view):
+            view = _copy_on_host(view, plan)
+        return engine.transfer(view, plan.dtype, plan.device)
+    elif plan.device is not None:
+        return _copy_on_device(view, plan, plan.device)
+    if is_private and view.element_type is plan.dtype and not view.readonly and target.obstacle(view) is None:
+        return view
+    return _copy_on_host(view, plan) if is_host(view.dl.device) else _copy_on_device(view, plan, view.device)
+
+
+@cython.cfunc
+def _copy_on_host(view: View, plan: Plan) -> View:
     if view.element_type is FLOAT4_PAIR and plan.dtype is FLOAT4_PAIR:
         return retyped(private_copy(retyped(view, DTYPES["uint8"]).ndarray(), DTYPES["uint8"]), FLOAT4_PAIR)
     values = host_values(view)
@@ -54,12 +68,31 @@ def carry_out(plan: Plan, target: Framework) -> View:
 
 
 @cython.cfunc
+def _copy_on_device(view: View, plan: Plan, device: Any) -> View:
+    _check_view(view, plan)
+    return engine_for(view, device).transfer(view, plan.dtype, device)
+
+
+@cython.cfunc
 @cython.exceptval(-1, check=False)
 def check_values(plan: Plan) -> cython.int:
-    """Raises what `carry_out` would raise for the array's values."""
+    """Raises what `make_copy` would raise for the array's values."""
     view: View = plan.view
-    if value_dtype(plan.dtype) is not value_dtype(view.element_type):
-        _require_fit(host_values(cython.cast(Deferred, view).resolve() if view.flags & DEFERRED else view), plan)
+    if _may_lose(plan):
+        _check_view(cython.cast(Deferred, view).resolve() if view.flags & DEFERRED else view, plan)
+    return 0
+
+
+@cython.cfunc
+def _may_lose(plan: Plan) -> cython.bint:
+    given, wanted = value_dtype(plan.view.element_type), value_dtype(plan.dtype)
+    return given is not wanted and plan.view.count() > 0 and not is_lossless(given, wanted)
+
+
+@cython.cfunc
+def _check_view(view: View, plan: Plan) -> cython.int:
+    if _may_lose(plan):
+        _require_fit(host_values(view) if is_host(view.dl.device) else engine_for(view).witnesses(view), plan)
     return 0
 
 

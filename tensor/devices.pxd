@@ -23,6 +23,13 @@ cdef inline bint has_streams(DLDevice device) noexcept nogil:
     return device.device_type in (DL_CUDA, DL_CUDA_MANAGED, DL_ROCM)
 
 
+cdef inline DLDevice plain_device(DLDevice device) noexcept nogil:
+    # torch and JAX take pinned memory as the host's, and managed memory as the GPU's.
+    if is_host(device):
+        return DLDevice(DL_CPU, 0)
+    return DLDevice(DL_CUDA, device.device_id) if device.device_type == DL_CUDA_MANAGED else device
+
+
 cdef inline bint has_addresses(DLDevice device) noexcept nogil:
     # Elsewhere `data` may be a handle, to which no offset can be added.
     return is_host(device) or has_streams(device)

@@ -105,6 +105,8 @@ def _name_of(spec: Any) -> str:
             return str(spec)
         index = torch.cuda.current_device() if spec.index is None else spec.index
         return f"{'rocm' if torch.version.hip else 'cuda'}:{index}"
+    if hasattr(spec, "addressable_devices"):  # a JAX Sharding stands for its first device
+        return _name_of(min(spec.addressable_devices, key=lambda device: device.id))
     if library == "jaxlib" and hasattr(spec, "platform"):
         gpu = "rocm" if "rocm" in spec.client.platform_version else "cuda"
         return f"{gpu if spec.platform == 'gpu' else spec.platform}:{spec.local_hardware_id or 0}"

@@ -12,6 +12,7 @@ from tensor.array import Tensor
 from tensor.dlpack.descriptor import Descriptor
 from tensor.errors import NotAnArrayError
 from tensor.frameworks.base import Framework
+from tensor.transfers import engine_for
 from tensor.view import View
 
 
@@ -51,3 +52,8 @@ def _source_of(x: Any) -> Framework:
     if source is None:
         raise NotAnArrayError(f"{type(x).__name__} is not an array: it has no __dlpack__, __array__ or buffer")
     return source
+
+
+def native_array(tensor: Tensor) -> Any:
+    """The Tensor's memory as an array of the library that computes on it. It must never reach a user."""
+    return engine_for(tensor).adopt(tensor)

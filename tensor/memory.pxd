@@ -20,8 +20,10 @@ cdef class Memory:
     cdef object on_first_share
     cdef public object before_write
     cdef public object streams
+    cdef bint owns_streams
 
     cpdef announce_write(self)
+    cdef int order_by(self, object streams) except -1
     cdef int claim(self) except -1
     cdef Memory lend(self)
 

@@ -42,8 +42,11 @@ class Memory:
         on_first_share: Any
         before_write: Any
         streams: Any
+        owns_streams: bool
 
     def __dealloc__(self) -> None:
+        if self.owns_streams:
+            _before_release(self.streams)
         if self.release:
             self.release(self.release_argument)
         PyBuffer_Release(cython.address(self.buffer))  # does nothing if there is none
@@ -57,6 +60,14 @@ class Memory:
         if callback is not None:
             callback()
             self.before_write = None
+
+    @cython.cfunc
+    @cython.exceptval(-1, check=False)
+    def order_by(self, streams: Any) -> cython.int:
+        """Gives a block that is not on the host its Streams, which all Memory made from this one shares."""
+        self.streams = streams
+        self.owns_streams = True
+        return 0
 
     @cython.cfunc
     @cython.exceptval(-1, check=False)
@@ -79,6 +90,12 @@ class Memory:
         loan.streams = self.streams
         self.loans += 1
         return loan
+
+
+@cython.cfunc
+@cython.exceptval(check=False)  # a failure is reported, and the block is still released
+def _before_release(streams: Any) -> cython.void:
+    streams.before_release()
 
 
 @cython.cfunc

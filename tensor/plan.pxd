@@ -3,7 +3,7 @@ cimport cython
 from tensor.devices cimport Device
 from tensor.dlpack.dtypes cimport DType
 from tensor.frameworks.base cimport Framework
-from tensor.view cimport Deferred, View
+from tensor.view cimport Deferred, Shard, View
 
 
 @cython.final
@@ -12,6 +12,7 @@ cdef class Request:
     cdef dict casts
     cdef Device device
     cdef object placement
+    cdef bint spreads
     cdef object copy
 
     cdef DType dtype_for(self, DType given)
@@ -23,9 +24,12 @@ cdef class Plan:
     cdef readonly DType dtype
     cdef readonly Device device
     cdef readonly object cause
+    cdef readonly object layout
     cdef bint is_narrowing
+    cdef bint keeps_array
+    cdef object placement
 
 
 cpdef Request make_request(object dtype, object device, object copy, bint in_nest)
 cdef bint comes_back_unread(object array, Framework source, Framework target, Request request) except -1
-cdef Plan make_plan(View view, Framework target, Request request, bint is_own)
+cdef Plan make_plan(object array, View view, Framework source, Framework target, Request request)

@@ -5,7 +5,7 @@ from typing import Any
 import cython
 from cython.cimports.cpython.buffer import PyObject_GetBuffer
 from cython.cimports.tensor.capi import PyEval_GetGlobals
-from cython.cimports.tensor.conversion import carry_out, convert_array
+from cython.cimports.tensor.conversion import convert_array, make_copy
 from cython.cimports.tensor.devices import is_host
 from cython.cimports.tensor.dlpack.abi import DL_IS_COPIED, MAJOR_VERSION
 from cython.cimports.tensor.dlpack.exporting import export_capsule
@@ -20,6 +20,7 @@ from tensor.dlpack import exchange_table
 from tensor.formatting import format_tensor
 from tensor.frameworks.base import Framework
 from tensor.plan import Plan
+from tensor.streams import checked_stream
 from tensor.view import View
 
 
@@ -39,10 +40,13 @@ class Producer(View):
         versioned: cython.bint = max_version is not None and max_version[0] >= MAJOR_VERSION
         consumer: Framework = _consumer(versioned)
         view: View = framework_named("tensor").read(self, False)
-        plan: Plan = make_plan(view, consumer, make_request(None, dl_device, copy, False), False)
-        view = carry_out(plan, consumer)
-        if stream is not None and is_host(view.dl.device) and is_host(self.dl.device) and stream != -1:
-            raise ValueError(f"stream must be None for an array on the host, not {stream!r}")
+        plan: Plan = make_plan(self, view, None, consumer, make_request(None, dl_device, copy, False))
+        if plan.cause is not None:
+            view = make_copy(plan, consumer)
+        if not is_host(view.dl.device):
+            view.memory().streams.hand_to(checked_stream(stream, view.device.type))
+        elif stream is not None and is_host(self.dl.device):
+            checked_stream(stream, view.device.type)
         if view.element_type.is_subbyte and not view.flags & PACKED and not versioned:
             raise BufferError(f"a legacy capsule cannot say that {view.dtype} is padded; ask for max_version=(1, 1)")
         return export_capsule(view, versioned, 0 if plan.cause is None else DL_IS_COPIED)

@@ -15,7 +15,8 @@ cdef enum:  # View.flags
     PACKED = 4  # a sub-byte dtype, with several elements in a byte
     DEFERRED = 8  # the bytes are not the values: the view is a Deferred
     TRACED = 16  # there is no memory: `array` is a JAX tracer
-    BORROWED = 32  # `array` is a user's ndarray, which holds the memory until `memory()` is needed
+    SHARD = 32  # one process's part of a larger array: the view is a Shard
+    BORROWED = 64  # `array` is a user's ndarray, which holds the memory until `memory()` is needed
 
 
 cdef class View:
@@ -53,4 +54,10 @@ cdef class Deferred(View):
     cdef object identity
 
 
+cdef class Shard(View):
+    cdef View local
+    cdef object layout
+
+
+cdef Shard shard_of(View local, object layout)
 cdef Deferred defer(View view, object cause, object resolve, object identity)

@@ -10,7 +10,7 @@ from cython.cimports.libc.stdint import int64_t
 from cython.cimports.tensor.devices import device_from_dl
 from cython.cimports.tensor.dlpack.abi import DL_CPU, MAX_RANK, DLDevice
 from cython.cimports.tensor.memory import foreign_memory, ndarray_over, private_memory
-from cython.cimports.tensor.view import BORROWED, DEFERRED, INLINE_RANK, JAX_OWNED, PACKED, READ_ONLY
+from cython.cimports.tensor.view import BORROWED, DEFERRED, INLINE_RANK, JAX_OWNED, PACKED, READ_ONLY, SHARD
 
 from tensor.devices import Device
 from tensor.dlpack.dtypes import DType
@@ -303,3 +303,22 @@ def defer(view: View, cause: Any, resolve: Any, identity: Any) -> Deferred:
     deferred.resolve = resolve
     deferred.identity = identity
     return deferred
+
+
+@cython.cclass
+class Shard(View):
+    """This process's part of an array that spans processes, with the ShardLayout of the whole."""
+
+    if TYPE_CHECKING:
+        local: View
+        layout: Any
+
+
+@cython.cfunc
+def shard_of(local: View, layout: Any) -> Shard:
+    shard: Shard = Shard.__new__(Shard)
+    shard.alias(local)
+    shard.flags = shard.flags & ~DEFERRED | SHARD
+    shard.local = local
+    shard.layout = layout
+    return shard

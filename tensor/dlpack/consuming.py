@@ -10,6 +10,7 @@ from cython.cimports.cpython.pycapsule import (
     PyCapsule_IsValid,
     PyCapsule_SetName,
 )
+from cython.cimports.tensor.devices import is_host
 from cython.cimports.tensor.dlpack.abi import (
     DL_IS_COPIED,
     DL_READ_ONLY,
@@ -23,6 +24,7 @@ from cython.cimports.tensor.memory import foreign_memory
 
 from tensor.errors import DLPackError
 from tensor.memory import Memory
+from tensor.streams import Streams
 from tensor.view import View
 
 
@@ -33,9 +35,8 @@ def take_versioned(managed: cython.pointer[DLManagedTensorVersioned], origin: st
     memory.release = managed.deleter
     memory.release_argument = managed
     view: View = _view_of_versioned(managed)
-    view.held_memory = memory
     memory.is_foreign = not managed.flags & DL_IS_COPIED
-    return view
+    return _holding(view, memory)
 
 
 @cython.cfunc
@@ -50,9 +51,7 @@ def take_capsule(capsule: Any, origin: str) -> View:
     PyCapsule_SetName(capsule, b"used_dltensor")
     memory.release = legacy.deleter
     memory.release_argument = legacy
-    view: View = _view_of_legacy(legacy)
-    view.held_memory = memory
-    return view
+    return _holding(_view_of_legacy(legacy), memory)
 
 
 @cython.cfunc
@@ -64,8 +63,7 @@ def peek_capsule(capsule: Any) -> View:
         view = _view_of_versioned(cython.cast(cython.pointer[DLManagedTensorVersioned], versioned))
     else:
         view = _view_of_legacy(_legacy_tensor(capsule))
-    view.held_memory = foreign_memory(capsule, "dlpack")
-    return view
+    return _holding(view, foreign_memory(capsule, "dlpack"))
 
 
 @cython.cfunc
@@ -79,6 +77,14 @@ def exchange_table(array_type: Any) -> cython.pointer[DLPackExchangeAPI]:
     while table and table.version.major != MAJOR_VERSION:
         table = table.prev_api
     return table
+
+
+@cython.cfunc
+def _holding(view: View, memory: Memory) -> View:
+    view.held_memory = memory
+    if not is_host(view.dl.device):
+        memory.order_by(Streams(view.device))
+    return view
 
 
 @cython.cfunc

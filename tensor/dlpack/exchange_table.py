@@ -5,6 +5,7 @@ import numpy as np
 from cython.cimports.cpython.pycapsule import PyCapsule_New
 from cython.cimports.cpython.ref import Py_INCREF
 from cython.cimports.libc.stdint import int32_t
+from cython.cimports.tensor.devices import has_streams
 from cython.cimports.tensor.dlpack.abi import (
     DL_CPU,
     MAJOR_VERSION,
@@ -21,6 +22,7 @@ from cython.cimports.tensor.dlpack.validation import validated_view
 from cython.cimports.tensor.frameworks.registry import framework_named
 from cython.cimports.tensor.memory import aligned_empty, private_memory
 
+from tensor.streams import default_stream
 from tensor.view import View
 
 
@@ -59,7 +61,10 @@ def _new_view_like(prototype: DLTensor) -> View:
 @cython.cfunc
 @cython.exceptval(-1, check=False)
 def _export(tensor: object, out: cython.pointer[cython.pointer[DLManagedTensorVersioned]]) -> cython.int:
-    out[0] = cython.address(new_export(framework_named("tensor").read(tensor, True), 0).versioned)
+    view: View = framework_named("tensor").read(tensor, True)
+    if has_streams(view.dl.device):  # our work stream is the default one
+        view.memory().streams.hand_to(default_stream(view.device.type))
+    out[0] = cython.address(new_export(view, 0).versioned)
     return 0
 
 

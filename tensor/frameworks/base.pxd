@@ -10,7 +10,9 @@ cdef class Framework:
     cdef View read(self, object array, bint must_share)
     cdef View peek(self, object array, bint must_share)
     cdef bint is_own(self, object array) except -1
+    cdef object placement_of(self, object array)
     cdef DType choose_dtype(self, View view, DType asked)
     cdef Device choose_device(self, View view, Device asked)
     cdef object obstacle(self, View view)
     cdef object build(self, View view, object placement)
+    cdef object sharding_module(self)

@@ -39,6 +39,11 @@ class Framework:
         return True
 
     @cython.cfunc
+    def placement_of(self, array: Any) -> Any:
+        """Where one of the framework's arrays is, if the framework can tell more than DLPack's device does."""
+        return None
+
+    @cython.cfunc
     def choose_dtype(self, view: View, asked: DType | None) -> DType:
         """The dtype of the result, or a BufferError that names the way out."""
         return view.element_type if asked is None else asked
@@ -57,3 +62,8 @@ class Framework:
     def build(self, view: View, placement: Any) -> Any:
         """An array on the view's memory. `placement` is what the user gave as `device=`."""
         raise NotImplementedError
+
+    @cython.cfunc
+    def sharding_module(self) -> Any:
+        """The module with `take_apart`, `can_assemble` and `assemble` for arrays that span processes, or None."""
+        return None

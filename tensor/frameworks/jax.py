@@ -1,7 +1,7 @@
 """JAX, through the buffer protocol where that works, and otherwise through capsules."""
 
 import importlib
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import cython
@@ -9,18 +9,21 @@ import jax
 import numpy as np
 from cython.cimports.cpython.buffer import PyBUF_RECORDS_RO, PyObject_GetBuffer
 from cython.cimports.tensor.copying import private_copy
+from cython.cimports.tensor.devices import is_host, plain_device
 from cython.cimports.tensor.dlpack.abi import DL_CPU, MAX_RANK, DLDevice
 from cython.cimports.tensor.dlpack.consuming import take_capsule
 from cython.cimports.tensor.dlpack.dtypes import dtype_from_numpy
 from cython.cimports.tensor.dlpack.exporting import export_capsule, exported_memory, was_exported_read_only
 from cython.cimports.tensor.memory import ALIGNMENT, foreign_memory
-from cython.cimports.tensor.packing import FLOAT4, is_packed, value_dtype
-from cython.cimports.tensor.view import JAX_OWNED, READ_ONLY, defer
+from cython.cimports.tensor.packing import FLOAT4, is_packed, retyped, value_dtype
+from cython.cimports.tensor.view import JAX_OWNED, READ_ONLY, defer, shard_of
 
 from tensor import causes
+from tensor.devices import Device, as_device
 from tensor.dlpack.dtypes import DTYPES, DType
 from tensor.frameworks.base import USE_A_BRIDGE, Framework
 from tensor.memory import Memory
+from tensor.streams import default_stream
 from tensor.view import View
 
 _NARROWER = cython.declare(
@@ -36,9 +39,16 @@ class Jax(Framework):
     uses_internals = cython.declare(cython.bint, visibility="public")
     array_type = cython.declare(object)
     host = cython.declare(object)
+    has_accelerator = cython.declare(cython.bint)
     import_capsule = cython.declare(object)
     export_capsule = cython.declare(object)
     collect_garbage = cython.declare(object)
+
+    def __init__(self, name: str) -> None:
+        Framework.__init__(self, name)
+        self.host = jax.local_devices(backend="cpu")[0]
+        self.has_accelerator = jax.default_backend() != "cpu"
+        self.adopt_internals()
 
     def adopt_internals(self) -> None:
         """Uses jaxlib's own entry points, several times as fast as the public calls, if they pass a round trip."""
@@ -48,8 +58,8 @@ class Jax(Framework):
             self.import_capsule = native.dlpack_managed_tensor_to_buffer
             self.export_capsule = native.buffer_to_dlpack_managed_tensor
             self.collect_garbage = native.collect_garbage
-            array = self.import_capsule(export_capsule(sample, False, 0), jax.local_devices(backend="cpu")[0], None)
-            back: View = take_capsule(self.export_capsule(array), self.name)
+            array = self.import_capsule(export_capsule(sample, False, 0), self.host, None)
+            back: View = take_capsule(self.export_capsule(array, None), self.name)
         except (ImportError, AttributeError, TypeError, RuntimeError):
             return
         self.uses_internals = isinstance(array, jax.Array) and (back.address, back.shape) == (sample.address, (2, 3))
@@ -70,20 +80,23 @@ class Jax(Framework):
                 return self.read_sharded(array, dtype)
             if dtype.is_subbyte and dtype is not FLOAT4:  # JAX exports no sub-byte integer, or calls it bool
                 return _deferred(array, dtype, causes.REPACKED)
-            capsule = self.export_capsule(array) if self.uses_internals else array.__dlpack__()
+            # On a GPU, None would make the host wait.
+            stream = default_stream(as_device(array.device).type) if self.has_accelerator else None
+            capsule = self.export_capsule(array, stream) if self.uses_internals else array.__dlpack__(stream=stream)
             view = take_capsule(capsule, self.name)
         view.flags |= READ_ONLY if was_exported_read_only(view) else READ_ONLY | JAX_OWNED
         lender: Memory = exported_memory(view)
-        if lender is not None:
+        if lender is not None and is_host(view.dl.device):  # on a GPU, the capsule carries the order of JAX's work
             view.held_memory = lender
         return view
 
     @cython.cfunc
     def read_sharded(self, array: Any, dtype: DType) -> View:
+        if not array.is_fully_addressable:
+            local, layout = self.sharding_module().take_apart(array)
+            return shard_of(self.read(local, False), layout)
         if array.is_fully_replicated:
             return self.read(array.addressable_data(0), False)
-        if not array.is_fully_addressable:
-            raise BufferError("this JAX array has shards in other processes; convert it to torch, or gather it first")
         return _deferred(array, dtype, causes.GATHERED)
 
     @cython.cfunc
@@ -92,6 +105,10 @@ class Jax(Framework):
         if type(array) is not self.array_type:
             _refuse_tracer(array)
         return True
+
+    @cython.cfunc
+    def placement_of(self, array: Any) -> Any:
+        return array.device if array.is_fully_addressable else None  # a Device, or the Sharding over several
 
     @cython.cfunc
     def choose_dtype(self, view: View, asked: DType | None) -> DType:
@@ -108,6 +125,14 @@ class Jax(Framework):
         )
 
     @cython.cfunc
+    def choose_device(self, view: View, asked: Device | None) -> Device | None:
+        if asked is not None or not is_host(view.dl.device):
+            device = view.device if asked is None else asked
+            if find_device(device) is None:
+                raise BufferError(f"this JAX has no device {device}; pass device='cpu'")
+        return asked
+
+    @cython.cfunc
     def obstacle(self, view: View) -> Any:
         if view.element_type.is_subbyte or is_packed(view):  # JAX imports no sub-byte capsule
             return causes.REPACKED
@@ -119,29 +144,51 @@ class Jax(Framework):
 
     @cython.cfunc
     def build(self, view: View, placement: Any) -> Any:
-        if self.host is None:
-            self.host = jax.local_devices(backend="cpu")[0]
-        device = placement if placement is not None and isinstance(placement, jax.Device) else self.host
+        if placement is not None and isinstance(placement, jax.sharding.Sharding):
+            return jax.device_put(self.build(view, None), placement).block_until_ready()
+        stream = None
+        if is_host(view.dl.device):
+            device = placement if placement is not None and isinstance(placement, jax.Device) else self.host
+        else:
+            device = find_device(view.device)
+            stream = device.get_stream_for_external_ready_events()
+            view.memory().streams.hand_to(stream)
         if view.element_type.is_subbyte:
             return jax.device_put(view.ndarray(), device).block_until_ready()
+        if view.dl.device.device_type != plain_device(view.dl.device).device_type:
+            view = retyped(view, view.element_type)
+            view.dl.device = plain_device(view.dl.device)
         capsule = export_capsule(view, False, 0)
-        if self.uses_internals:
-            self.collect_garbage()  # what dead arrays held is queued, and importing never empties the queue
-            return self.import_capsule(capsule, device, None)
-        return jax.device_put(jax.dlpack.from_dlpack(_Exported(capsule)), device)
+        if not self.uses_internals:
+            return jax.device_put(jax.dlpack.from_dlpack(_Exported(capsule, view.device)), device)
+        self.collect_garbage()  # what dead arrays held is queued, and importing never empties the queue
+        return self.import_capsule(capsule, device, stream)
+
+    @cython.cfunc
+    def sharding_module(self) -> Any:
+        return importlib.import_module("tensor.frameworks.jax_shards")
+
+
+@cache
+def find_device(device: Device) -> Any:
+    """JAX's own object for a device, or None."""
+    platform = {"cpu": "cpu", "cuda": "cuda", "cuda_managed": "cuda", "rocm": "rocm"}.get(device.type)
+    try:
+        candidates = jax.local_devices(backend=platform) if platform else []
+    except RuntimeError:  # no such backend
+        return None
+    return next((each for each in candidates if platform == "cpu" or each.local_hardware_id == device.index), None)
 
 
 class _Exported:
-    """A capsule as the producer that JAX's public call wants."""
+    """A capsule as the producer that JAX's public call wants. Its stream has been made to wait already."""
 
-    def __init__(self, capsule: Any) -> None:
+    def __init__(self, capsule: Any, device: Device) -> None:
         self.capsule = capsule
+        self.__dlpack_device__ = device.__dlpack_device__
 
     def __dlpack__(self, **options: Any) -> Any:
         return self.capsule
-
-    def __dlpack_device__(self) -> tuple[int, int]:
-        return DL_CPU, 0
 
 
 @cython.cfunc
@@ -177,7 +224,17 @@ def _host_view(dtype: DType, memory: Memory) -> View:
 def _deferred(array: Any, dtype: DType, cause: causes.Cause) -> View:
     view: View = _host_view(dtype, foreign_memory(array, "jax"))
     view.set_shape(array.shape)
+    first = array.addressable_data(0).device
+    if first.platform != "cpu" and not dtype.is_subbyte:  # gathered on its first device, not through the host
+        view.dl.device = cython.cast(Device, as_device(first)).dl
+        return defer(view, cause, partial(_gather_on, first, array), id(array))
     return defer(view, cause, partial(_gather, array, dtype), id(array))
+
+
+def _gather_on(device: Any, array: Any) -> View:
+    whole: View = cython.cast(Jax, FRAMEWORK).read(jax.device_put(array, device), False)
+    whole.flags &= ~(READ_ONLY | JAX_OWNED)
+    return whole
 
 
 def _gather(array: Any, dtype: DType) -> View:
@@ -205,4 +262,3 @@ def _screen(array: Any) -> None:
 
 
 FRAMEWORK = Jax("jax")
-FRAMEWORK.adopt_internals()

@@ -7,6 +7,7 @@ import numpy as np
 from cython.cimports import numpy as cnp
 from cython.cimports.tensor.copying import private_copy
 from cython.cimports.tensor.devices import is_host
+from cython.cimports.tensor.dlpack.abi import DL_CUDA_MANAGED
 from cython.cimports.tensor.dlpack.dtypes import dtype_from_numpy
 from cython.cimports.tensor.memory import foreign_memory
 from cython.cimports.tensor.packing import is_packed, value_dtype
@@ -38,7 +39,7 @@ class NumPy(Framework):
     def choose_device(self, view: View, asked: Device | None) -> Device | None:
         if asked is not None and asked != CPU:
             raise BufferError(f"NumPy arrays live on the cpu, not on {asked}; leave out device=")
-        return None if is_host(view.dl.device) else CPU
+        return None if is_host(view.dl.device) or view.dl.device.device_type == DL_CUDA_MANAGED else CPU
 
     @cython.cfunc
     def obstacle(self, view: View) -> Any:
@@ -46,6 +47,8 @@ class NumPy(Framework):
 
     @cython.cfunc
     def build(self, view: View, placement: Any) -> Any:
+        if view.dl.device.device_type == DL_CUDA_MANAGED:
+            view.memory().streams.hand_to_host()
         return view.ndarray_on(view.lend())
 
 

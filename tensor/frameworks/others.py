@@ -7,7 +7,7 @@ import numpy as np
 from cython.cimports import numpy as cnp
 from cython.cimports.cpython.object import PyObject
 from cython.cimports.tensor.capi import Py_REFCNT
-from cython.cimports.tensor.devices import has_streams
+from cython.cimports.tensor.devices import is_host
 from cython.cimports.tensor.dlpack.abi import MAJOR_VERSION, MINOR_VERSION, DLManagedTensorVersioned
 from cython.cimports.tensor.dlpack.consuming import exchange_table, peek_capsule, take_capsule, take_versioned
 from cython.cimports.tensor.frameworks.numpy import read_ndarray
@@ -16,6 +16,7 @@ from cython.cimports.tensor.view import DEFERRED, defer
 from tensor import causes
 from tensor.errors import CopyRequiredError
 from tensor.frameworks.base import Framework
+from tensor.streams import layout_of
 from tensor.view import View
 
 cnp.import_array()
@@ -33,7 +34,7 @@ class Producers(Framework):
             raise BufferError(f"DLPack has no {array.dtype.name} arrays; convert it to numbers")
         view: View = _read_through_table(array, library)
         if view is None:
-            view = take_capsule(_ask_for_capsule(array, must_share), library)
+            view = _read_through_capsule(array, library, must_share)
         return view if view.held_memory.is_foreign else _already_copied(view, causes.PRODUCER_COPIED, array)
 
 
@@ -75,7 +76,7 @@ class SparseArrays(Framework):
 
     @cython.cfunc
     def read(self, array: Any, must_share: cython.bint) -> View:
-        raise BufferError(f"{type(array).__name__} is sparse or ragged, and DLPack holds dense arrays; make it dense")
+        raise BufferError(f"{type(array).__name__} is sparse or ragged; make it dense, as DLPack needs")
 
 
 @cython.cfunc
@@ -91,21 +92,37 @@ def _read_through_table(array: Any, library: str) -> View | None:
     managed: cython.pointer[DLManagedTensorVersioned] = cython.NULL
     table.managed_tensor_from_py_object_no_sync(array, cython.address(managed))
     view: View = take_versioned(managed, library)
-    return None if has_streams(view.dl.device) else view  # the table does not order streams; `__dlpack__` does
+    return view if is_host(view.dl.device) else None  # the table does not order streams; `__dlpack__` does
 
 
 @cython.cfunc
-def _ask_for_capsule(producer: Any, must_share: cython.bint) -> Any:
+def _read_through_capsule(producer: Any, library: str, must_share: cython.bint) -> View:
+    # None is the default stream, on every device that has streams; some producers' own default is no ordering at all.
+    knows_versions: cython.bint = True
     try:
         try:
-            return producer.__dlpack__(stream=None, max_version=_OUR_VERSION, copy=False if must_share else None)
+            capsule = producer.__dlpack__(stream=None, max_version=_OUR_VERSION, copy=False if must_share else None)
         except TypeError:  # the standard's way of finding a producer from before DLPack 1.0
-            return producer.__dlpack__()
+            knows_versions = False
+            capsule = _ask_without_versions(producer)
     except MemoryError:
         raise
     except Exception as error:
         refusal = CopyRequiredError if must_share and isinstance(error, BufferError) else BufferError
         raise refusal(f"this {type(producer).__name__} would not export itself: {error}") from error
+    view: View = take_capsule(capsule, library)
+    streams = view.held_memory.streams
+    if streams is not None:
+        streams.producer, streams.producer_layout = producer, layout_of(view)
+        streams.producer_keywords = {"max_version": _OUR_VERSION} if knows_versions else {}
+    return view
+
+
+def _ask_without_versions(producer: Any) -> Any:
+    try:
+        return producer.__dlpack__(stream=None)
+    except TypeError:
+        return producer.__dlpack__()
 
 
 @cython.cfunc

@@ -1,5 +1,7 @@
 """PyTorch, through its C exchange table. The table skips every guard of `__dlpack__`, so ours are here."""
 
+import importlib
+import sys
 from functools import partial
 from typing import Any
 
@@ -7,26 +9,30 @@ import cython
 import torch
 from cython.cimports.cpython.ref import Py_DECREF
 from cython.cimports.libc.stdint import uint64_t
-from cython.cimports.tensor.devices import is_host
-from cython.cimports.tensor.dlpack.abi import DL_CPU, DLDevice, DLPackExchangeAPI, DLTensor
+from cython.cimports.tensor.devices import has_streams, is_host, plain_device
+from cython.cimports.tensor.dlpack.abi import DLDevice, DLPackExchangeAPI, DLTensor
 from cython.cimports.tensor.dlpack.consuming import exchange_table
 from cython.cimports.tensor.dlpack.exporting import exported_memory, new_export
 from cython.cimports.tensor.dlpack.validation import validated_view
 from cython.cimports.tensor.frameworks.torch_internals import StorageImpl, guarded_memory, impl_of, wraps_outside_memory
 from cython.cimports.tensor.memory import foreign_memory
 from cython.cimports.tensor.packing import FLOAT4, FLOAT4_PAIR, as_pairs
-from cython.cimports.tensor.view import PACKED, defer
+from cython.cimports.tensor.view import PACKED, defer, shard_of
 
 from tensor import causes
+from tensor.devices import Device
 from tensor.dlpack.dtypes import DType
 from tensor.frameworks import torch_internals
 from tensor.frameworks.base import USE_A_BRIDGE, Framework
 from tensor.memory import Memory
+from tensor.streams import Streams, default_stream
+from tensor.transfers import ENGINES
 from tensor.view import View
 
 _table = cython.declare(cython.pointer[DLPackExchangeAPI], exchange_table(torch.Tensor))
 if not _table or not _table.dltensor_from_py_object_no_sync:
     raise ImportError(f"torch {torch.__version__} has no DLPack exchange table; install a newer one")
+_BYTE_DTYPES = cython.declare(tuple, (torch.int8, torch.uint8))
 _PLAIN_TYPES = cython.declare(tuple, (torch.Tensor, torch.nn.Parameter))
 
 
@@ -44,6 +50,9 @@ class Torch(Framework):
         if self.on_read is not None:
             self.on_read(array)
         if not self.is_known_plain(array):
+            if _is_distributed(array):
+                local, layout = self.sharding_module().take_apart(array)
+                return shard_of(self.read(local, must_share), layout)
             _screen(array)
             if array.is_conj() or array.is_neg() or array._is_zerotensor():
                 return self.read_lazy(array)
@@ -59,9 +68,16 @@ class Torch(Framework):
             problem = str(error).partition("\n")[0]  # the rest is a C++ stack
             raise BufferError(f"torch cannot export this {array.dtype} tensor on {array.device}: {problem}") from None
         view: View = validated_view(cython.address(descriptor), 0)
-        if view.element_type.is_subbyte:  # it is exported as packed, and stored however its maker chose
+        if view.dl.dtype.bits <= 8 and view.dl.dtype.code <= 1 and array.dtype not in _BYTE_DTYPES:
+            # torch exports its placeholders for sub-byte integers as whole bytes.
             raise BufferError(f"{array.dtype} has no defined values in torch; pass x.view(torch.uint8)")
         view.held_memory = self.hold(array, view) if view.count() else foreign_memory(None, self.name)
+        if not is_host(view.dl.device):
+            stream = _current_stream(view)
+            if view.held_memory.streams is None:
+                view.held_memory.order_by(Streams(view.device, stream))
+            elif stream is not None:
+                view.held_memory.streams.writers.add(stream)
         return view
 
     @cython.cfunc
@@ -142,6 +158,14 @@ class Torch(Framework):
         return dtype
 
     @cython.cfunc
+    def choose_device(self, view: View, asked: Device | None) -> Device | None:
+        if asked is not None or not is_host(view.dl.device):
+            device = view.device if asked is None else asked
+            if not ENGINES[self.name].reaches(device) and not (view.origin == self.name and device == view.device):
+                raise BufferError(f"this torch has no device {device}; pass device='cpu'")
+        return asked
+
+    @cython.cfunc
     def obstacle(self, view: View) -> Any:
         if view.is_protected():
             return causes.READ_ONLY_FOR_TORCH
@@ -155,9 +179,12 @@ class Torch(Framework):
 
     @cython.cfunc
     def build(self, view: View, placement: Any) -> Any:
+        if has_streams(view.dl.device):
+            stream = _current_stream(view)
+            view.memory().streams.hand_to(stream)
+            view.memory().streams.writers.add(stream)
         export = new_export(as_pairs(view) if view.element_type is FLOAT4 else view, 0)
-        if is_host(view.dl.device):
-            export.versioned.dl_tensor.device = DLDevice(device_type=DL_CPU, device_id=0)
+        export.versioned.dl_tensor.device = plain_device(view.dl.device)
         was_released: cython.bint = False
         export.was_released = cython.address(was_released)
         address: cython.p_void = cython.NULL
@@ -173,6 +200,25 @@ class Torch(Framework):
         result = cython.cast(object, address)
         Py_DECREF(result)  # the table's reference
         return result
+
+    @cython.cfunc
+    def sharding_module(self) -> Any:
+        return importlib.import_module("tensor.frameworks.torch_shards")
+
+
+@cython.cfunc
+def _current_stream(view: View) -> int | None:
+    if not has_streams(view.dl.device):
+        return None
+    device: DLDevice = plain_device(view.dl.device)
+    stream: cython.p_void = cython.NULL
+    _table.current_work_stream(device.device_type, device.device_id, cython.address(stream))
+    return cython.cast(cython.size_t, stream) or default_stream(view.device.type)
+
+
+def _is_distributed(tensor: Any) -> bool:
+    module = sys.modules.get("torch.distributed.tensor")
+    return module is not None and isinstance(tensor, module.DTensor)
 
 
 @cython.cfunc
