@@ -24,8 +24,8 @@ from tensor.view import Deferred, Shard, View
 class Request:
     """The keywords of a conversion.
 
-    `dtype` casts any array, and `casts` only those whose dtype it names. `placement` is `device=` as it was given, which
-    `spreads` if it is a JAX Sharding over several devices.
+    `dtype` casts any array, and `casts` only those whose dtype it names. `placement` is `device=` as it was given,
+    which `spreads` if it is a JAX Sharding over several devices.
     """
 
     if TYPE_CHECKING:

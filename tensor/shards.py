@@ -42,7 +42,7 @@ class ShardLayout(NamedTuple):
             )
             if extent % parts:
                 raise BufferError(
-                    f"{parts} shards of a dimension of {extent} are uneven, and JAX has only even ones; pad the dimension"
+                    f"{parts} shards of a dimension of {extent} are uneven, which JAX forbids; pad the dimension"
                 )
 
 

@@ -150,7 +150,7 @@ ENGINES = {engine.name: engine for engine in (_Torch(), _Jax(), _CuPy())}
 
 
 def engine_for(view: View, device: Device | None = None, preferred: str = "") -> Engine:
-    """The library that works on the view, and can move it to `device`: its own if possible, since that has its layout."""
+    """A library that works on the view and can move it to `device`; by choice its own, which has its layout."""
     own = ENGINES.get(view.origin)
     if own is not None and (device is None or (not is_host(view.dl.device) and device in (CPU, view.device))):
         return own

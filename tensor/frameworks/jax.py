@@ -39,6 +39,7 @@ class Jax(Framework):
     uses_internals = cython.declare(cython.bint, visibility="public")
     array_type = cython.declare(object)
     host = cython.declare(object)
+    is_distributed = cython.declare(cython.bint)
     has_accelerator = cython.declare(cython.bint)
     import_capsule = cython.declare(object)
     export_capsule = cython.declare(object)
@@ -48,6 +49,7 @@ class Jax(Framework):
         Framework.__init__(self, name)
         self.host = jax.local_devices(backend="cpu")[0]
         self.has_accelerator = jax.default_backend() != "cpu"
+        self.is_distributed = jax.process_count() > 1
         self.adopt_internals()
 
     def adopt_internals(self) -> None:
@@ -72,7 +74,9 @@ class Jax(Framework):
         dtype: DType = dtype_from_numpy(array.aval.dtype)
         if dtype is None:
             raise BufferError(f"DLPack has no {array.dtype} arrays; convert it to numbers")
-        view: View | None = _read_buffer(array, dtype) if dtype.numpy_is_builtin else None
+        view: View | None = None
+        if dtype.numpy_is_builtin and not self.is_distributed:  # a buffer would not say that it is one replica of many
+            view = _read_buffer(array, dtype)
         if view is None:
             if array.is_deleted():
                 raise BufferError("this JAX array has been deleted, or donated to a computation")

@@ -72,7 +72,7 @@ class ArrayLikes(Framework):
 
 @cython.cclass
 class SparseArrays(Framework):
-    """The sparse arrays of SciPy, TensorFlow and their like, known only so that a nest does not pass them by in silence."""
+    """The sparse arrays of SciPy, TensorFlow and their like, known so that a nest does not pass them by."""
 
     @cython.cfunc
     def read(self, array: Any, must_share: cython.bint) -> View:
