@@ -33,7 +33,7 @@ def asarray(obj: Any, /, *, dtype: Any = None, device: Any = None, copy: bool | 
     if type(obj) is Tensor:
         if dtype is None and device is None and copy is None:
             return obj
-        if obj._key is not None or storage.is_traced(obj):
+        if obj._key is not None or storage.is_traced(obj) or storage.is_on_producer(obj):
             return _converted_by_ops(obj, dtype, device, copy)
     elif isinstance(obj, _PYTHON_VALUES):
         if copy is not None and not copy:
@@ -44,7 +44,7 @@ def asarray(obj: Any, /, *, dtype: Any = None, device: Any = None, copy: bool | 
 
 
 def _converted_by_ops(x: Tensor, dtype: Any, device: Any, copy: bool | None) -> Tensor:
-    """What `import_array` gives, by ops that a tape or a trace can follow."""
+    """What `import_array` gives, by ops that a tape, a trace or the library on a GPU can follow."""
     dtype = x.dtype if dtype is None else as_dtype(dtype)
     if storage.is_traced(x):
         if copy is False and dtype is not x.dtype:
@@ -57,23 +57,27 @@ def _converted_by_ops(x: Tensor, dtype: Any, device: Any, copy: bool | None) -> 
     return astype(moved, dtype, copy=bool(copy) and moved is x)
 
 
-def _from_python(obj: Any, dtype: DType | None) -> Tensor:
+def _from_python(obj: Any, dtype: DType | None, outer_depth: int = 0) -> Tensor:
     """The values of a scalar or of nested sequences. `dtype` is what they will be cast to."""
     first, depth = obj, 0
     while isinstance(first, _SEQUENCES) and first:
         first, depth = first[0], depth + 1
-        if depth > _MOST_DIMENSIONS:
+        if outer_depth + depth > _MOST_DIMENSIONS:
             raise ValueError(f"an array has at most {_MOST_DIMENSIONS} dimensions, and these lists nest deeper")
     if depth and not isinstance(first, _SCALARS) and not isinstance(first, _SEQUENCES):
-        return _stacked(obj, dtype)
+        return _stacked(obj, dtype, outer_depth)
     try:
         made = as_tensor(obj)
     except (TypeError, RuntimeError):  # a huge integer, something that is no number, or an array that has a gradient
-        return _stacked(obj, dtype) if depth else _from_integers(obj, dtype)
-    # NumPy rounds integers to float64 if only some of them need uint64.
-    if type(first) is int and made.dtype is FLOAT64 and np.abs(storage.backend_array(made)).max() >= 2.0**63:
-        is_integral = all(isinstance(value, int) for value in np.array(obj, object).flat)
-        return _from_integers(obj, dtype) if is_integral else made
+        return _stacked(obj, dtype, outer_depth) if depth else _from_integers(obj, dtype)
+
+    # NumPy rounds integers to float64 beside a float, and also if only some of them need uint64.
+    wants_integers = type(first) is int if dtype is None else dtype.kind.endswith("integer")
+    if wants_integers and depth and made.dtype is FLOAT64 and abs(storage.backend_array(made)).max(initial=0) >= 2**53:
+        if all(isinstance(value, int) for value in np.array(obj, object).flat):
+            return _from_integers(obj, dtype)
+        if dtype is not None:
+            return _stacked(obj, dtype, outer_depth)
     return made
 
 
@@ -86,8 +90,11 @@ def _from_integers(integers: Any, dtype: DType | None) -> Tensor:
         raise OverflowError(f"an integer does not fit in {dtype or INT64}; ask for a floating dtype") from None
 
 
-def _stacked(items: Any, dtype: DType | None) -> Tensor:
+def _stacked(items: Any, dtype: DType | None, outer_depth: int) -> Tensor:
     """Items one by one, so that arrays among them keep their gradients and follow the rules of exchange."""
-    parts = [_from_python(item, dtype) if isinstance(item, _SEQUENCES) else as_operand(item) for item in items]
+    parts = [
+        _from_python(item, dtype, outer_depth + 1) if isinstance(item, _SEQUENCES) else as_operand(item)
+        for item in items
+    ]
     common = dtype or result_type(*parts)
     return stack([asarray(part, dtype=common) for part in parts])

@@ -3,7 +3,6 @@
 import functools
 import math
 import operator
-import string
 from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -13,7 +12,7 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from tensor.array import Tensor
 from tensor.engine.dispatch import Primitive, as_tensor
-from tensor.engine.promotion import common_dtype, widened
+from tensor.engine.promotion import FLOAT32, FLOAT64, common_dtype, widened
 from tensor.ops.elementwise import multiply
 from tensor.ops.operands import cast
 from tensor.ops.products import MATMUL
@@ -183,8 +182,10 @@ def _take_steps(x: Tensor, steps: tuple[Step, ...]) -> Tensor:
 
 
 def _contract(plan: _Plan, operands: list[Tensor]) -> Tensor:
-    dtype = common_dtype([x.dtype for x in operands])
-    operands = [cast(x, widened(dtype)) for x in operands]
+    dtype = operands[0].dtype
+    if (dtype is not FLOAT32 and dtype is not FLOAT64) or any([x.dtype is not dtype for x in operands]):
+        dtype = common_dtype([x.dtype for x in operands])
+        operands = [cast(x, widened(dtype)) for x in operands]
     for first, second, first_steps, second_steps, op in plan.products:
         right, left = operands.pop(second), operands.pop(first)
         operands.append(op(_take_steps(left, first_steps), _take_steps(right, second_steps)))
@@ -194,8 +195,8 @@ def _contract(plan: _Plan, operands: list[Tensor]) -> Tensor:
 def _labels(subscripts: str, unnamed_count: int) -> Labels:
     """The axes under an ellipsis are numbered from the end, so that they broadcast."""
     before, ellipsis, after = subscripts.partition("...")
-    if strays := set(before + after) - set(string.ascii_letters):
-        raise ValueError(f"einsum's subscripts are letters and one '...', but {subscripts!r} has {min(strays)!r}")
+    if strays := [letter for letter in before + after if not (letter.isascii() and letter.isalpha())]:
+        raise ValueError(f"einsum's subscripts are letters and one '...', but {subscripts!r} has {strays[0]!r}")
     return (*before, *range(-unnamed_count if ellipsis else 0, 0), *after)
 
 

@@ -64,7 +64,12 @@ def linspace(
     start: Any, stop: Any, /, num: int, *, dtype: Any = None, device: Any = None, endpoint: bool = True
 ) -> Tensor:
     """`num` evenly spaced numbers from `start` to `stop`, which is the last of them if `endpoint` is true."""
-    start, stop = _number(start), _number(stop)
+    start, stop = as_operand(start), as_operand(stop)
+    if type(start) is Tensor or type(stop) is Tensor:  # so that a gradient reaches them
+        model = start if type(start) is Tensor else stop
+        weights = linspace(0, 1, num, device=model.device, endpoint=endpoint)
+        numbers = start * (1 - weights) + stop * weights
+        return finished(numbers, numbers.dtype if dtype is None else as_dtype(dtype), device)
     exact = COMPLEX128 if isinstance(start + stop, complex) else FLOAT64
     numbers = LINSPACE(start, stop, operator.index(num), endpoint, exact)
     return finished(numbers, exact if dtype is None else as_dtype(dtype), device)

@@ -79,7 +79,7 @@ atanh = _unary("atanh", "The inverse hyperbolic tangent")
 cos = _unary("cos", "The cosine")
 cosh = _unary("cosh", "The hyperbolic cosine")
 exp = _unary("exp", "`e ** x`")
-expm1 = _unary("expm1", "`exp(x) - 1`, accurate near zero")
+_plain_expm1 = _unary("expm1", "`exp(x) - 1`, accurate near zero")
 log = _unary("log", "The natural logarithm")
 log1p = _unary("log1p", "`log(1 + x)`, accurate near zero")
 log2 = _unary("log2", "The logarithm to base 2")
@@ -150,6 +150,14 @@ WHERE = Primitive(
     promote="common",
     first_promoted=1,
 )
+
+
+def expm1(x: Any, /) -> Tensor:
+    """`exp(x) - 1`, accurate near zero, for each element."""
+    result = _plain_expm1(x)
+    if is_complex(result.dtype):  # NumPy's has NaN for a part of a result that is infinite, or a limit
+        return WHERE(isfinite(result), result, exp(x) - 1)
+    return result
 
 
 def clip(x: Any, /, min: Any = None, max: Any = None) -> Tensor:

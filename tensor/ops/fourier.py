@@ -14,7 +14,7 @@ from tensor.ops.casting import astype
 from tensor.ops.creation import finished
 from tensor.ops.elementwise import conj
 from tensor.ops.manipulation import ROLL
-from tensor.ops.operands import in_working_precision
+from tensor.ops.operands import in_working_precision, rounded_like
 from tensor.ops.shapes import as_axes, as_shape
 
 Norm = Literal["backward", "ortho", "forward"]
@@ -60,7 +60,8 @@ def _along_one_axis(primitive: Primitive, x: Any, n: int | None, axis: int, norm
 
 def _along_axes(last: Primitive, others: Primitive, x: Any, s: Axes, axes: Axes, norm: str) -> Tensor:
     """Applies `last` along the last of the axes, and `others` along the rest."""
-    x = in_working_precision(as_tensor(x))
+    given = as_tensor(x)
+    x = in_working_precision(given)
     if axes is None:
         axes = range(x.ndim) if s is None else range(-len(s), 0)
     axes = as_shape(axes)
@@ -75,7 +76,7 @@ def _along_axes(last: Primitive, others: Primitive, x: Any, s: Axes, axes: Axes,
     steps[-1] = (last, sizes[-1], axes[-1])
     for primitive, n, axis in steps if last is IRFFT else reversed(steps):
         x = _along_one_axis(primitive, x, x.shape[axis] if n == -1 else n, axis, norm)
-    return x
+    return rounded_like(x, given)
 
 
 def fft(x: Any, /, *, n: int | None = None, axis: int = -1, norm: Norm = "backward") -> Tensor:
