@@ -1,10 +1,10 @@
 """Derivatives of the ops that rearrange, select, sort and accumulate elements."""
 
 from autodiff.rules.support import conjugate
-from autodiff.rules.table import define, define_elementwise, define_linear, not_differentiable
+from autodiff.rules.table import define, define_elementwise, define_linear, define_product, not_differentiable
 from tensor.array import Tensor
 from tensor.ops import creation, searching
-from tensor.ops.contractions import DIAGONAL, VECDOT
+from tensor.ops.contractions import DIAGONAL, PAIRWISE, VECDOT, einsum
 from tensor.ops.creation import RANGE_LIKE, TRIL, TRIU
 from tensor.ops.elementwise import WHERE
 from tensor.ops.filling import FULL_LIKE
@@ -14,7 +14,7 @@ from tensor.ops.operands import along
 from tensor.ops.reductions import SUM
 from tensor.ops.searching import TAKE, TAKE_ALONG_AXIS
 from tensor.ops.shapes import CONCAT, RESHAPE
-from tensor.ops.sorting import ARGSORT, ISIN, SORT
+from tensor.ops.sorting import ARGSORT, GROUP_STARTS, ISIN, SORT
 from tensor.ops.statistics import CUMULATIVE_PROD, CUMULATIVE_SUM, NORM_POWER
 
 Shape = tuple[int, ...]
@@ -57,6 +57,11 @@ def _unsorted(g: Tensor, x: Tensor, axis: int, descending: bool) -> Tensor:
 def _on_diagonal(g: Tensor, x_shape: Shape, offset: int) -> Tensor:
     steps = RANGE_LIKE(g, g.shape[-1])
     return SCATTER_ADD(g, steps + max(-offset, 0), steps + max(offset, 0), (Ellipsis, ARRAY, ARRAY), x_shape)
+
+
+def _factor_gradient(g: Tensor, other: Tensor, subscripts: str, position: int) -> Tensor:
+    *factors, product = subscripts.replace("->", ",").split(",")
+    return einsum(f"{product},{factors[1 - position]}->{factors[position]}", g, conjugate(other))
 
 
 def _followed_by_zero(x: Tensor) -> Tensor:
@@ -110,6 +115,11 @@ define(SORT, _unsorted)
 define_linear(CUMULATIVE_SUM, lambda g, axis: flip(CUMULATIVE_SUM(flip(g, axis=axis), axis), axis=axis))
 define(CUMULATIVE_PROD, _running_product_gradient)
 define_elementwise(NORM_POWER, _norm_power_gradient)
+define_product(
+    PAIRWISE,
+    lambda g, x2, subscripts: _factor_gradient(g, x2, subscripts, 0),
+    lambda g, x1, subscripts: _factor_gradient(g, x1, subscripts, 1),
+)
 define(
     VECDOT,
     lambda g, x2, axis: expand_dims(conjugate(g), axis) * x2,
@@ -119,4 +129,4 @@ define(
 not_differentiable(creation.ARANGE, creation.LINSPACE, creation.EMPTY, creation.EYE)
 not_differentiable(creation.EMPTY_LIKE, creation.EYE_LIKE, RANGE_LIKE)
 not_differentiable(searching.ARGMAX, searching.ARGMIN, searching.NONZERO, searching.SEARCHSORTED, ARGSORT, ISIN)
-not_differentiable(searching.ALL, searching.ANY, searching.COUNT_NONZERO)
+not_differentiable(searching.ALL, searching.ANY, searching.COUNT_NONZERO, GROUP_STARTS)

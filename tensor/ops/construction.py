@@ -1,3 +1,4 @@
+# cython: annotation_typing=False
 """`asarray`: a Tensor from an array of any framework, a Python scalar, or nested lists of either."""
 
 from typing import Any

@@ -1,4 +1,5 @@
-"""Sums of products over chosen axes. `tensordot` and `einsum` come down to `matmul`, and so to BLAS."""
+# cython: annotation_typing=False
+"""Sums of products over chosen axes. `tensordot` and `einsum` come down mostly to `matmul`, and so to BLAS."""
 
 import functools
 import math
@@ -23,8 +24,14 @@ Shape = tuple[int, ...]
 Labels = tuple[str | int, ...]  # a letter for each axis, or a number for one under an ellipsis
 Step = tuple[Primitive, tuple]  # a primitive of one operand, and its parameters
 
+_LETTERS = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ"
+
 VECDOT = Primitive(
     "vecdot", lambda xp, x1, x2, *, axis: xp.vecdot(x1, x2, axis=axis), on_host=np.vecdot, promote="common", widen=True
+)
+# Two operands in the backend's own einsum. Each letter is in at least two of the three terms, and once in each.
+PAIRWISE = Primitive(
+    "pairwise_einsum", lambda xp, x1, x2, *, subscripts: xp.einsum(subscripts, x1, x2), promote="common", widen=True
 )
 DIAGONAL = Primitive(
     "diagonal",
@@ -120,9 +127,17 @@ def _multiply_terms(
     batch_shape, summed_shape, row_shape, column_shape = (
         tuple(sizes[label] for label in group) for group in (batch, summed, rows, columns)
     )
+    labels, shape = batch + rows + columns, batch_shape + row_shape + column_shape
+    is_batch_leading = first.labels[: len(batch)] == second.labels[: len(batch)] == tuple(batch)
+    if summed and not (rows and columns) and not is_batch_leading and len(sizes) <= len(_LETTERS):
+        # Products with vectors that lie across memory: BLAS would read each from a different cache line.
+        letters = dict(zip(sizes, _LETTERS, strict=False))
+        terms = ["".join([letters[label] for label in term]) for term in (first.labels, second.labels, labels)]
+        subscripts = "{},{}->{}".format(*terms)
+        return lambda x1, x2: PAIRWISE(x1, x2, subscripts), _Term(labels, shape)
+
     first.arrange(batch + rows + summed)
     second.arrange(batch + summed + columns)
-    labels, shape = batch + rows + columns, batch_shape + row_shape + column_shape
     if not summed:
         first.reshape(batch_shape + row_shape + (1,) * len(columns))
         second.reshape((batch_shape + (1,) * len(rows) if batch else ()) + column_shape)
@@ -195,7 +210,7 @@ def _contract(plan: _Plan, operands: list[Tensor]) -> Tensor:
 def _labels(subscripts: str, unnamed_count: int) -> Labels:
     """The axes under an ellipsis are numbered from the end, so that they broadcast."""
     before, ellipsis, after = subscripts.partition("...")
-    if strays := [letter for letter in before + after if not (letter.isascii() and letter.isalpha())]:
+    if strays := [letter for letter in before + after if letter not in _LETTERS]:
         raise ValueError(f"einsum's subscripts are letters and one '...', but {subscripts!r} has {strays[0]!r}")
     return (*before, *range(-unnamed_count if ellipsis else 0, 0), *after)
 

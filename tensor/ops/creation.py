@@ -1,3 +1,4 @@
+# cython: annotation_typing=False
 """New arrays with a pattern: ranges, grids and triangles. Arrays of one value are in `filling`."""
 
 import operator
@@ -7,6 +8,7 @@ from tensor.array import Tensor
 from tensor.dlpack.dtypes import DType, as_dtype
 from tensor.engine.backends import device_of
 from tensor.engine.dispatch import Primitive, as_operand, as_tensor
+from tensor.engine.fresh import Allocation, Counting
 from tensor.engine.promotion import COMPLEX128, FLOAT64, INT64, is_complex, is_floating, widened
 from tensor.ops.casting import ASTYPE, astype, to_device
 from tensor.ops.shapes import BROADCAST_TO, RESHAPE, Shape, as_shape
@@ -16,15 +18,21 @@ def _linspace(xp: Any, *, start: complex, stop: complex, num: int, endpoint: boo
     return xp.linspace(start, stop, num, endpoint=endpoint, dtype=dtype)
 
 
-ARANGE = Primitive("arange", lambda xp, *, start, stop, step, dtype: xp.arange(start, stop, step, dtype=dtype))
+ARANGE = Primitive(
+    "arange", lambda xp, *, start, stop, step, dtype: xp.arange(start, stop, step, dtype=dtype), shortcut=Counting()
+)
 LINSPACE = Primitive("linspace", _linspace)
-EMPTY = Primitive("empty", lambda xp, *, shape, dtype: xp.empty(shape, dtype=dtype))
+EMPTY = Primitive("empty", lambda xp, *, shape, dtype: xp.empty(shape, dtype=dtype), shortcut=Allocation())
 EYE = Primitive("eye", lambda xp, *, rows, columns, k, dtype: xp.eye(rows, columns, k=k, dtype=dtype))
 TRIL = Primitive("tril", lambda xp, x, *, k: xp.tril(x, k=k))
 TRIU = Primitive("triu", lambda xp, x, *, k: xp.triu(x, k=k))
 
 # In these the operand gives only the backend and the device.
-EMPTY_LIKE = Primitive("empty_like", lambda xp, x, *, dtype: xp.empty(x.shape, dtype=dtype, device=device_of(x)))
+EMPTY_LIKE = Primitive(
+    "empty_like",
+    lambda xp, x, *, shape, dtype: xp.empty(shape, dtype=dtype, device=device_of(x)),
+    shortcut=Allocation(),
+)
 RANGE_LIKE = Primitive("range_like", lambda xp, x, *, count: xp.arange(count, device=device_of(x)))
 EYE_LIKE = Primitive("eye_like", lambda xp, x, *, size, dtype: xp.eye(size, dtype=dtype, device=device_of(x)))
 
@@ -84,7 +92,7 @@ def empty(shape: Shape, *, dtype: Any = None, device: Any = None) -> Tensor:
 def empty_like(x: Any, /, *, dtype: Any = None, device: Any = None) -> Tensor:
     """An array with the shape, dtype and device of `x`, whose elements are not set."""
     x = as_tensor(x)
-    made = EMPTY_LIKE(x, x.dtype if dtype is None else as_dtype(dtype))
+    made = EMPTY_LIKE(x, x.shape, x.dtype if dtype is None else as_dtype(dtype))
     return made if device is None else to_device(made, device)
 
 

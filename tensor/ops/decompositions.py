@@ -5,6 +5,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from tensor.array import Tensor
+from tensor.engine.backends import library_of
 from tensor.engine.dispatch import Primitive, as_operand
 from tensor.engine.promotion import is_complex
 from tensor.ops.casting import astype
@@ -35,21 +36,25 @@ class SVDResult(NamedTuple):
     Vh: Tensor
 
 
-def _as_complex(xp: Any, x: Any) -> Any:
-    """NumPy gives real eigenvalues a real dtype."""
-    return xp.astype(x, xp.result_type(x.dtype, xp.complex64), copy=False)
-
-
 def _pinv(xp: Any, x: Any, rtol: Any, *, is_truncated: bool) -> Any:
     """`is_truncated` tells the derivative that the singular values which are dropped may be more than rounding."""
     return xp.linalg.pinv(x, rtol=rtol)
 
 
-CHOLESKY = matrix_primitive("cholesky", lambda xp, x: xp.linalg.cholesky(x), np.linalg.cholesky)
-EIGH = matrix_primitive("eigh", lambda xp, x: xp.linalg.eigh(x), np.linalg.eigh)
-EIGVALSH = matrix_primitive("eigvalsh", lambda xp, x: xp.linalg.eigvalsh(x), np.linalg.eigvalsh)
-EIG = matrix_primitive("eig", lambda xp, x: [_as_complex(xp, part) for part in xp.linalg.eig(x)])
-EIGVALS = matrix_primitive("eigvals", lambda xp, x: _as_complex(xp, xp.linalg.eigvals(x)))
+def _of_lower_triangle(name: str) -> Primitive:
+    def kernel(xp: Any, x: Any) -> Any:
+        keywords = {"symmetrize_input": False} if library_of(xp) == "jax" else {}  # JAX alone would read both
+        return getattr(xp.linalg, name)(x, **keywords)
+
+    return matrix_primitive(name, kernel, getattr(np.linalg, name))
+
+
+CHOLESKY = _of_lower_triangle("cholesky")
+EIGH = _of_lower_triangle("eigh")
+EIGVALSH = _of_lower_triangle("eigvalsh")
+# NumPy would give real eigenvalues a real dtype.
+EIG = matrix_primitive("eig", lambda xp, x: [part + 0j for part in xp.linalg.eig(x)])
+EIGVALS = matrix_primitive("eigvals", lambda xp, x: xp.linalg.eigvals(x) + 0j)
 QR = matrix_primitive("qr", lambda xp, x, *, mode: xp.linalg.qr(x, mode=mode), np.linalg.qr)
 SVD = matrix_primitive("svd", lambda xp, x, *, full_matrices: xp.linalg.svd(x, full_matrices=full_matrices))
 SVDVALS = matrix_primitive("svdvals", lambda xp, x: xp.linalg.svdvals(x), np.linalg.svdvals)

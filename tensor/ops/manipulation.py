@@ -1,3 +1,4 @@
+# cython: annotation_typing=False
 """Rearranging, repeating and joining. Where NumPy gives a view, so do these."""
 
 import operator
@@ -8,9 +9,12 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from tensor.array import Tensor
+from tensor.engine.backends import host_values
 from tensor.engine.dispatch import Primitive, as_tensor
+from tensor.engine.recording import current_trace
 from tensor.ops.indexing import SLICE
-from tensor.ops.operands import WHOLE, integer_array
+from tensor.ops.operands import WHOLE, along, integer_array
+from tensor.ops.searching import TAKE
 from tensor.ops.shapes import BROADCAST_TO, PERMUTE_DIMS, RESHAPE, Shape, as_axes, as_shape
 
 _REVERSED = slice(None, None, -1)
@@ -24,7 +28,14 @@ def _repeat_each_on_host(x: np.ndarray, counts: np.ndarray, *, axis: int) -> np.
     return x.repeat(counts.astype(np.intp, copy=False), axis)  # NumPy refuses uint64
 
 
-STACK = Primitive("stack", lambda xp, *arrays, axis: xp.stack(arrays, axis=axis), promote="common")
+def _stack_on_host(*arrays: np.ndarray, axis: int) -> np.ndarray:
+    new_axis = along(axis, None)
+    return np.concatenate([array[new_axis] for array in arrays], axis)
+
+
+STACK = Primitive(
+    "stack", lambda xp, *arrays, axis: xp.stack(arrays, axis=axis), on_host=_stack_on_host, promote="common"
+)
 ROLL = Primitive("roll", lambda xp, x, *, shift, axis: xp.roll(x, shift, axis=axis))
 TILE = Primitive("tile", lambda xp, x, *, repetitions: xp.tile(x, repetitions))
 REPEAT = Primitive(
@@ -53,12 +64,15 @@ def broadcast_arrays(*arrays: Any) -> tuple[Tensor, ...]:
     return tuple([x if x.shape == shape else BROADCAST_TO(x, shape) for x in operands])
 
 
+def _sorted_axes(axis: Any, ndim: int) -> list[int]:
+    return [normalize_axis_index(axis, ndim)] if type(axis) is int else sorted(as_axes(as_shape(axis), ndim))
+
+
 def expand_dims(x: Any, /, axis: int | tuple[int, ...]) -> Tensor:
     """A view of `x` with an axis of size one at each position that `axis` names in the result."""
     x = as_tensor(x)
-    positions = as_shape(axis)
     shape = list(x.shape)
-    for position in sorted(as_axes(positions, len(shape) + len(positions))):
+    for position in _sorted_axes(axis, len(shape) + len(as_shape(axis))):
         shape.insert(position, 1)
     return RESHAPE(x, tuple(shape))
 
@@ -67,7 +81,7 @@ def squeeze(x: Any, /, axis: int | tuple[int, ...]) -> Tensor:
     """A view of `x` without the axes that `axis` names, which must have size one."""
     x = as_tensor(x)
     shape = list(x.shape)
-    for position in sorted(as_axes(as_shape(axis), len(shape)), reverse=True):
+    for position in reversed(_sorted_axes(axis, len(shape))):
         if shape.pop(position) != 1:
             raise ValueError(f"cannot squeeze axis {position} of shape {x.shape}: its size is not one")
     return RESHAPE(x, tuple(shape))
@@ -100,7 +114,10 @@ def repeat(x: Any, repeats: Any, /, *, axis: int | None = None) -> Tensor:
     axis = normalize_axis_index(axis or 0, x.ndim)
     if isinstance(repeats, (int, np.integer)):
         return REPEAT(x, operator.index(repeats), axis)
-    return REPEAT_EACH(x, integer_array(x, repeats), axis)
+    counts = integer_array(x, repeats)
+    if current_trace() is not None:  # it must know the result's shape, and so the counts
+        return TAKE(x, _repeat_each_on_host(np.arange(x.shape[axis]), host_values(counts), axis=0), axis)
+    return REPEAT_EACH(x, counts, axis)
 
 
 def roll(x: Any, /, shift: int | tuple[int, ...], *, axis: int | tuple[int, ...] | None = None) -> Tensor:
@@ -119,7 +136,11 @@ def stack(arrays: Sequence[Any], /, *, axis: int = 0) -> Tensor:
     operands = [as_tensor(array) for array in arrays]
     if not operands:
         raise ValueError("stack needs at least one array")
-    return STACK(*operands, normalize_axis_index(axis, operands[0].ndim + 1))
+    shape = operands[0].shape
+    for x in operands:
+        if x.shape != shape:
+            raise ValueError(f"stack needs arrays of one shape, not of {shape} and {x.shape}")
+    return STACK(*operands, normalize_axis_index(axis, len(shape) + 1))
 
 
 def unstack(x: Any, /, *, axis: int = 0) -> tuple[Tensor, ...]:

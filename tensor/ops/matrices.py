@@ -33,10 +33,12 @@ def _cofactors(xp: Any, x: Any) -> Any:
 
 
 def _cofactors_on_host(x: np.ndarray) -> np.ndarray:
-    determinants = np.linalg.det(x)
-    is_regular = np.isfinite(determinants).all() and (abs(determinants) >= np.finfo(x.dtype).tiny).all()
+    """Through the inverse, which is ten times as quick, unless a determinant is zero or out of range."""
+    wide = x.astype(np.promote_types(x.dtype, np.float64), copy=False)
+    determinants = np.linalg.det(wide)
+    is_regular = np.isfinite(determinants).all() and (abs(determinants) >= np.finfo(np.float64).tiny).all()
     if is_regular or not np.isfinite(x).all():
-        return determinants[..., None, None] * np.linalg.inv(x).mT
+        return (determinants[..., None, None] * np.linalg.inv(wide).mT).astype(x.dtype, copy=False)
     return _cofactors(np, x)
 
 

@@ -5,7 +5,7 @@ from typing import Any
 from tensor.array import Tensor
 from tensor.dlpack.dtypes import DType
 from tensor.engine.dispatch import as_tensor
-from tensor.engine.promotion import FLOAT64, INT64, is_complex, is_floating, widened
+from tensor.engine.promotion import FLOAT64, INT64, is_floating, widened
 from tensor.ops.casting import ASTYPE, to_device
 
 WHOLE = slice(None)
@@ -46,6 +46,6 @@ def integer_array(x: Tensor, integers: Any) -> Tensor:
 def ordered(x: Any) -> Tensor:
     """`x`, if its elements can be compared."""
     x = as_tensor(x)
-    if is_complex(x.dtype):
+    if x.dtype.kind == "complex floating":
         raise TypeError(f"{x.dtype} numbers have no order; take real(x) or abs(x) first")
     return x

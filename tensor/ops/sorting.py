@@ -1,3 +1,4 @@
+# cython: annotation_typing=False
 """Sorting, and the set functions that are built on it. NaN sorts as the largest value, and each NaN is unique."""
 
 from typing import Any, NamedTuple
@@ -6,8 +7,9 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from tensor.array import Tensor
+from tensor.engine.backends import device_of
 from tensor.engine.dispatch import Primitive, as_tensor
-from tensor.engine.promotion import BOOL, INT64, is_complex
+from tensor.engine.promotion import INT64, is_complex
 from tensor.ops.elementwise import imag, real
 from tensor.ops.filling import FULL_LIKE
 from tensor.ops.indexing import ARRAY, SCATTER
@@ -17,6 +19,7 @@ from tensor.ops.shapes import CONCAT, RESHAPE
 from tensor.ops.statistics import CUMULATIVE_SUM
 
 _REVERSED = slice(None, None, -1)
+_WORTH_A_SEARCH = 512  # elements
 
 
 def _sort(xp: Any, x: Any, *, axis: int, descending: bool, stable: bool) -> Any:
@@ -27,10 +30,15 @@ def _argsort(xp: Any, x: Any, *, axis: int, descending: bool, stable: bool) -> A
     return xp.astype(xp.argsort(x, axis=axis, descending=descending, stable=stable), xp.int64, copy=False)
 
 
+def _might_need_stability(x: np.ndarray) -> bool:
+    """The only equal numbers that differ are the two zeros. Without those, a sort ten times as quick will do."""
+    return x.size < _WORTH_A_SEARCH or (x.dtype.kind == "f" and np.signbit(x[x == 0]).any())
+
+
 def _sort_on_host(x: np.ndarray, *, axis: int, descending: bool, stable: bool) -> np.ndarray:
     # NumPy sorts upwards only. Reversed before and after, equal elements keep their order.
     result = (x[along(axis, _REVERSED)] if descending else x).copy()
-    result.sort(axis, stable=stable)
+    result.sort(axis, stable=stable and _might_need_stability(x))
     return result[along(axis, _REVERSED)] if descending else result
 
 
@@ -41,6 +49,21 @@ def _argsort_on_host(x: np.ndarray, *, axis: int, descending: bool, stable: bool
     return x.shape[axis] - 1 - x[backwards].argsort(axis, stable=stable)[backwards]
 
 
+def _group_starts(xp: Any, grouped: Any) -> tuple[Any, Any]:
+    """Which elements of a vector differ from the one before, as a mask and as indices."""
+    first = xp.ones((min(grouped.shape[0], 1),), dtype=xp.bool, device=device_of(grouped))
+    is_start = xp.concat([first, grouped[1:] != grouped[:-1]])
+    return is_start, NONZERO.kernel(xp, is_start)[0]
+
+
+def _group_starts_on_host(grouped: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    is_start = np.empty(grouped.size, bool)
+    is_start[:1] = True
+    np.not_equal(grouped[1:], grouped[:-1], is_start[1:])
+    return is_start, is_start.nonzero()[0]
+
+
+GROUP_STARTS = Primitive("group_starts", _group_starts, on_host=_group_starts_on_host)
 SORT = Primitive("sort", _sort, on_host=_sort_on_host, widen=True)
 ARGSORT = Primitive("argsort", _argsort, on_host=_argsort_on_host, widen=True)
 ISIN = Primitive("isin", lambda xp, x1, x2, *, invert: xp.isin(x1, x2, invert=invert), promote="common")
@@ -93,10 +116,6 @@ def _grouped(x: Any) -> Tensor:
     return TAKE(flat, _order_of(flat, True), 0) if is_complex(flat.dtype) else SORT(flat, 0, False, False)
 
 
-def _starts_a_group(grouped: Tensor) -> Tensor:
-    return CONCAT(FULL_LIKE(grouped, (min(grouped.size, 1),), True, BOOL), grouped[1:] != grouped[:-1], 0)
-
-
 def _group_sizes(starts: Tensor, total: int) -> Tensor:
     edges = CONCAT(starts, FULL_LIKE(starts, (1,), total, INT64), 0)
     return edges[1:] - edges[:-1]
@@ -106,8 +125,7 @@ def _groups(x: Tensor, stable: bool) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     """The distinct values, an index of each, each element's value as an index, and where the sorted groups start."""
     flat = RESHAPE(x, (-1,))
     order = _order_of(flat, stable)
-    is_start = _starts_a_group(TAKE(flat, order, 0))
-    (starts,) = NONZERO(is_start)
+    is_start, starts = GROUP_STARTS(TAKE(flat, order, 0))
     indices = TAKE(order, starts, 0)
     inverse = SCATTER(order, CUMULATIVE_SUM(is_start, 0) - 1, order, (ARRAY,))
     return TAKE(flat, indices, 0), indices, RESHAPE(inverse, x.shape), starts
@@ -116,13 +134,13 @@ def _groups(x: Tensor, stable: bool) -> tuple[Tensor, Tensor, Tensor, Tensor]:
 def unique_values(x: Any, /) -> Tensor:
     """The distinct values of `x`, sorted. The gradient of each goes to its first occurrence."""
     grouped = _grouped(x)
-    return TAKE(grouped, NONZERO(_starts_a_group(grouped))[0], 0)
+    return TAKE(grouped, GROUP_STARTS(grouped)[1], 0)
 
 
 def unique_counts(x: Any, /) -> UniqueCountsResult:
     """`unique_values`, and how often each occurs."""
     grouped = _grouped(x)
-    (starts,) = NONZERO(_starts_a_group(grouped))
+    starts = GROUP_STARTS(grouped)[1]
     return UniqueCountsResult(TAKE(grouped, starts, 0), _group_sizes(starts, grouped.size))
 
 

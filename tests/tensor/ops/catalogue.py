@@ -331,7 +331,7 @@ def _(choose):
     return Operand(shape), choose.among(2, 1, 3), {"axis": choose.among(choose.axis(shape), None)}
 
 
-@recipe("repeat[counts]", has_static_shape=False)
+@recipe("repeat[counts]")
 def _(choose):
     shape = choose.shape(1, empty=False)
     axis = choose.axis(shape)

@@ -79,6 +79,12 @@ def _(choose):
     return Call("einsum", (",".join(terms) + choose.among(output, ""), *operands))
 
 
+@recipe("einsum[across memory]", "ifc")
+def _(choose):
+    shape = choose.shape(3, 3)
+    return Call("einsum", (choose.among("ijk,jk->ik", "ijk,jk->k"), Operand(shape), Operand(shape[1:])))
+
+
 for _name in ("det", "slogdet", "inv"):
     recipe(f"linalg.{_name}")(lambda choose, name=_name: Call(f"linalg.{name}", (matrices(choose),)))
 for _name in ("svdvals", "matrix_rank", "pinv"):

@@ -8,6 +8,7 @@ import array_api_strict
 import numpy as np
 import pytest
 
+import autodiff
 import interop
 import tensor as xp
 
@@ -78,6 +79,8 @@ def test_a_stable_sort_keeps_equal_elements_in_order_in_both_directions():
     assert xp.argsort(x).tolist() == [0, 2, 3, 1]
     assert xp.argsort(x, descending=True).tolist() == [1, 3, 0, 2]
     assert xp.signbit(xp.sort(x, descending=True)).tolist() == [False, False, False, True]
+    assert xp.signbit(xp.sort([0.0, -0.0] * 1000)).tolist() == [False, True] * 1000
+    assert xp.sort(xp.arange(2000.0) % 1000, descending=True)[::2].tolist() == list(range(999, -1, -1))
 
 
 def test_each_nan_is_unique():
@@ -113,6 +116,27 @@ def test_einsum_broadcasts_axes_of_size_one(subscripts):
 def test_a_chain_in_einsum_makes_no_large_intermediate():
     column, row = xp.ones((200_000, 1)), xp.ones((1, 200_000))
     assert xp.einsum("ij,jk,k->i", column, row, row[0])[0].item() == 200_000
+
+
+@pytest.mark.parametrize("function", [xp.linalg.cholesky, xp.linalg.eigvalsh, lambda x: xp.linalg.eigh(x)[0]])
+def test_hermitian_functions_read_the_lower_triangle_also_under_jit(function):
+    expected = interop.to_numpy(function([[4.0, 1.0], [1.0, 3.0]]))
+    for run in (function, autodiff.jit(function)):
+        np.testing.assert_allclose(interop.to_numpy(run(xp.asarray([[4.0, 0.0], [1.0, 3.0]]))), expected)
+
+
+@pytest.mark.parametrize("function", [xp.nonzero, xp.unique_values, lambda x: xp.repeat(x, x)])
+def test_jit_refuses_a_shape_that_depends_on_values(function):
+    with pytest.raises(TypeError, match=r"autodiff\.jit"):
+        autodiff.jit(function)(xp.arange(3))
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "int16", "uint64"])
+def test_any_integer_dtype_serves_for_indices_counts_and_axes(dtype):
+    x, indices, axis = xp.asarray([5.0, 7.0]), xp.asarray([1, 0], dtype=dtype), np.dtype(dtype).type(0)
+    assert xp.take(x, indices, axis=axis).tolist() == xp.take_along_axis(x, indices, axis=axis).tolist() == [7, 5]
+    assert xp.repeat(x, indices, axis=axis).tolist() == [5]
+    assert xp.squeeze(xp.stack([xp.sort(x, axis=axis)], axis=axis), axis).tolist() == [5, 7]
 
 
 MATRIX = xp.ones((2, 3))

@@ -7,6 +7,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import autodiff
 import interop
 import tensor
 from tensor.engine import storage
@@ -77,17 +78,13 @@ def test_narrow_floats_are_torchs_float32_results_rounded(recipe, data):
 @recipes(lambda recipe: recipe.has_static_shape)
 @settings(max_examples=2)
 @given(data=st.data())
-def test_values_are_the_same_under_a_jax_trace(recipe, data):
+def test_values_are_the_same_under_jit(recipe, data):
     call = data.draw(recipe.calls())
     dtype = data.draw(st.sampled_from(recipe.dtypes()[::-1]))
     operands = call.operands(dtype, np.random.default_rng(0))
 
-    def traced(*tracers):
-        return [storage.backend_array(x) for x in call.run(tensor, [storage.traced_tensor(x) for x in tracers])]
-
-    with jax.enable_x64():
-        results = jax.jit(traced, compiler_options={"xla_backend_optimization_level": 0})(*operands)
-    assert_same([np.asarray(result) for result in results], numpy_results(call, operands))
+    results = autodiff.jit(lambda *arrays: call.run(tensor, arrays))(*map(tensor.asarray, operands))
+    assert_same(interop.to_numpy(results), numpy_results(call, operands))
 
 
 @recipes()
