@@ -1,9 +1,8 @@
-"""Forward plus backward on the tape, beside torch eager, HIPS autograd and eager JAX. Our weights are torch's memory.
+"""Forward plus backward on the tape, beside torch eager. Our weights are torch's memory.
 
-`python -m benchmarks.bench_tape [WORD ...]` runs the parts named: small, medium, large, peers, length, memory.
+`python -m benchmarks.bench_tape [WORD ...]` runs the parts named: small, medium, large, length.
 """
 
-import subprocess
 import sys
 import time
 
@@ -46,24 +45,6 @@ def torch_step(program, variables, others):
     return lambda _: torch.autograd.grad(program(ops, *variables, *others), variables)
 
 
-def autograd_step(program, variables, others):
-    import autograd
-    import autograd.scipy.special
-
-    ops = models.numpy_like_ops(autograd.numpy, autograd.scipy.special.erf)
-    gradient = autograd.grad(lambda variables: program(ops, *variables, *others))
-    return lambda _: gradient(variables)
-
-
-def jax_step(program, variables, others):
-    import jax
-
-    ops = models.numpy_like_ops(jax.numpy, jax.scipy.special.erf)
-    variables, others = jax.device_put((variables, others))
-    gradient = jax.grad(lambda variables: program(ops, *variables, *others))
-    return lambda _: jax.block_until_ready(gradient(variables))
-
-
 def after_a_rest(calls):
     """Each library's idle threads spin for a while, and would take a core from the next contender."""
     time.sleep(0.2)
@@ -80,16 +61,6 @@ def against_torch(results, size_class):
         else:
             ours, theirs = race(steps, lambda: range(calls), rounds=9)
         results.add(f"{program.__name__} {sizes[column]}", "torch eager", ours, theirs, target)
-
-
-def against_other_peers(results):
-    for program, sizes in SIZES.items():
-        for size in sizes[:2]:
-            arguments = models.arguments_for(program, *size)
-            steps = [make(program, *arguments) for make in (tape_step, autograd_step, jax_step)]
-            ours, autograd_time, jax_time = race(steps, lambda: range(5), rounds=5)
-            results.add(f"{program.__name__} {size}", "HIPS autograd", ours, autograd_time)
-            results.add(f"{program.__name__} {size}", "eager JAX", ours, jax_time)
 
 
 def length(results):
@@ -109,52 +80,11 @@ def length(results):
         results.add(f"{name}, each of 50,000 steps", "each of 5,000", long / 50_000, short / 5000)
 
 
-def peak_of_step(maker):
-    """Megabytes by which three steps raise the resident peak of this process, plus those of their arguments."""
-    arguments = models.arguments_for(models.mlp, *map(int, sys.argv[3:]))
-    globals()[maker](models.mlp, *models.arguments_for(models.mlp, 256, 256))(None)  # loads BLAS and starts threads
-    step = globals()[maker](models.mlp, *arguments)
-    with open("/proc/self/clear_refs", "w") as control:
-        control.write("5")
-    before = resident_peak()
-    for _ in range(3):
-        step(None)
-    return resident_peak() - before + sum(array.nbytes for group in arguments for array in group) / 2**20
-
-
-def resident_peak():
-    with open("/proc/self/status") as status:
-        return next(int(line.split()[1]) for line in status if line.startswith("VmHWM")) / 1024
-
-
-def memory():
-    for size in (("4096", "1024"), ("128", "3072")):
-        ours, theirs = (
-            float(subprocess.check_output([sys.executable, "-m", "benchmarks.bench_tape", "--peak", maker, *size]))
-            for maker in ("tape_step", "torch_step")
-        )
-        verdict = "met" if ours <= 1.2 * theirs else "MISSED"
-        print(
-            f"mlp ({', '.join(size)}): peak {ours:.0f} MB, torch {theirs:.0f} MB, {ours / theirs:.2f}x; 1.2x {verdict}"
-        )
-
-
-def main(parts):
-    results = Results("Forward and backward")
-    for size_class in CLASSES:
-        if size_class in parts:
-            against_torch(results, size_class)
-    if "peers" in parts:
-        against_other_peers(results)
-    if "length" in parts:
-        length(results)
-    results.show()
-    if "memory" in parts and sys.platform == "linux":
-        memory()
-
-
 if __name__ == "__main__":
-    if sys.argv[1:2] == ["--peak"]:
-        print(peak_of_step(sys.argv[2]))
-    else:
-        main(sys.argv[1:] or [*CLASSES, "peers", "length", "memory"])
+    results = Results("Forward and backward")
+    for part in sys.argv[1:] or [*CLASSES, "length"]:
+        if part == "length":
+            length(results)
+        else:
+            against_torch(results, part)
+    results.show()

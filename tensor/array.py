@@ -14,6 +14,7 @@ from cython.cimports.tensor.dlpack.dtypes import dtype_from_numpy
 from cython.cimports.tensor.engine.axes import as_shape
 from cython.cimports.tensor.engine.kinds import REAL, kind_of
 from cython.cimports.tensor.engine.recording import is_recorded
+from cython.cimports.tensor.view import TRACED
 
 import tensor  # the ops import this module, so it looks them up when they are called
 from tensor.dlpack.dtypes import DType
@@ -130,6 +131,14 @@ class Tensor(Producer):
         if self.count() != 1:
             raise ValueError(f"only an array of one element is a scalar, and this one has shape {self.shape}")
         return tensor.engine.backends.host_values(self).item()
+
+    def __copy__(self) -> Tensor:
+        if self.flags & TRACED or self.is_tracked():
+            return _operator("astype").apply((self, self.element_type))
+        return tensor.exchange.import_array(self, copy=True)
+
+    def __deepcopy__(self, _memo: Any) -> Tensor:
+        return self.__copy__()
 
     def __bool__(self) -> bool:
         return bool(self.item())

@@ -1,3 +1,6 @@
+cdef enum:
+    LARGEST_POOLED = 32 << 20  # bytes
+
 ctypedef struct Header:  # sits just before the aligned bytes of each block
     void* start  # what malloc returned
     size_t capacity

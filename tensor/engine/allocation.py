@@ -14,7 +14,7 @@ from cython.cimports import numpy as cnp
 from cython.cimports.cpython.pycapsule import PyCapsule_New
 from cython.cimports.libc.stdlib import calloc, free, malloc
 from cython.cimports.libc.string import memcpy, memset, strcpy
-from cython.cimports.tensor.engine.allocation import Header
+from cython.cimports.tensor.engine.allocation import LARGEST_POOLED, Header
 from cython.cimports.tensor.engine.native import (
     PyContext_Enter,
     PyContext_Exit,
@@ -26,7 +26,6 @@ from cython.cimports.tensor.memory import ALIGNMENT
 
 cnp.import_array()
 
-LARGEST_POOLED = cython.declare(cython.size_t, 32 << 20)
 MOST_IDLE_BYTES = cython.declare(cython.size_t, 128 << 20)
 _HUGE_PAGES_FROM = cython.declare(cython.size_t, 4 << 20)  # NumPy's own threshold
 _HUGE_PAGE_ADVICE = cython.declare(cython.int, getattr(mmap, "MADV_HUGEPAGE", mmap.MADV_NORMAL))

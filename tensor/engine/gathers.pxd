@@ -25,6 +25,10 @@ cdef class ScatterAdd(Shortcut):
     cdef Tensor run(self, Primitive primitive, tuple arguments, DType dtype)
 
 
+cdef class Concatenation(Shortcut):
+    cdef Tensor run(self, Primitive primitive, tuple arguments, DType dtype)
+
+
 cdef class Pick(Shortcut):
     cdef Tensor run(self, Primitive primitive, tuple arguments, DType dtype)
 

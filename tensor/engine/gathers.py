@@ -1,5 +1,5 @@
 # cython: infer_types=True
-"""Shortcuts that move rows and elements by index. `np.add.at` takes tens of nanoseconds for each element of a row."""
+"""Shortcuts that move rows and elements. `np.add.at` takes tens of nanoseconds for each element of a row."""
 
 from __future__ import annotations
 
@@ -199,6 +199,43 @@ class ScatterAdd(Shortcut):
             return None
         total._family = None  # its one view has gone
         return total
+
+
+@cython.cclass
+class Concatenation(Shortcut):
+    """For small C-ordered arrays, where NumPy's fixed cost is most of the time."""
+
+    @cython.cfunc
+    def run(self, primitive: Primitive, arguments: tuple, dtype: DType) -> Tensor | None:
+        joined: cython.Py_ssize_t = arguments[-1]
+        operands: tuple = arguments[:-1]
+        if not all([type(operand) is Tensor for operand in operands]):
+            return None
+        x: Tensor = operands[0]
+        ndim: cython.int = x.dl.ndim
+        if not 0 <= joined < ndim <= MAX_AXES:
+            return None
+        shape = cython.declare(cython.Py_ssize_t[MAX_AXES])
+        memcpy(shape, x.dl.shape, ndim * cython.sizeof(int64_t))
+        length: cython.Py_ssize_t = 0
+        for x in operands:
+            if x.dl.ndim != ndim or not 0 < x.count() * dtype.itemsize < _SHARED_FROM or not x.is_c_ordered():
+                return None
+            shape[joined] = x.dl.shape[joined]
+            length += shape[joined]
+            if not has_extents(x, ndim, shape):
+                return None
+        shape[joined] = length
+        result: Tensor = new_tensor(dtype, ndim, shape)
+        slice_bytes: cython.Py_ssize_t = result.dl.strides[joined] * dtype.itemsize
+        row_count: cython.Py_ssize_t = result.count() // (length * result.dl.strides[joined])
+        target: cython.p_char = cython.cast(cython.p_char, result.dl.data)
+        for x in operands:
+            width: cython.Py_ssize_t = x.dl.shape[joined] * slice_bytes
+            for row in range(row_count):
+                memcpy(target + row * length * slice_bytes, cython.cast(cython.p_char, x.dl.data) + row * width, width)
+            target += width
+        return result
 
 
 @cython.cfunc

@@ -12,6 +12,7 @@ from cython.cimports.libc.stdint import int64_t
 from cython.cimports.libc.string import memcpy
 from cython.cimports.tensor.array import ON_PRODUCER, is_basic_index
 from cython.cimports.tensor.devices import is_host
+from cython.cimports.tensor.engine.allocation import LARGEST_POOLED
 from cython.cimports.tensor.engine.kinds import REAL, kind_of, kind_of_scalar
 from cython.cimports.tensor.engine.layout import (
     broadcast_into,
@@ -243,10 +244,14 @@ class Filling(Shortcut):
         if len(extents) > MAX_AXES or not store_scalar(value, wanted, cython.address(scalar)):
             return None
         shape = cython.declare(cython.Py_ssize_t[MAX_AXES])
+        size: cython.double = cython.cast(DType, wanted).itemsize
         for axis in range(len(extents)):
             shape[axis] = extents[axis]
-            if shape[axis] <= 0:
+            size *= shape[axis]
+            if size <= 0:
                 return None
+        if size > LARGEST_POOLED and value == 0:  # fresh pages are zero already
+            return None
         result: Tensor = new_tensor(wanted, len(extents), shape)
         fill(result, value)
         return result

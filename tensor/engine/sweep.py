@@ -289,18 +289,25 @@ def _run_part(job: cython.p_void, part: cython.int) -> cython.void:
 
 @cython.cfunc
 @cython.exceptval(check=False)
+def _swap_with_outer(sweep: cython.pointer[Sweep], axis: cython.int) -> cython.void:
+    sweep.extents[axis - 1], sweep.extents[axis] = sweep.extents[axis], sweep.extents[axis - 1]
+    outer: cython.pointer[cython.Py_ssize_t] = sweep.strides[axis - 1]
+    inner: cython.pointer[cython.Py_ssize_t] = sweep.strides[axis]
+    array: cython.int
+    for array in range(sweep.array_count):
+        outer[array], inner[array] = inner[array], outer[array]
+
+
+@cython.cfunc
+@cython.exceptval(check=False)
 def simplify(sweep: cython.pointer[Sweep], leader: cython.int) -> cython.void:
     """Orders the axes as array `leader` lies in memory, and merges those that every array steps through evenly."""
     row_bytes: cython.size_t = MAX_ARRAYS * cython.sizeof(cython.Py_ssize_t)
-    spare = cython.declare(cython.Py_ssize_t[MAX_ARRAYS])
     axis: cython.int
     for axis in range(1, sweep.ndim):
         later: cython.int = axis
         while later and 0 < abs(sweep.strides[later - 1][leader]) < abs(sweep.strides[later][leader]):
-            sweep.extents[later - 1], sweep.extents[later] = sweep.extents[later], sweep.extents[later - 1]
-            memcpy(spare, sweep.strides[later], row_bytes)
-            memcpy(sweep.strides[later], sweep.strides[later - 1], row_bytes)
-            memcpy(sweep.strides[later - 1], spare, row_bytes)
+            _swap_with_outer(sweep, later)
             later -= 1
 
     kept: cython.int = 0
@@ -319,6 +326,8 @@ def simplify(sweep: cython.pointer[Sweep], leader: cython.int) -> cython.void:
         sweep.extents[0] = 1
         memset(sweep.strides[0], 0, row_bytes)
     sweep.ndim = kept + 1
+    if kept and not sweep.has_core and sweep.extents[kept] <= 4 and sweep.extents[kept - 1] >= 32:
+        _swap_with_outer(sweep, kept)  # a few long strided loops beat very many short ones
     sweep.part_count = 1
     sweep.split_axis = 0
     sweep.bytes_between_partials = 0

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import numpy as np
+
 from tensor.array import Tensor
 from tensor.dlpack.dtypes import DType, as_dtype
 from tensor.engine.backends import device_of
@@ -11,11 +13,23 @@ from tensor.engine.promotion import DEFAULT_DTYPES, FLOAT64
 from tensor.ops.casting import astype, to_device
 from tensor.ops.shapes import Shape, as_shape, broadcast_to
 
-FULL = Primitive("full", lambda xp, *, shape, value, dtype: xp.full(shape, value, dtype=dtype), shortcut=Filling())
+
+def _full_on_host(*_model: Any, shape: tuple[int, ...], value: Any, dtype: np.dtype) -> np.ndarray:
+    is_zero_bits = type(value) is int and value == 0 and dtype.isbuiltin == 1
+    return np.zeros(shape, dtype) if is_zero_bits else np.full(shape, value, dtype)  # huge zeros stay untouched pages
+
+
+FULL = Primitive(
+    "full",
+    lambda xp, *, shape, value, dtype: xp.full(shape, value, dtype=dtype),
+    on_host=_full_on_host,
+    shortcut=Filling(),
+)
 # The operand gives only the backend and the device.
 FULL_LIKE = Primitive(
     "full_like",
     lambda xp, x, *, shape, value, dtype: xp.full(shape, value, dtype=dtype, device=device_of(x)),
+    on_host=_full_on_host,
     shortcut=Filling(),
 )
 

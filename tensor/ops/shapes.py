@@ -9,6 +9,7 @@ from tensor.array import Tensor
 from tensor.engine.axes import as_axes as as_axes
 from tensor.engine.axes import as_shape
 from tensor.engine.dispatch import Primitive, as_tensor
+from tensor.engine.gathers import Concatenation
 from tensor.engine.storage import memory_of
 from tensor.engine.views import Broadcast, Permute, Reshape
 from tensor.ops.casting import ASTYPE
@@ -20,7 +21,9 @@ PERMUTE_DIMS = Primitive("permute_dims", lambda xp, x, *, axes: xp.permute_dims(
 BROADCAST_TO = Primitive(
     "broadcast_to", lambda xp, x, *, shape: xp.broadcast_to(x, shape), shortcut=Broadcast(), view=True
 )
-CONCAT = Primitive("concat", lambda xp, *arrays, axis: xp.concat(arrays, axis=axis), promote="common")
+CONCAT = Primitive(
+    "concat", lambda xp, *arrays, axis: xp.concat(arrays, axis=axis), shortcut=Concatenation(), promote="common"
+)
 
 
 def reshape(x: Any, /, shape: Shape, *, copy: bool | None = None) -> Tensor:

@@ -1,3 +1,4 @@
+import copy
 import gc
 import math
 import threading
@@ -207,6 +208,8 @@ IMPLICIT_CONVERSIONS = {
     "ndarray * x": lambda x: np.ones(2) * x,
     "ndarray @ x": lambda x: np.ones(2) @ x,
     "scalar * x": lambda x: np.float32(2) * x,
+    "copy": copy.copy,
+    "deepcopy": copy.deepcopy,
     "math.sin": lambda x: math.sin(x[0]),
     "list": lambda x: x * [x[0], x[1]],
 }

@@ -6,10 +6,12 @@ import torch
 import autodiff
 import interop
 from benchmarks import models
+from tensor.engine.storage import on_producer
 
 RUNNERS = {
     "numpy": (lambda function: function, lambda x: x),
     "jit": (autodiff.jit, lambda x: x),
+    "the producer's namespace": (lambda function: function, on_producer),
 }
 
 

@@ -53,6 +53,19 @@ def test_reductions(shape, seed, keepdims, data):
         assert_same(found, getattr(np, name)(a, axis=axis, keepdims=keepdims))
 
 
+@given(npst.array_shapes(max_dims=4), SEEDS, st.data())
+def test_concat(shape, seed, data):
+    axis = data.draw(st.integers(0, len(shape) - 1))
+    lengths = data.draw(st.lists(st.integers(0, 3), min_size=1, max_size=3))
+    parts = [laid_out((*shape[:axis], length, *shape[axis + 1 :]), seed + length) for length in lengths]
+    for arrays in (parts, [part.copy() for part in parts]):
+        assert_same(xp.concat(arrays, axis=axis), np.concat(arrays, axis=axis))
+
+
+def test_long_columns_of_float32_add_up_accurately():
+    np.testing.assert_allclose(xp.sum(xp.full((2_000_000, 2), 0.1, dtype=xp.float32), axis=0), 200_000, rtol=1e-6)
+
+
 @given(npst.mutually_broadcastable_shapes(signature=np.matmul.signature, min_side=0, max_dims=3, max_side=4), SEEDS)
 def test_matmul(shapes, seed):
     a, b = (laid_out(shape, seed + place, "float32") for place, shape in enumerate(shapes.input_shapes))
@@ -144,6 +157,7 @@ def test_an_update_from_an_overlapping_view():
         (lambda x: x[::0], ValueError),
         (lambda x: x + xp.ones(2), ValueError),
         (lambda x: x @ x, ValueError),
+        (lambda x: xp.concat([x, xp.ones((2, 2))]), ValueError),
         (lambda x: x.reshape(4, -1), ValueError),
         (lambda x: xp.permute_dims(x, (0, 0)), ValueError),
         (lambda x: xp.broadcast_to(x, (4, 3)), ValueError),

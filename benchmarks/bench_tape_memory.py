@@ -1,0 +1,45 @@
+"""The peak memory of an MLP step on the tape, beside torch's. Each runs in a process of its own. Needs Linux."""
+
+import subprocess
+import sys
+
+from benchmarks import models
+from benchmarks.bench_tape import tape_step, torch_step
+
+MAKERS = {"tape": tape_step, "torch": torch_step}
+
+
+def peak_of_step(maker, *size):
+    """Megabytes by which three steps raise the resident peak of this process, plus those of their arguments."""
+    arguments = models.arguments_for(models.mlp, *map(int, size))
+    MAKERS[maker](models.mlp, *models.arguments_for(models.mlp, 256, 256))(None)  # loads BLAS and starts threads
+    step = MAKERS[maker](models.mlp, *arguments)
+    with open("/proc/self/clear_refs", "w") as control:
+        control.write("5")
+    before = resident_peak()
+    for _ in range(3):
+        step(None)
+    return resident_peak() - before + sum(array.nbytes for group in arguments for array in group) / 2**20
+
+
+def resident_peak():
+    with open("/proc/self/status") as status:
+        return next(int(line.split()[1]) for line in status if line.startswith("VmHWM")) / 1024
+
+
+def memory():
+    for size in (("4096", "1024"), ("128", "3072")):
+        ours, theirs = (
+            float(subprocess.check_output([sys.executable, "-m", "benchmarks.bench_tape_memory", maker, *size]))
+            for maker in MAKERS
+        )
+        verdict = "met" if ours <= 1.2 * theirs else "MISSED"
+        print(
+            f"mlp ({', '.join(size)}): peak {ours:.0f} MB, torch {theirs:.0f} MB, {ours / theirs:.2f}x; 1.2x {verdict}"
+        )
+
+
+if sys.argv[1:]:
+    print(peak_of_step(*sys.argv[1:]))
+elif sys.platform == "linux":
+    memory()

@@ -1,0 +1,87 @@
+"""Indexing, writes and promotion mean the same on every backend. torch on the CPU stands in for a GPU's namespace."""
+
+import numpy as np
+import pytest
+import torch
+
+import autodiff
+import interop
+import tensor as xp
+from tensor.engine.storage import on_producer
+from tests.autodiff.test_writes import POINT, WRITING_PROGRAMS
+
+CUBE = np.arange(24.0).reshape(2, 3, 4)
+INDICES = [
+    1,
+    (1, 2, 3),
+    (..., None, slice(None, None, -1)),
+    (slice(None), slice(2, 0, -1), slice(-1, None, -3)),
+    (slice(None), slice(0, 2, -1)),
+    np.array([1, 0]),
+    np.array([1, 0], "uint8"),
+    (0, slice(None), np.array([3, -2])),
+    (np.array([[0], [1]]), ..., np.array([1, 2])),
+]
+
+
+def in_torch(values):
+    return on_producer(xp.from_dlpack(torch.tensor(values)))
+
+
+def with_arrays(index, convert):
+    parts = index if isinstance(index, tuple) else (index,)
+    return tuple(convert(part) if isinstance(part, np.ndarray) else part for part in parts)
+
+
+RUNNERS = {
+    "numpy": (lambda function: function, xp.asarray),
+    "jax": (autodiff.jit, xp.asarray),
+    "torch": (lambda function: function, in_torch),
+}
+each_backend = pytest.mark.parametrize(("wrap", "convert"), RUNNERS.values(), ids=RUNNERS)
+
+
+@each_backend
+@pytest.mark.parametrize("index", INDICES, ids=str)
+def test_reading_writing_and_the_gradient_by_index(index, wrap, convert):
+    ours = with_arrays(index, convert)
+
+    def program(x):
+        y = x * 1
+        y[ours] = -x[ours]
+        return x[ours], y, autodiff.grad(lambda x: xp.sum(x[ours] ** 2))(x)
+
+    written, gradient = CUBE.copy(), np.zeros_like(CUBE)
+    written[index], gradient[index] = -CUBE[index], 2 * CUBE[index]
+    for found, expected in zip(wrap(program)(convert(CUBE)), (CUBE[index], written, gradient), strict=True):
+        np.testing.assert_array_equal(interop.to_numpy(found), expected, strict=True)
+
+
+@pytest.mark.parametrize("program", WRITING_PROGRAMS)
+def test_programs_that_write_in_the_producers_namespace(program):
+    step = autodiff.value_and_grad(lambda x: xp.sum(xp.sin(program(xp, x))))
+    torch.testing.assert_close(interop.to_torch(step(in_torch(POINT))), interop.to_torch(step(POINT)))
+
+
+def test_results_stay_in_the_producers_namespace():
+    assert (xp.exp(in_torch(CUBE))[0] + 1).origin == "torch"
+
+
+@each_backend
+def test_promotion(wrap, convert):
+    def program(small, whole, single):
+        half = xp.astype(single, xp.bfloat16)
+        return (
+            small + 1,
+            small * 0.5,
+            small + whole,
+            whole * single,
+            single * 1j,
+            half * 2.0,
+            half + single,
+            whole / whole,
+        )
+
+    operands = [convert(np.ones(2, dtype)) for dtype in ("uint8", "int8", "float32")]
+    names = [result.dtype.name for result in wrap(program)(*operands)]
+    assert names == ["uint8", "float64", "int16", "float32", "complex64", "bfloat16", "float32", "float64"]
