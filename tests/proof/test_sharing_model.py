@@ -96,6 +96,7 @@ def on_new_block(array, framework, values, is_alive=None, access=None):
 class SharingModel(RuleBasedStateMachine):
     def __init__(self):
         super().__init__()
+        gc.freeze()  # so that its collections walk neither the frameworks nor what hypothesis has gathered
         self.variables = []
         self.watched_blocks = []
         self.fresh_values = itertools.count(1000)
@@ -250,7 +251,6 @@ class SharingModel(RuleBasedStateMachine):
 def test_random_programs_follow_the_model():
     for framework in FRAMEWORKS:
         interop.to_like(np.ones(1, np.float32), Recipe().build(framework))
-    gc.freeze()  # so that the machine's collections walk only its own objects
     try:
         run_state_machine_as_test(SharingModel, settings=settings(max_examples=100, stateful_step_count=25))
     finally:
