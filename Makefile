@@ -1,15 +1,27 @@
 PYTHON ?= python3
 VENV ?= .venv
+NEWEST ?= .venv-newest
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet
 
-.PHONY: demo test lint bench build
+.PHONY: demo test test-newest lint bench build
 
 demo: build
 	$(BIN)/python -m interop
 
 test: lint
 	$(BIN)/python -m pytest -q -n 2
+
+# The same tests on the newest version set. It needs micromamba.
+test-newest: $(NEWEST)/.ready
+	$(NEWEST)/bin/python setup.py --quiet build_ext --inplace
+	$(NEWEST)/bin/python -m pytest -q -n 2
+
+$(NEWEST)/.ready: requirements/newest.txt requirements/build.txt requirements/test.txt
+	test -x $(NEWEST)/bin/python || \
+		micromamba create --quiet --yes --prefix $(abspath $(NEWEST)) -c conda-forge python=3.13 pytorch-cpu=2.14.1 pip
+	$(NEWEST)/bin/python -m pip install --quiet -r requirements/newest.txt -r requirements/test.txt
+	touch $@
 
 lint: build $(VENV)/.test
 	$(BIN)/ruff check .

@@ -5,7 +5,12 @@ from pathlib import Path
 
 import numpy
 from Cython.Build import cythonize
+from Cython.Compiler.Code import UtilityCode
 from setuptools import Extension, setup
+
+# Cython 3.3 releases a list comprehension's item twice if the list cannot grow.
+append = UtilityCode.load_cached("ListCompAppendAndDecref", "Optimize.c")
+append.impl = append.impl.replace("Py_DECREF(x);\n    return result;", "if (!result) Py_DECREF(x);\n    return result;")
 
 sources = [
     declarations.with_suffix(".py")

@@ -65,6 +65,14 @@ def transposed_slice(results):
     return f"Copying the slice allocates {allocated_by(interop.to_jax, array) / array.nbytes:.3f} times its size."
 
 
+def unaligned_block(results):
+    def peer(array):
+        return jax.dlpack.from_dlpack(array).block_until_ready()
+
+    make = fresh(lambda: np.ones(16_000_001, np.float32)[1:], 1)
+    results.add("64 MB, unaligned, to jax", "from_dlpack", *race([interop.to_jax, peer], make, 5))
+
+
 def gigabyte(results):
     large, small = torch.empty(1 << 28), torch.empty(4)
     for target in ("numpy", "jax"):
@@ -108,6 +116,7 @@ if __name__ == "__main__":
     results = Results("Exchange")
     routes(results)
     nests(results)
+    unaligned_block(results)
     notes += [transposed_slice(results), gigabyte(results)]
     imports(results)
     results.show()

@@ -6,13 +6,15 @@ import cython
 import numpy as np
 from cython.cimports import numpy as cnp
 from cython.cimports.libc.string import memcpy
+from cython.cimports.tensor.copying import ByteCopy
+from cython.cimports.tensor.engine.workers import share_out
 from cython.cimports.tensor.memory import aligned_empty
 
 from tensor.dlpack.dtypes import DType
 from tensor.view import View
 
 cnp.import_array()
-_SMALL_BYTES = cython.declare(cython.Py_ssize_t, 1 << 16)  # copied faster than the GIL can be given up and retaken
+_PART_BYTES = cython.declare(cython.size_t, 1 << 21)  # a huge page: faulting those in is most of a large copy
 
 
 @cython.ccall
@@ -24,8 +26,8 @@ def private_copy(values: cnp.ndarray, dtype: DType) -> View:
     copy: cnp.ndarray
     if cnp.PyArray_IS_C_CONTIGUOUS(values):
         copy = aligned_empty(cython.cast(object, values).shape, dtype.descriptor())
-        if values.descr is dtype.descriptor() and cnp.PyArray_NBYTES(values) <= _SMALL_BYTES:
-            memcpy(cnp.PyArray_DATA(copy), cnp.PyArray_DATA(values), cnp.PyArray_NBYTES(values))
+        if values.descr is dtype.descriptor():
+            _copy_bytes(ByteCopy(cnp.PyArray_BYTES(copy), cnp.PyArray_BYTES(values), cnp.PyArray_NBYTES(values)))
         else:
             _fill(copy, values)
     else:
@@ -38,6 +40,24 @@ def private_copy(values: cnp.ndarray, dtype: DType) -> View:
     view.describe_ndarray(copy, dtype)
     view.array = copy
     return view
+
+
+@cython.cfunc
+def _copy_bytes(job: ByteCopy) -> cython.int:
+    whole = cython.address(job)
+    if whole.size <= _PART_BYTES:
+        _copy_part(whole, 0)
+        return 0
+    return share_out(_copy_part, whole, (whole.size + _PART_BYTES - 1) // _PART_BYTES)
+
+
+@cython.cfunc
+@cython.nogil
+@cython.exceptval(check=False)
+def _copy_part(job: cython.p_void, part: cython.int) -> cython.void:
+    whole = cython.cast(cython.pointer[ByteCopy], job)
+    start: cython.size_t = part * _PART_BYTES
+    memcpy(whole.target + start, whole.source + start, min(whole.size - start, _PART_BYTES))
 
 
 @cython.cfunc

@@ -57,6 +57,10 @@ class ArrayLikes(Framework):
 
     @cython.cfunc
     def read(self, array: Any, must_share: cython.bint) -> View:
+        if _library_of(array) == "pyarrow" and any(
+            [getattr(column, "null_count", 0) for column in getattr(array, "columns", [array])]
+        ):
+            raise BufferError("its nulls would become NaN; fill or drop them first")
         try:
             values = np.asanyarray(array)
         except (TypeError, ValueError, RuntimeError) as error:

@@ -26,6 +26,7 @@ def test_the_demo_explains_its_one_copy():
     assert finished.returncode == 0, finished.stderr
     assert "of ['positions'], because JAX shares only compact layouts" in finished.stdout
     assert "All 27 tensors came back" in finished.stdout
+    assert "gradient" in finished.stdout
 
 
 def test_a_checkpoint_comes_back_bit_for_bit(checkpoint, capsys):

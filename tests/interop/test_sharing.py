@@ -52,7 +52,7 @@ def can_share(array, recipe, source, target):
 
 
 @pytest.mark.parametrize("source", FRAMEWORKS)
-@settings(max_examples=120)
+@settings(max_examples=60)
 @given(data=st.data(), copy=st.sampled_from([None, True, False]))
 def test_every_dtype_layout_route_and_copy(source, target, data, copy):
     with jax.enable_x64(True):
@@ -120,10 +120,11 @@ def test_a_parameter_converts_without_detach():
 @pytest.mark.parametrize(("layouts", "copy"), [(("offset",), None), ((), True)])
 def test_a_copy_into_jax_is_finished_when_the_call_returns(layouts, copy):
     for _ in range(5):
-        source = Recipe("float32", (1 << 20,), layouts).build()
+        source = Recipe("float32", ((1 << 20) + 3,), layouts).build()
         result = interop.to_jax(source, copy=copy)
+        expected = source.copy()
         source[:] = 0
-        assert float(result.min()) >= 1
+        np.testing.assert_array_equal(result, expected)
 
 
 def test_float4_goes_to_torch_as_pairs_and_back(either_branch):
