@@ -4,15 +4,16 @@ from typing import Any
 
 import cython
 from cython.cimports.interop.leaves import open_nest
-from cython.cimports.tensor.conversion import convert_array, convert_view
+from cython.cimports.tensor.conversion import carry_out, convert_array
 from cython.cimports.tensor.frameworks.registry import framework_named, framework_of
 from cython.cimports.tensor.nests import flatten
-from cython.cimports.tensor.plan import comes_back_unread, make_request
+from cython.cimports.tensor.plan import comes_back_unread, make_plan, make_request
 
 from interop.leaves import Ties, at_path
+from tensor.dlpack.dtypes import find_dtype
 from tensor.frameworks.base import Framework
 from tensor.frameworks.registry import TARGETS
-from tensor.plan import Request
+from tensor.plan import Plan, Request
 from tensor.view import View
 
 
@@ -65,7 +66,7 @@ def to_like(x: Any, reference: Any, /, *, copy: Any = None) -> Any:
     ties = Ties()
     for index, (leaf, model) in enumerate(zip(leaves, reference_leaves, strict=True)):
         source: Framework = framework_of(leaf)
-        if source is not None and framework_of(model) is not None:
+        if source is not None and framework_of(model) is not None and not _are_opaque_alike(leaf, model):
             try:
                 target, dtype, device = traits = _traits(model)
                 request: Request = make_request(dtype, device, copy, False)
@@ -73,6 +74,16 @@ def to_like(x: Any, reference: Any, /, *, copy: Any = None) -> Any:
             except BufferError as error:
                 raise at_path(error, structure.path(index)) from error.__cause__
     return structure.unflatten(leaves)
+
+
+def _are_opaque_alike(leaf: Any, model: Any) -> bool:
+    """Whether both are, say, JAX random keys: arrays of one dtype that DLPack lacks."""
+    return (
+        type(leaf) is type(model)
+        and hasattr(model, "dtype")
+        and leaf.dtype == model.dtype
+        and not find_dtype(model.dtype)
+    )
 
 
 def _traits(reference: Any) -> tuple[Any, Any, Any]:
@@ -117,8 +128,10 @@ def _convert(x: Any, target: Framework, dtype: Any, device: Any, copy: Any) -> A
 def _convert_leaf(leaf: Any, source: Framework, target: Framework, request: Request, ties: Ties, traits: Any) -> Any:
     if comes_back_unread(leaf, source, target, request):
         return leaf
-    view: View = source.read(leaf, request.copy is False)
-    slot: list = ties.slot(view, traits)
+    plan: Plan = make_plan(leaf, source.read(leaf, request.copy is False), source, target, request)
+    if plan.keeps_array:
+        return leaf
+    slot: list = ties.slot(plan, traits)
     if slot[0] is None:
-        slot[0] = convert_view(leaf, view, source, target, request)
+        slot[0] = carry_out(plan, target)
     return slot[0]

@@ -59,7 +59,7 @@ def _row(leaf: Any, path: str, target: Framework, request: Request, ties: Ties) 
             path, str(getattr(leaf, "dtype", "unknown")).removeprefix("torch."), _shape_of(leaf), 0, status, cause, cure
         )
 
-    slot: list = ties.slot(view, None)
+    slot: list = ties.slot(plan, None)
     tied_to = slot[0]
     if tied_to is None:
         slot[0] = path

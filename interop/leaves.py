@@ -5,9 +5,10 @@ from typing import TYPE_CHECKING, Any
 import cython
 from cython.cimports.libc.stdint import uint64_t
 from cython.cimports.tensor.nests import flatten
-from cython.cimports.tensor.view import DEFERRED, PACKED, SHARD
+from cython.cimports.tensor.view import DEFERRED, JAX_OWNED, PACKED, READ_ONLY
 
-from tensor.view import Deferred, Shard, View
+from tensor.plan import Plan
+from tensor.view import Deferred, View
 
 
 @cython.cfunc
@@ -43,14 +44,13 @@ class Ties:
         self.first_seen = {}
 
     @cython.cfunc
-    def slot(self, view: View, request: Any) -> list:
-        """`[result, view, request]`, the same list for all tied views under equal requests. The result starts as None.
+    def slot(self, plan: Plan, request: Any) -> list:
+        """`[result, plan, request]`, the same list for all tied views under equal requests. The result starts as None.
 
         The slot keeps the first view alive, so that its address cannot come up again for other values.
         """
-        fresh = [None, view, request]
-        if view.flags & SHARD:
-            return self.slot(cython.cast(Shard, view).local, (request, cython.cast(Shard, view).layout))
+        view: View = plan.view
+        fresh = [None, plan, request]
         if view.count() == 0:
             return fresh
         fingerprint: uint64_t = cython.cast(cython.size_t, view.dl.data) + view.dl.byte_offset
@@ -61,17 +61,21 @@ class Ties:
                 fingerprint = (fingerprint * 1000003 + view.dl.shape[axis]) * 1000003 + view.dl.strides[axis]
         while True:
             slot: list = self.first_seen.setdefault(fingerprint, fresh)
-            if slot is fresh or (slot[2] == request and _same_view(slot[1], view)):
+            if slot is fresh or (slot[2] == request and _same_result(slot[1], plan)):
                 return slot
             fingerprint += 1
 
 
 @cython.cfunc
-def _same_view(first: View, second: View) -> cython.bint:
+def _same_result(plan: Plan, other: Plan) -> cython.bint:
+    first: View = plan.view
+    second: View = other.view
+    if (plan.cause is None) != (other.cause is None) or plan.layout != other.layout:
+        return False
     for axis in range(min(first.dl.ndim, second.dl.ndim)):
         if first.dl.shape[axis] > 1 and first.dl.strides[axis] != second.dl.strides[axis]:
             return False
-    if (first.flags ^ second.flags) & (DEFERRED | PACKED) or first.is_protected() != second.is_protected():
+    if (first.flags ^ second.flags) & (DEFERRED | PACKED | (READ_ONLY | JAX_OWNED if plan.cause is None else 0)):
         return False
     if first.flags & DEFERRED and cython.cast(Deferred, first).identity != cython.cast(Deferred, second).identity:
         return False

@@ -5,8 +5,9 @@
 
 import copy
 import dataclasses
+import functools
 import sys
-from collections import UserDict
+from collections import UserDict, UserList
 from collections.abc import Mapping
 from typing import Any
 
@@ -58,6 +59,9 @@ class _Dicts(Kind):
             raise TypeError(f"a {type(original).__name__} cannot be copied; pass dict(x)")
         if getattr(original, "__dict__", None) is original:  # its keys double as attributes
             duplicate.__dict__ = duplicate
+        for key in getattr(original, "__dict__", {}).keys() & keys:
+            if vars(original)[key] is original[key]:  # or are mirrored in them
+                vars(duplicate)[key] = duplicate[key]
         return duplicate
 
 
@@ -79,7 +83,7 @@ class _Mappings(Kind):
                     return rebuilt
             except (TypeError, ValueError, AttributeError, KeyError):
                 continue
-        raise TypeError(f"a {container_type.__name__} cannot be rebuilt around other values; pass dict(x)")
+        return contents  # it is a view of something else, as an open .npz file is
 
 
 class _Dataclasses(Kind):
@@ -88,6 +92,7 @@ class _Dataclasses(Kind):
     def open(self, container: Any) -> Opened:
         names = tuple(field.name for field in dataclasses.fields(container) if hasattr(container, field.name))
         others = {name: value for name, value in getattr(container, "__dict__", {}).items() if name not in names}
+        others = {name: value for name, value in others.items() if not _is_cached(container, name)}
         return names, [getattr(container, name) for name in names], others
 
     def rebuild(self, container_type: Any, blueprint: Any, keys: tuple[Any, ...], items: list[Any]) -> Any:
@@ -98,6 +103,18 @@ class _Dataclasses(Kind):
 
     def step(self, key: Any) -> str:
         return f".{key}"
+
+
+def _is_cached(container: Any, name: str) -> bool:
+    """Whether the attribute was computed from the old fields, and will be computed again."""
+    return isinstance(getattr(type(container), name, None), functools.cached_property)
+
+
+class _UserLists(Kind):
+    def rebuild(self, container_type: Any, blueprint: Any, keys: tuple[Any, ...], items: list[Any]) -> Any:
+        rebuilt = object.__new__(container_type)
+        vars(rebuilt).update(blueprint, data=items)
+        return rebuilt
 
 
 class _Pytrees(Kind):
@@ -141,6 +158,7 @@ def _all_but(root: Any) -> Any:
 SEQUENCE = Kind()
 DICT = _Dicts()
 _MAPPING = _Mappings()
+_USER_LIST = _UserLists()
 _DATACLASS = _Dataclasses()
 _PYTREES = (_Pytrees("jax.tree_util"), _Pytrees("torch.utils._pytree"))
 
@@ -160,6 +178,8 @@ def kind_of(node: Any) -> Kind | None:
         return _MAPPING
     if isinstance(node, (list, tuple)):
         return SEQUENCE
+    if isinstance(node, UserList):
+        return _USER_LIST
     if dataclasses.is_dataclass(node) and not isinstance(node, type):
         return _DATACLASS
     return None

@@ -22,15 +22,13 @@ from tensor.view import Deferred, View
 def convert_array(array: Any, source: Framework, target: Framework, request: Request) -> Any:
     if comes_back_unread(array, source, target, request):
         return array
-    return convert_view(array, source.read(array, request.copy is False), source, target, request)
+    plan: Plan = make_plan(array, source.read(array, request.copy is False), source, target, request)
+    return array if plan.keeps_array else carry_out(plan, target)
 
 
 @cython.cfunc
-def convert_view(array: Any, view: View, source: Framework, target: Framework, request: Request) -> Any:
-    """The rest of the road, for an array that has been read into `view`."""
-    plan: Plan = make_plan(array, view, source, target, request)
-    if plan.keeps_array:
-        return array
+def carry_out(plan: Plan, target: Framework) -> Any:
+    """The target's new array."""
     result = target.build(plan.view if plan.cause is None else make_copy(plan, target), plan.placement)
     return result if plan.layout is None else target.sharding_module().assemble(result, plan.layout)
 

@@ -72,7 +72,7 @@ def _memory_order(values: cnp.ndarray) -> list:
 @cython.cfunc
 def _fill(target: Any, source: Any) -> cython.int:
     if source.dtype == target.dtype:
-        if source.dtype.isbuiltin != 1:  # NumPy copies an ml_dtypes element by a call, and an integer by an instruction
+        if source.dtype.isbuiltin == 2:  # NumPy copies an ml_dtypes element by a call, and an integer by an instruction
             target, source = target.view(f"u{source.itemsize}"), source.view(f"u{source.itemsize}")
         cnp.PyArray_CopyInto(target, source)
         return 0

@@ -82,7 +82,9 @@ class _Cuda(Driver):
 
 class _Hip(Driver):
     def __init__(self, index: int) -> None:
-        self.call = _Library("libamdhip64.so")
+        import ctypes.util  # slow to import
+
+        self.call = _Library(ctypes.util.find_library("amdhip64") or "libamdhip64.so")
         self.call("hipInit", 0)
         self.index = index
 

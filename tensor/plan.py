@@ -13,7 +13,7 @@ from cython.cimports.tensor.view import DEFERRED, SHARD
 
 from tensor import causes
 from tensor.devices import Device
-from tensor.dlpack.dtypes import DTYPES, DType
+from tensor.dlpack.dtypes import DTYPES, DType, find_dtype
 from tensor.errors import CopyRequiredError
 from tensor.frameworks.base import Framework
 from tensor.transfers import require_transfer
@@ -98,7 +98,12 @@ def comes_back_unread(array: Any, source: Framework, target: Framework, request:
     """Whether the array is what was asked for, whatever is in it."""
     if source is not target or request.copy is True:
         return False
-    return request.dtype is None and request.casts is None and request.device is None and target.is_own(array)
+    if request.dtype is not None or not target.is_own(array):
+        return False
+    if request.casts is None and request.device is None:
+        return True
+    # A nest's keywords pass by what DLPack has no dtype for, such as a JAX random key or an array of strings.
+    return find_dtype(array.dtype) is None and (request.device is None or as_device(array.device) == request.device)
 
 
 @cython.cfunc
@@ -124,6 +129,9 @@ def make_plan(array: Any, view: View, source: Framework, target: Framework, requ
         plan.placement = own_placement
     elif own_placement is not None and not isinstance(request.placement, (str, Device)):
         is_own = own_placement == request.placement
+
+    if request.spreads:
+        _require_divisible(view, request.placement)
 
     if plan.device is not None or (request.spreads and not is_own):
         plan.cause = causes.MOVED
@@ -157,6 +165,15 @@ def _layout_to_keep(layout: Any, target: Framework, is_own: cython.bint) -> Any:
         return None
     cure = "convert it to torch or JAX" if sharding is None else f"initialise {target.name}.distributed in all of them"
     raise BufferError(f"this array is sharded over several processes; {cure}, or gather it first")
+
+
+def _require_divisible(view: View, sharding: Any) -> None:
+    try:
+        if hasattr(sharding, "check_compatible_aval"):
+            sharding.check_compatible_aval(view.shape)
+        sharding.shard_shape(view.shape)
+    except ValueError as error:
+        raise BufferError(f"shape {view.shape} does not fit the sharding: {error}") from None
 
 
 @cython.cfunc

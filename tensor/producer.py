@@ -51,6 +51,10 @@ class Producer(View):
             raise BufferError(f"a legacy capsule cannot say that {view.dtype} is padded; ask for max_version=(1, 1)")
         return export_capsule(view, versioned, 0 if plan.cause is None else DL_IS_COPIED)
 
+    @property
+    def __numpy_dtype__(self) -> Any:
+        return self.dtype.dtype
+
     def __array__(self, dtype: Any = None, copy: Any = None) -> Any:
         array = _implicit_ndarray(self, None if dtype is not None and copy else copy)
         if dtype is None:
@@ -91,6 +95,8 @@ def _implicit_ndarray(view: View, copy: Any) -> Any:
 class _LegacyConsumer(Framework):
     @cython.cfunc
     def obstacle(self, view: View) -> Any:
+        if view.has_negative_stride():  # a bare capsule of this kind is most often made for torch
+            return causes.NEGATIVE_STRIDE
         return causes.READ_ONLY_FOR_LEGACY if view.is_protected() else None
 
 

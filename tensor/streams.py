@@ -53,7 +53,10 @@ class Streams:
         self.has_other_readers = False
 
     def _driver(self) -> gpu_driver.Driver | None:
-        return gpu_driver.driver_for(self.device.type == "rocm", self.device.index) if self.writers else None
+        driver = gpu_driver.driver_for(self.device.type == "rocm", self.device.index) if self.writers else None
+        if driver is None and self.allocator_stream is not None:  # the device is real, so ordering cannot be skipped
+            raise BufferError(f"the driver of {self.device} cannot be loaded to order its streams; use the default one")
+        return driver
 
     def hand_to(self, stream: Any) -> None:
         """Makes `stream` wait for all the work so far, without stopping the host."""

@@ -45,7 +45,7 @@ class Engine:
         raise NotImplementedError
 
     def copy(self, array: Any, dtype: DType, device: Device) -> Any:
-        """A new compact array. A cast is not checked here."""
+        """A new compact array, finished on return. A cast is not checked here."""
         raise NotImplementedError
 
     def adopt(self, view: View) -> Any:
@@ -101,7 +101,10 @@ class _Torch(Engine):
         place = (
             "cpu" if device == CPU else array.device if device.type in ("metal", "oneapi") else f"cuda:{device.index}"
         )
-        return array.to(place, getattr(torch, dtype.name), copy=True)
+        copy = array.to(place, getattr(torch, dtype.name), copy=True)
+        if copy.is_cuda:
+            torch.cuda.current_stream(copy.device).synchronize()
+        return copy
 
 
 class _Jax(Engine):
@@ -143,7 +146,9 @@ class _CuPy(Engine):
         if device == CPU:
             return cupy.asnumpy(array).astype(dtype.numpy, copy=False)
         with cupy.cuda.Device(device.index):
-            return cupy.array(array, dtype.numpy)
+            copy = cupy.array(array, dtype.numpy)
+            cupy.cuda.get_current_stream().synchronize()
+        return copy
 
 
 ENGINES = {engine.name: engine for engine in (_Torch(), _Jax(), _CuPy())}

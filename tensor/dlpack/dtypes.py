@@ -159,9 +159,8 @@ def dtype_from_numpy(descriptor: cnp.dtype) -> DType | None:
     return found
 
 
-@cython.ccall
-def as_dtype(spec: Any) -> DType:
-    """The dtype that `spec` stands for: a name, or a dtype object of any framework."""
+def find_dtype(spec: Any) -> DType | None:
+    """The dtype that `spec` stands for, if any: a name, or a dtype object of any framework."""
     if isinstance(spec, DType):
         return spec
     name = str(spec) if type(spec).__module__ == "torch" else spec
@@ -171,6 +170,13 @@ def as_dtype(spec: Any) -> DType:
             found = dtype_from_numpy(np.dtype(spec))
         except (TypeError, ValueError):
             found = None
+    return found
+
+
+@cython.ccall
+def as_dtype(spec: Any) -> DType:
+    """Like `find_dtype`, with a TypeError for None."""
+    found = spec if isinstance(spec, DType) else find_dtype(spec)
     if found is None:
         raise TypeError(f"{spec!r} is not a dtype that DLPack has; use one of {', '.join(DTYPES)}")
     return found

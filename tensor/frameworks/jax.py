@@ -149,7 +149,7 @@ class Jax(Framework):
     @cython.cfunc
     def build(self, view: View, placement: Any) -> Any:
         if placement is not None and isinstance(placement, jax.sharding.Sharding):
-            return jax.device_put(self.build(view, None), placement).block_until_ready()
+            return _put(self.build(view, None), placement)
         stream = None
         if is_host(view.dl.device):
             device = placement if placement is not None and isinstance(placement, jax.Device) else self.host
@@ -158,7 +158,7 @@ class Jax(Framework):
             stream = device.get_stream_for_external_ready_events()
             view.memory().streams.hand_to(stream)
         if view.element_type.is_subbyte:
-            return jax.device_put(view.ndarray(), device).block_until_ready()
+            return _put(view.ndarray(), device)
         if view.dl.device.device_type != plain_device(view.dl.device).device_type:
             view = retyped(view, view.element_type)
             view.dl.device = plain_device(view.dl.device)
@@ -171,6 +171,11 @@ class Jax(Framework):
     @cython.cfunc
     def sharding_module(self) -> Any:
         return importlib.import_module("tensor.frameworks.jax_shards")
+
+
+def _put(array: Any, placement: Any) -> Any:
+    with jax.ensure_compile_time_eval():  # also inside the caller's jit
+        return jax.device_put(array, placement).block_until_ready()
 
 
 @cache

@@ -58,7 +58,7 @@ def read_ndarray(array: cnp.ndarray, origin: str | None) -> View:
     dtype: DType = dtype_from_numpy(array.descr)
     if dtype is None:
         kind = {"O": "object", "U": "string", "S": "string", "T": "string"}.get(array.dtype.kind, "such")
-        raise BufferError(f"DLPack has no {kind} arrays, and this one has dtype {array.dtype}; convert it to numbers")
+        raise BufferError(f"DLPack has no {kind} arrays, and this one has dtype {array.dtype}; use x.astype() first")
     if not cnp.PyArray_CheckExact(array):
         _refuse_added_meaning(array)
     view: View = View.__new__(View)

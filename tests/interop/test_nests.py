@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import functools
 import types
 from collections.abc import MutableMapping
 
@@ -90,6 +91,12 @@ class AttributeDict(dict):
         self.__dict__ = self
 
 
+class MirroredDict(dict):
+    def __init__(self, **items):
+        super().__init__(items)
+        vars(self).update(items)
+
+
 class LookupDict(dict):
     __getattr__ = dict.__getitem__
 
@@ -137,6 +144,8 @@ def by_position(nest):
         (lambda x: collections.namedtuple("Point", "x y")(x, 1), by_name),
         (lambda x: torch.return_types.max((x, 1)), by_position),
         (lambda x: collections.deque([x]), by_position),
+        (lambda x: collections.UserList([x]), by_position),
+        (lambda x: MirroredDict(x=x), by_name),
         (Batch, by_position),
         (Frozen, by_name),
         (ForJax, by_name),
@@ -186,3 +195,40 @@ def test_a_report_prints_copies_first_and_names_as_text():
     assert text.startswith("To jax: 8 B shared, 8 B copied")
     assert "\x1b" not in text
     assert text.index("compact") < text.index("fine")
+
+
+def test_tied_leaves_keep_their_own_identity_and_protection():
+    parameter = torch.nn.Parameter(torch.ones(4))
+    result = interop.to_torch([parameter.detach(), parameter, parameter.detach().numpy()], dtype="float32")
+    assert [leaf.requires_grad for leaf in result] == [False, True, False]
+    array = jax.numpy.ones(4)
+    assert [leaf.flags.writeable for leaf in interop.to_numpy([interop.to_torch(array), array])] == [True, False]
+
+
+def test_keywords_pass_by_the_targets_own_opaque_leaves():
+    state = {"weight": jax.numpy.ones(2), "key": jax.random.key(0)}
+    for result in (
+        interop.to_jax(state, dtype="bfloat16"),
+        interop.to_jax(state, device="cpu"),
+        interop.to_like(state, state),
+    ):
+        assert result["key"] is state["key"]
+    assert interop.to_numpy([np.array(["text"]), np.ones(1)], dtype="float32")[0].tolist() == ["text"]
+
+
+def test_an_open_npz_file_becomes_a_dict(tmp_path):
+    np.savez(tmp_path / "weights.npz", first=np.ones(2), second=np.zeros(2))
+    with np.load(tmp_path / "weights.npz") as archive:
+        result = interop.to_torch(archive)
+    assert {name: leaf.tolist() for name, leaf in result.items()} == {"first": [1, 1], "second": [0, 0]}
+
+
+def test_a_cached_property_is_computed_again():
+    @dataclasses.dataclass
+    class Layer:
+        weight: object
+        doubled = functools.cached_property(lambda self: self.weight * 2)
+
+    layer = Layer(torch.ones(1))
+    assert isinstance(layer.doubled, torch.Tensor)
+    assert isinstance(interop.to_numpy(layer).doubled, np.ndarray)

@@ -21,6 +21,9 @@ def test_one_process_gathers_shards_and_shares_replicas():
         for result in copies:
             assert (result.sharding, result.tolist()) == (split.sharding, whole.tolist())
 
+        for misfit in (whole[:, :3], np.float32(1)):
+            assert "sharding" in interop.explain(misfit, device=split.sharding)[0].cause
+
         second = jax.devices()[1]
         placed = interop.to_jax(jax.numpy.ones(2), device=second)
         for result in (placed, interop.to_jax(placed, copy=True), interop.to_like(whole, placed)):

@@ -1,6 +1,7 @@
 """Values never change unasked."""
 
 import math
+import pickle
 
 import jax
 import jax.numpy as jnp
@@ -134,3 +135,20 @@ def test_a_dtype_that_the_target_lacks_names_a_way_out():
         interop.to_torch(np.ones(2, ml_dtypes.float8_e3m4))
     with pytest.raises(BufferError, match=r"JAX has no complex32.*dtype='complex64'"):
         interop.to_jax(np.ones(2, ml_dtypes.complex32))
+
+
+def test_an_unpickled_array_is_copied_like_any_other():
+    array = pickle.loads(pickle.dumps(np.arange(2) + 1j))
+    assert interop.to_torch(array[::-1]).tolist() == [1 + 1j, 1j]
+
+
+def test_jax_takes_a_tensor_and_sub_byte_constants():
+    assert jnp.asarray(xp.from_dlpack(np.ones(2, "f"))).tolist() == [1, 1]
+    assert jax.jit(lambda: interop.to_jax(np.array([-3], ml_dtypes.int4)))().tolist() == [-3]
+
+
+def test_nulls_do_not_become_nan():
+    pyarrow = pytest.importorskip("pyarrow")
+    for source in (pyarrow.chunked_array([[1], [None]]), pyarrow.table({"a": [1, None]})):
+        with pytest.raises(BufferError, match="nulls"):
+            interop.to_numpy(source)

@@ -35,6 +35,7 @@ def test_a_legacy_capsule_hides_no_flag():
     assert read_capsule(frozen.__dlpack__()).address != frozen.address
     with pytest.raises(xp.CopyRequiredError, match="read-only"):
         frozen.__dlpack__(copy=False)
+    assert read_capsule(tensor_of("float32", (2,), ("reversed",)).__dlpack__()).strides == (1,)
     with pytest.raises(BufferError, match="padded"):
         tensor_of("float4_e2m1fn").__dlpack__()
 
