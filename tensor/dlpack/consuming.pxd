@@ -3,7 +3,7 @@ from tensor.memory cimport Memory
 from tensor.view cimport View
 
 
-cdef View take_versioned(DLManagedTensorVersioned* managed, str origin)
+cdef View take_versioned(DLManagedTensorVersioned* managed, Memory memory)
 cdef View take_capsule(object capsule, str origin)
 cdef View peek_capsule(object capsule)
 cdef DLPackExchangeAPI* exchange_table(object array_type) except *

@@ -29,9 +29,11 @@ from tensor.view import View
 
 
 @cython.cfunc
-def take_versioned(managed: cython.pointer[DLManagedTensorVersioned], origin: str) -> View:
-    """A view that owns `managed`. Its memory is private if the producer says that it made a copy."""
-    memory: Memory = foreign_memory(None, origin)
+def take_versioned(managed: cython.pointer[DLManagedTensorVersioned], memory: Memory) -> View:
+    """A view that owns `managed` through `memory`, which is made beforehand so that nothing can fail in between.
+
+    The memory is private if the producer says that it made a copy.
+    """
     memory.release = managed.deleter
     memory.release_argument = managed
     view: View = _view_of_versioned(managed)
@@ -46,7 +48,7 @@ def take_capsule(capsule: Any, origin: str) -> View:
     if PyCapsule_IsValid(capsule, b"dltensor_versioned"):
         versioned = PyCapsule_GetPointer(capsule, b"dltensor_versioned")
         PyCapsule_SetName(capsule, b"used_dltensor_versioned")
-        return take_versioned(cython.cast(cython.pointer[DLManagedTensorVersioned], versioned), origin)
+        return take_versioned(cython.cast(cython.pointer[DLManagedTensorVersioned], versioned), memory)
     legacy = _legacy_tensor(capsule)
     PyCapsule_SetName(capsule, b"used_dltensor")
     memory.release = legacy.deleter

@@ -20,7 +20,7 @@ from cython.cimports.tensor.dlpack.consuming import take_versioned
 from cython.cimports.tensor.dlpack.exporting import new_export
 from cython.cimports.tensor.dlpack.validation import validated_view
 from cython.cimports.tensor.frameworks.registry import framework_named
-from cython.cimports.tensor.memory import aligned_empty, private_memory
+from cython.cimports.tensor.memory import aligned_empty, foreign_memory, private_memory
 
 from tensor.streams import default_stream
 from tensor.view import View
@@ -71,7 +71,7 @@ def _export(tensor: object, out: cython.pointer[cython.pointer[DLManagedTensorVe
 @cython.cfunc
 @cython.exceptval(-1, check=False)
 def _import(managed: cython.pointer[DLManagedTensorVersioned], out: cython.pointer[cython.p_void]) -> cython.int:
-    tensor = framework_named("tensor").build(take_versioned(managed, "dlpack"), None)
+    tensor = framework_named("tensor").build(take_versioned(managed, foreign_memory(None, "dlpack")), None)
     Py_INCREF(tensor)
     out[0] = cython.cast(cython.p_void, tensor)
     return 0

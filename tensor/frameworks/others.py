@@ -11,6 +11,7 @@ from cython.cimports.tensor.devices import is_host
 from cython.cimports.tensor.dlpack.abi import MAJOR_VERSION, MINOR_VERSION, DLManagedTensorVersioned
 from cython.cimports.tensor.dlpack.consuming import exchange_table, peek_capsule, take_capsule, take_versioned
 from cython.cimports.tensor.frameworks.numpy import read_ndarray
+from cython.cimports.tensor.memory import foreign_memory
 from cython.cimports.tensor.view import DEFERRED, defer
 
 from tensor import causes
@@ -94,8 +95,9 @@ def _read_through_table(array: Any, library: str) -> View | None:
     if not table:
         return None
     managed: cython.pointer[DLManagedTensorVersioned] = cython.NULL
+    memory = foreign_memory(None, library)
     table.managed_tensor_from_py_object_no_sync(array, cython.address(managed))
-    view: View = take_versioned(managed, library)
+    view: View = take_versioned(managed, memory)
     return view if is_host(view.dl.device) else None  # the table does not order streams; `__dlpack__` does
 
 
