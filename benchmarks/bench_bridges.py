@@ -81,11 +81,11 @@ def published(x, w):
 def from_torch(layer, with_backward):
     if not with_backward:
         return lambda inputs: layer(*inputs)
-    return lambda inputs: torch.autograd.grad(layer(*inputs).sum(), inputs)
+    return lambda inputs: torch.autograd.grad(layer(*inputs).mean(), inputs)
 
 
 def from_jax(layer, with_backward):
-    run = jax.jit(jax.value_and_grad(lambda x, w: layer(x, w).sum(), (0, 1)) if with_backward else layer)
+    run = jax.jit(jax.value_and_grad(lambda x, w: layer(x, w).mean(), (0, 1)) if with_backward else layer)
     if not with_backward:
         return lambda inputs: run(*inputs).block_until_ready()
     return lambda inputs: run(*inputs)[1][0].block_until_ready()
@@ -117,7 +117,7 @@ def compare_at_size(results, size):
     def arrays():
         return jax.block_until_ready([(jnp.copy(x), jnp.copy(w)) for x, w in interop.to_jax(tensors())])
 
-    packages = list(published(*[tensor.detach() for tensor in tensors()[0]]))
+    packages = list(published(*[tensor.detach() for tensor in tensors()[0]])) if is_small else []
     layers = {"ours": interop.jax_function(jax_layer), "autograd.Function": hand_made_jax_in_torch(jax_layer)}
     layers |= {name: layer for name, layer, _ in packages if layer}
     compare(results, f"JAX in torch, {size}", from_torch, layers, tensors, is_small and {"autograd.Function": (3, 2)})

@@ -154,7 +154,7 @@ class Recording(Program):
         outputs, pull_back, receipt = self.start(operands, loans)
         if pull_back is not None:
             ticket = kept_graphs.keep(Graph(self.plain, self.wanted, pull_back, self.traits.graph_bytes))
-            receipt = Receipt(ticket, *receipt[1:])
+            receipt = Receipt(ticket, receipt.weights_version, receipt.magnitude, receipt.state)
         return [*outputs, receipt.to_array()]
 
     def receipt_among(self, operands: Arrays, outputs: Arrays) -> Any:
@@ -243,7 +243,9 @@ class Pullback(_FirstDerivative):
         super().__init__("vjp", primal, wanted, seeded, cotangents, results)
 
     def _run_on(self, receipt: Receipt, graph: Graph | None, operands: Arrays, loans: Loans) -> list[Any]:
-        if graph is None or graph.program is not self.primal or not set(self.wanted).issubset(graph.wanted):
+        if graph is None or graph.program is not self.primal:
+            return super()._run_on(receipt, graph, operands, loans)
+        if graph.wanted != self.wanted and not set(self.wanted).issubset(graph.wanted):
             return super()._run_on(receipt, graph, operands, loans)
         first_vector = self.first_vector
         gradients = graph.pull_back(operands[1:first_vector], self.seeded, operands[first_vector:], loans)

@@ -32,12 +32,12 @@ class Receipt(NamedTuple):
     state: bytes = b""  # from before the pass
 
     def to_array(self) -> np.ndarray:
-        return np.frombuffer(bytearray(_HEADER.pack(*self[:3]) + self.state), np.uint8)
+        return np.frombuffer(_HEADER.pack(self.ticket, self.weights_version, self.magnitude) + self.state, np.uint8)
 
     @classmethod
     def from_array(cls, array: Any, state_bytes: int) -> "Receipt":
         """Of a batch of receipts, this is the first."""
-        packed = to_numpy(array, device="cpu").tobytes()
+        packed = (array if type(array) is np.ndarray else to_numpy(array, device="cpu")).tobytes()
         ticket, weights_version, magnitude = _HEADER.unpack_from(packed)
         return cls(ticket, weights_version, magnitude, packed[HEADER_BYTES : HEADER_BYTES + state_bytes])
 

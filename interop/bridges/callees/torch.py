@@ -7,6 +7,7 @@ from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
@@ -69,11 +70,12 @@ def _guarded(function: Flat, traits: Traits) -> Flat:
 
 
 def _in_turn(function: Callable[..., Any], traits: Traits) -> Callable[..., Any]:
-    def take_turn(*arguments: Any) -> Any:
-        with turn:
-            return function(*arguments)
+    return partial(_take_turn, function) if traits.modules or traits.slots else function
 
-    return take_turn if traits.modules or traits.slots else function
+
+def _take_turn(function: Callable[..., Any], *arguments: Any) -> Any:
+    with turn:
+        return function(*arguments)
 
 
 def _with_grad_mode(is_enabled: bool, function: Callable[..., Any], *arguments: Any) -> Any:
@@ -229,9 +231,12 @@ class TorchCallee(Callee):
         for output in outputs:
             if is_transformed(output):
                 return math.nan
-            if output.is_floating_point() or output.is_complex():
-                values = output.detach() if output.requires_grad else output
-                total += torch.linalg.vector_norm(values if values.itemsize >= 4 else values.float()).item()
+            if output.dtype is torch.float32 and output.is_cpu and output.nbytes < torch_graph.SMALL_BYTES:
+                values = to_numpy(output)
+                total += math.sqrt(np.vdot(values, values))  # in a third of torch's time
+            elif output.is_floating_point() or output.is_complex():
+                detached = output.detach()
+                total += torch.linalg.vector_norm(detached if detached.itemsize >= 4 else detached.float()).item()
         return total
 
     def write(self, destination: Any, array: Any) -> None:

@@ -136,14 +136,10 @@ class RecordedPass:
             if len(own_loans) > len(lent):
                 lent[position] = inputs[-1]
         self._leaves = [inputs[position].requires_grad_() for position in wanted]
-        if lent:
-            outputs = self._forward_on_loan(function, inputs, lent)
-            if loans is not None:
-                loans += own_loans
-        else:
-            outputs = function(*inputs)
+        outputs = self._forward_on_loan(function, inputs, lent) if lent else function(*inputs)
+        if loans is not None:
+            loans += own_loans
         self._roots = [_root_of(output, bool(lent)) for output in outputs]
-        outputs = [output.detach() for output in outputs]
         if lent:
             self._let_go(wanted, lent)
         return outputs

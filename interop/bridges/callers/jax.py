@@ -159,7 +159,9 @@ class JaxCaller(Caller):
         return is_eager()
 
     def samples(self, arrays: Arrays) -> list[Any]:
-        return [array.to_concrete_value() if self.is_tracked(array) else array for array in arrays]
+        values = [array.to_concrete_value() if self.is_tracked(array) else array for array in arrays]
+        with jax.core.eval_context():
+            return [None if value is None else jnp.asarray(value) for value in values]  # one may be a Python number
 
     def outside_transforms(self, work: Callable[[], Result], arrays: Arrays) -> Result:
         with jax.core.eval_context():

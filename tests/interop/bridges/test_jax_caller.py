@@ -7,8 +7,9 @@ import pytest
 import torch
 import torch.nn.functional as functional
 
-from interop import torch_function
+from interop import jax_function, to_jax, torch_function
 from interop.bridges import receipts
+from interop.bridges.callees import jax_nested, torch_graph
 
 SMALL, LARGE = 4, 1 << 15  # inputs are copied below a size, and lent above it
 X = jnp.array([[0.3, -0.2, 0.5], [0.1, 0.7, -0.4]])
@@ -94,6 +95,10 @@ def test_nests_keywords_integers_and_static_values():
     assert_close(gradient, {"w": 2 * W})
     assert extra == {"best": 1, "note": None}
     assert extra["best"].dtype == jnp.int32
+
+
+def test_traced_python_number():
+    assert jax.grad(torch_function(lambda scale, x: (scale * x).sum()))(2.0, jnp.ones(3)) == 3
 
 
 def test_bfloat16():
@@ -296,3 +301,21 @@ def test_rerun_that_gives_another_result():
     assert_close(pull_back(jnp.ones(3))[0], y)
     with pytest.raises(RuntimeError, match="another result"):
         pull_back(jnp.ones(3))
+
+
+def test_without_torchs_engine(monkeypatch):
+    assert torch_graph.backward_function() is torch_graph._engine_backward
+    monkeypatch.setattr(torch_graph, "backward_function", lambda: torch_graph._public_backward)
+    assert_close(jax.grad(bridged)(X, W), jax.grad(native)(X, W))
+
+
+@pytest.mark.parametrize("has_spare_clients", [True, False])
+def test_jax_inside_torch_inside_jit(has_spare_clients, monkeypatch):
+    assert jax_nested.spare_clients_work()
+    monkeypatch.setattr(jax_nested, "spare_clients_work", lambda: has_spare_clients)
+    constant = to_jax(torch.ones(3, 2))
+
+    def inner(x, w):
+        return native(jax.checkpoint(lambda x, key: x * jax.random.uniform(key))(x, jax.random.key(0)), w + constant)
+
+    assert_close(jax.jit(jax.grad(torch_function(jax_function(inner))))(X, W), jax.grad(inner)(X, W))
