@@ -145,6 +145,8 @@ def _signature_of(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[list[A
 def _apply(caller: Caller, call: Call, arrays: list[Any]) -> Any:
     if call.has_captured:
         caller.check_closure(call)
+    if call.returns_only_numbers and not caller.is_plain(arrays):
+        raise RuntimeError(f"{call.name} returns a Python number, which cannot be differentiated; return an array")
     study = studies.innermost
     if study is None:
         return call.nest_eagerly(caller.run, arrays) if caller.is_plain(arrays) else caller.apply(call, arrays)

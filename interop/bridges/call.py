@@ -51,6 +51,8 @@ class Call(Program):
         super().__init__(self.name, callee, traits, function, inputs, [Spec.of(output) for output in outputs])
         self.first_outputs = outputs if for_real and not callee.is_traced else None
         self.may_go_stale = bool(traits.modules or traits.constants or traits.slots)
+        has_numbers = traits.takes_numbers and any(isinstance(value, float) for value in self.results.statics)
+        self.returns_only_numbers = has_numbers and not self.differentiable_outputs
         self.has_captured = bool(traits.captured)
 
     def _run_watched(self, *inputs: Any) -> list[Any]:

@@ -69,6 +69,7 @@ class Traits:
     writes_inputs: bool = False
     keeps_arrays: bool = False  # an input or output outlives the call, or an output is a view of something else
     leaves_torch: bool = False  # values go to NumPy or Python lists, where neither autograd nor we can follow
+    takes_numbers: bool = False  # a value became a Python number, by `item` or `float`
     differentiates: bool = False  # it uses autograd itself
     attends: bool = False  # it uses fused attention, which has no second derivative
     reruns_with_other_weights: bool = False  # torch.utils.checkpoint around a module whose weights are swapped in

@@ -23,8 +23,18 @@ def aval_of(spec: Spec) -> Any:
     dtype = DTYPES[spec.dtype].numpy
     narrowed = jax.dtypes.canonicalize_dtype(dtype)
     if narrowed != dtype and spec.is_differentiable:
-        to_jax(np.zeros((), dtype))  # raises the exchange's own refusal
+        raise BufferError(
+            f"JAX has no {spec.dtype} without x64; call jax.config.update('jax_enable_x64', True), "
+            f"or cast the array to {narrowed} before it crosses the bridge"
+        )
     return jax.core.ShapedArray(spec.shape, narrowed)
+
+
+def _snapshot(constant: Any) -> Any:
+    """A JAX array may share its memory too. A random key or a Ref cannot."""
+    if isinstance(constant, jax.Ref) or is_key(constant):
+        return constant
+    return constant.copy() if isinstance(constant, jax.Array) else np.array(constant)
 
 
 class JaxCallee(Callee):
@@ -47,12 +57,17 @@ class JaxCallee(Callee):
         self, watched: Flat, function: Flat, inputs: list[Spec], samples: Arrays, for_real: bool
     ) -> tuple[Flat, Traits, list[Any]]:
         types = [jax.ShapeDtypeStruct(aval.shape, aval.dtype) for aval in map(aval_of, inputs)]
-        traced_once = jax.jit(watched, inline=True)
         with Study(is_rehearsal=True, compiles_constants=True) as study:
-            traced = jax.make_jaxpr(traced_once)(*types)
+            traced = jax.make_jaxpr(watched)(*types)
         if any(isinstance(constant, jax.core.Tracer) for constant in traced.consts):
             raise TypeError("a bridged JAX function has captured a tracer in its closure; pass it as an argument")
-        return traced_once, study.traits, list(traced.out_avals)
+        if any(spec.is_symbolic for spec in inputs):
+            return jax.jit(watched, inline=True), study.traits, list(traced.out_avals)
+        # Derivatives are compiled later, and must see the closure's arrays as they are now.
+        with jax.core.eval_context():
+            constants = list(map(_snapshot, traced.consts))
+        function = functools.partial(jax.core.eval_jaxpr, traced.jaxpr, jax.block_until_ready(constants))
+        return function, study.traits, list(traced.out_avals)
 
     def runner(self, function: Flat, traits: Traits, inputs: Sequence[Spec], is_derivative: bool) -> Runner:
         run, feeds = compiled(function, traits), [feed_for(spec) for spec in inputs]

@@ -45,10 +45,10 @@ def recall(loans: list[Any]) -> None:
 
 
 def require_connected(edges: Arrays, traits: Traits) -> None:
-    if not edges and traits.leaves_torch:
+    if not edges and (traits.leaves_torch or traits.takes_numbers):
         raise RuntimeError(
             "a bridged torch function cannot be differentiated: its result was computed outside torch, by way of "
-            "NumPy or Python lists. Give that step a torch.autograd.Function, or stop the gradient at the call."
+            "NumPy or Python values. Give that step a torch.autograd.Function, or stop the gradient at the call."
         )
 
 

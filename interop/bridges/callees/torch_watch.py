@@ -171,6 +171,8 @@ class Watch:
         attribute = getattr(getattr(function, "__self__", None), "__name__", "") if name == "__set__" else ""
         if name in _LEAVE_TORCH:
             self.traits.leaves_torch = True
+        elif name in ("item", "__float__", "__complex__"):
+            self.traits.takes_numbers = True
         elif name == "requires_grad_" or attribute == "requires_grad" or kwargs.get("requires_grad"):
             self.traits.differentiates = True
             torch.set_grad_enabled(True)

@@ -152,7 +152,11 @@ class _Bridged(torch.autograd.Function):
         gradients: list[Any] = [None] * (1 + len(operands))
         if seeded:
             copy = None if recording.callee.is_traced else True
-            pulled = pull_back(operands, seeded, selected(cotangents, seeded), None)
+            try:
+                pulled = pull_back(operands, seeded, selected(cotangents, seeded), None)
+            except BufferError as error:
+                error.add_note("Bridges lack `vectorize=True` and `is_grads_batched`; use torch.func.jacrev or vmap.")
+                raise
             for position, gradient in zip(recording.wanted, pulled, strict=True):
                 gradients[1 + position] = to_torch(gradient, copy=copy)
         return tuple(gradients)

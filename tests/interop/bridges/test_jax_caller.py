@@ -254,6 +254,12 @@ def test_exception_reaches_the_caller_who_carries_on(wrap):
     assert jnp.isfinite(f(X)).all()
 
 
+@pytest.mark.parametrize("fn", [lambda x: x.sum().item(), lambda x: torch.tensor(float(x.detach().sum()))])
+def test_result_made_from_a_python_number_has_no_gradient(fn):
+    with pytest.raises(RuntimeError, match="cannot be differentiated"):
+        jax.grad(torch_function(fn))(X)
+
+
 def test_result_computed_outside_torch_has_no_gradient():
     f = torch_function(lambda x: torch.from_numpy(x.detach().numpy() ** 2).sum())
     with pytest.raises(RuntimeError, match="cannot be differentiated"):

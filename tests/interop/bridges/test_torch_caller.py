@@ -138,6 +138,16 @@ def test_weight_changed_before_backward():
         y.backward()
 
 
+@pytest.mark.parametrize("view", [lambda array: array, interop.to_jax], ids=["numpy", "jax"])
+def test_closures_array_changed_before_backward(view):
+    source, x = torch.full((16,), 2.0).numpy(), torch.ones(16, requires_grad=True)
+    weight = view(source)
+    y = jax_function(lambda x: x * weight)(x)
+    source[:] = 0
+    y.sum().backward()
+    assert_close(x.grad, y)
+
+
 def test_nests_keywords_integers_and_static_values():
     @jax_function
     def f(params, *, labels, power, name):
