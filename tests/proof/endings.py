@@ -13,6 +13,7 @@ import torch
 
 import interop
 from interop.testing import FRAMEWORKS, RawProducer, Recipe, abi, assert_same_bits
+from tensor.nests import flatten
 
 CONVERSIONS = [getattr(interop, f"to_{framework}") for framework in FRAMEWORKS]
 survivors = []
@@ -87,6 +88,7 @@ def fail_each_allocation():
     from _testcapi import remove_mem_hooks, set_nomemory
 
     def fails_at(allocation, convert, source):
+        gc.collect()  # empties the free lists, so that every run makes the same allocations
         try:
             set_nomemory(allocation, allocation + 1)
             try:
@@ -104,18 +106,25 @@ def fail_each_allocation():
     gc.freeze()
     gc.disable()
     failures = 0
+    # Every nest refers to this one object, so an error path that releases something twice shows in its count.
+    _, leaf_structure = flatten(None)
+    survivors.extend([leaf_structure] * 1000)
+    leaf_references = sys.getrefcount(leaf_structure)
     # jaxlib crashes if it cannot allocate its own array object, under JAX's `from_dlpack` as well.
     targets = [convert for convert in CONVERSIONS if convert is not interop.to_jax]
     for first, second, index in itertools.product(CONVERSIONS, targets, range(len(sources.arrays))):
-        for allocation in range(40):
-            failures += fails_at(allocation, second, first(sources.arrays[index]))
-            failures += fails_at(allocation, second, [first(sources.arrays[index])])
+        for wrap in (lambda array: array, lambda array: [array]):
+            second(wrap(first(sources.arrays[index])))  # what is done only at first use would take up all the trials
+            outcomes = [fails_at(number, second, wrap(first(sources.arrays[index]))) for number in range(80)]
+            assert not any(outcomes[-10:]), "the trials ended before the conversion's last allocation"
+            failures += sum(outcomes)
     for convert, allocation in itertools.product(targets, range(20)):
         producer = RawProducer()
         failures += fails_at(allocation, convert, producer.__dlpack__(max_version=abi.VERSION))
         gc.collect()
         assert producer.deleter_calls == 1
     assert failures > 100
+    assert sys.getrefcount(leaf_structure) == leaf_references
     sources.assert_unharmed()
     gc.enable()
 
