@@ -29,6 +29,7 @@ from interop.testing.rules import Outcome, Rule, Subject, describe_error
 
 _FIRST_CALL_SECONDS = 60  # for imports, and for starting a framework's runtime
 _POLL_SECONDS = 0.1
+_IMPORTING = "importing"  # the worker's request for more time
 # With these, freed memory is overwritten at once, and Python's allocator aborts if it is called without the GIL.
 _STRICT_ALLOCATORS = {"PYTHONMALLOC": "debug", "MALLOC_PERTURB_": "165"}
 
@@ -105,6 +106,9 @@ class Worker:
         self._connection.send((rule, recipe))
         patience, self._patience = self._patience, self._timeout
         reply = self._receive(patience)
+        if reply == _IMPORTING:
+            patience = max(patience, _FIRST_CALL_SECONDS)
+            reply = self._receive(patience)
         if isinstance(reply, Outcome):
             return reply
         assert self._worker_id is not None
@@ -156,6 +160,15 @@ def _work(connection: Connection, pickled_subject: bytes) -> None:
     subject = pickle.loads(pickled_subject)
     reply: int | Outcome = os.getpid()
     module_count = 0
+    may_ask_for_time = False
+
+    def ask_for_time(event: str, arguments: Any) -> None:
+        nonlocal may_ask_for_time
+        if event == "import" and may_ask_for_time:
+            may_ask_for_time = False
+            connection.send(_IMPORTING)
+
+    sys.addaudithook(ask_for_time)
     while True:
         if module_count != len(sys.modules):
             module_count = len(sys.modules)
@@ -163,7 +176,9 @@ def _work(connection: Connection, pickled_subject: bytes) -> None:
             connection.send(_installed(list(sys.modules)))
         connection.send(reply)
         rule, recipe = connection.recv()
+        may_ask_for_time = True
         reply = rule.attempt(subject, recipe)
+        may_ask_for_time = False
 
 
 def supervise(file_descriptor: int) -> None:

@@ -35,6 +35,18 @@ def test_a_hang_fails_its_rule_alone():
     assert [(row.status, row.detail) for row in result] == [("failed", "hung for 0.5 seconds"), ("passed", "")]
 
 
+def test_a_slow_import_is_no_hang(tmp_path, monkeypatch):
+    (tmp_path / "slow_backend.py").write_text("import time; time.sleep(0.8)")
+    monkeypatch.syspath_prepend(tmp_path)
+
+    def from_dlpack(producer, copy=None):
+        if copy:
+            __import__("slow_backend")
+        return np.from_dlpack(producer, copy=copy)
+
+    assert check_consumer(from_dlpack, only="copy_true", timeout=0.5, max_examples=0)["copy_true"].status == "passed"
+
+
 def test_a_failure_has_the_smallest_input_and_a_line_that_reproduces_it():
     def make(array):
         return array[::-1] if array.shape[:1] == (3,) else array
