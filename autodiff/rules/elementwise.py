@@ -112,6 +112,7 @@ define_elementwise(
 define_elementwise(
     "clip_above", lambda g, x, bound: WHERE(x <= bound, g, 0), lambda g, x, bound: WHERE(x > bound, g, 0)
 )
+define_elementwise("clip_between", lambda g, x, low, high: WHERE((x >= low) & (x <= high), g, 0))
 
 define("abs", lambda g, x: sign(x) * g)
 define("sign", _sign_gradient)

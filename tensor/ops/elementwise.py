@@ -143,6 +143,12 @@ not_equal = _comparison("not_equal", "!=")
 # `maximum` and `minimum` again, for a derivative that goes to `x` alone where it meets the bound.
 CLIP_BELOW = fused("clip_below", lambda xp, x, bound: xp.maximum(x, bound), promote="common")
 CLIP_ABOVE = fused("clip_above", lambda xp, x, bound: xp.minimum(x, bound), promote="common")
+CLIP_BETWEEN = Primitive(  # both at once, in one pass
+    "clip_between",
+    lambda xp, x, *, low, high: xp.clip(x, low, high),
+    on_host=lambda x, *, low, high: x.clip(low, high),
+    widen=True,
+)
 WHERE = Primitive(
     "where",
     lambda xp, condition, x1, x2: xp.where(condition, x1, x2),
@@ -167,6 +173,8 @@ def clip(x: Any, /, min: Any = None, max: Any = None) -> Tensor:
         raise TypeError("clip needs real numbers: complex ones have no order")
     if min is None and max is None:
         return astype(x, x.dtype)
+    if type(min) in (int, float) and type(max) in (int, float) and is_floating(x.dtype):
+        return CLIP_BETWEEN(x, float(min), float(max))
     result = x
     for primitive, bound in ((CLIP_BELOW, min), (CLIP_ABOVE, max)):
         if bound is not None:

@@ -81,6 +81,9 @@ def _(choose):
     return Operand(shape), {"min": low, "max": choose.among(Operand(shape, (0, 1)), 0.5, None)}
 
 
+recipe("clip[scalars]", "f")(lambda choose: Call("clip", (Operand(choose.shape()), -0.5, 1)))
+
+
 @recipe("where")
 def _(choose):
     shape = choose.shape()
