@@ -161,8 +161,8 @@ WHERE = Primitive(
 def expm1(x: Any, /) -> Tensor:
     """`exp(x) - 1`, accurate near zero, for each element."""
     result = _plain_expm1(x)
-    if is_complex(result.dtype):  # NumPy's has NaN for a part of a result that is infinite, or a limit
-        return WHERE(isfinite(result), result, exp(x) - 1)
+    if is_complex(result.dtype):  # NumPy's misses the standard's values at infinities and at -0
+        return WHERE(isfinite(result) & (result != 0), result, exp(x) - 1)
     return result
 
 
