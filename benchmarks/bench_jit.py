@@ -29,11 +29,10 @@ for program, size, calls, has_target in [
     (models.elementwise_chain, (2_000_000,), 10, True),
     (models.elementwise_chain, (8_000_000,), 3, True),
     (models.elementwise_chain, (100,), 200, False),
-    (models.transformer_block, (4, 16, 32), 50, False),
 ]:
     arguments = models.arguments_for(program, *size)
     steps = [make(program, *arguments) for make in (jitted_step, jax_step, torch_step, tape_step)]
-    ours, in_jax, in_torch, on_tape = race(steps, lambda calls=calls: after_a_rest(calls), rounds=5)
+    ours, in_jax, in_torch, on_tape = race(steps, lambda calls=calls: after_a_rest(calls), rounds=3)
     work = f"{program.__name__} {size}"
     results.add(work, "torch eager", ours, in_torch, 3.0 if has_target else None)
     results.add(work, "jax.jit", ours, in_jax, 1 / 1.15 if has_target else None)

@@ -144,6 +144,11 @@ def _place(xp: Any, values: Any, labels: Any, *, classes: int) -> Any:
 
 PICK = Primitive("pick", _pick, shortcut=Pick())  # the score at each row's label
 PLACE = Primitive("place", _place, shortcut=Place())  # rows of zeros, with a value at each one's label
+TOTAL_PICKED = Primitive(
+    "total_picked",
+    lambda scores, labels, *, divisor: SUM(PICK(scores, labels), as_axes(None, labels.ndim), False) / divisor,
+    composed=True,
+)
 
 
 def _real(x: Any) -> Tensor:
@@ -215,8 +220,9 @@ def cross_entropy(logits: Any, labels: Any, /, *, reduction: str = "mean") -> Te
     if not logits.ndim or labels.shape != logits.shape[:-1]:
         raise ValueError(f"logits of shape {logits.shape} need labels of shape {logits.shape[:-1]}, not {labels.shape}")
     wide = widened(logits.dtype)
-    picked = PICK(LOG_SOFTMAX(logits if wide is logits.dtype else astype(logits, wide), (labels.ndim,)), labels)
-    if reduction != "none":
-        picked = SUM(picked, tuple(range(labels.ndim)), False)
-    loss = picked / -labels.size if reduction == "mean" else -picked
+    scores = LOG_SOFTMAX(logits if wide is logits.dtype else astype(logits, wide), (labels.ndim,))
+    if reduction == "none":
+        loss = -PICK(scores, labels)
+    else:
+        loss = TOTAL_PICKED(scores, labels, -labels.size if reduction == "mean" else -1)
     return loss if wide is logits.dtype else astype(loss, logits.dtype)

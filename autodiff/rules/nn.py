@@ -7,6 +7,7 @@ from tensor import nn
 from tensor.array import Tensor
 from tensor.ops.elementwise import exp, tanh
 from tensor.ops.reductions import SUM, reduced_count
+from tensor.ops.shapes import BROADCAST_TO
 
 Axes = tuple[int, ...]
 
@@ -53,3 +54,10 @@ define(nn.LOGSUMEXP, lambda g, x, axis: nn.SOFTMAX(x, axis) * g)
 define(nn.STANDARDIZE, _standardize_gradient)
 define_linear(nn.PICK, lambda g, labels, scores_shape: nn.PLACE(g, labels, scores_shape[-1]), None)
 define_linear(nn.PLACE, lambda g, labels: nn.PICK(g, labels), None)
+define_linear(
+    nn.TOTAL_PICKED,
+    lambda g, labels, divisor, scores_shape: nn.PLACE(
+        BROADCAST_TO(g / divisor, labels.shape), labels, scores_shape[-1]
+    ),
+    None,
+)

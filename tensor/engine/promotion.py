@@ -31,7 +31,7 @@ def is_complex(dtype: DType) -> bool:
 
 def widened(dtype: DType) -> DType:
     """What a float under 32 bits computes in. Any other dtype is its own answer."""
-    if dtype.kind == "real floating" and dtype.itemsize < 4:
+    if dtype is FLOAT32 or (dtype.kind == "real floating" and dtype.itemsize < 4):
         return FLOAT32
     return COMPLEX64 if dtype.kind == "complex floating" and dtype.itemsize < 8 else dtype
 
