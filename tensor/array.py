@@ -57,8 +57,6 @@ class Tensor(Producer):
         _viewed_by: Any  # for a view, the primitive and the arguments that made it
         _family: Any  # weak references to a base and to all its views, which share this list
 
-    __array_priority__ = 1000  # so that NumPy's operators leave `ndarray * tensor` to ours
-
     def __init__(self) -> None:
         raise TypeError("make a Tensor with tensor.asarray or tensor.from_dlpack")
 
@@ -66,6 +64,18 @@ class Tensor(Producer):
     @cython.exceptval(-1, check=False)
     def is_tracked(self) -> cython.bint:
         return self._key is not None and is_recorded(self._key)
+
+    def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **keywords: Any) -> Any:
+        return tensor.engine.foreign.run_ufunc(ufunc, method, inputs, keywords)
+
+    @classmethod
+    def __torch_function__(cls, function: Any, _types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        return tensor.engine.foreign.run_torch_function(function, args, kwargs)
+
+    @property
+    def __numpy_dtype__(self) -> Any:
+        """`jnp.asarray` asks NumPy for the dtype of its argument."""
+        return self.element_type.dtype
 
     def __array_namespace__(self, /, *, api_version: str | None = None) -> Any:
         if api_version is not None and api_version not in API_VERSIONS:
@@ -106,20 +116,24 @@ class Tensor(Producer):
         """`tensor.astype`."""
         return tensor.ops.casting.astype(self, dtype, copy=copy)
 
-    def sum(self, axis: Any = None, *, dtype: Any = None, keepdims: bool = False) -> Tensor:
+    def sum(self, axis: Any = None, *, dtype: Any = None, keepdims: bool = False, out: Any = None) -> Tensor:
         """`tensor.sum`."""
+        _refuse_out(out)
         return tensor.ops.reductions.sum(self, axis=axis, dtype=dtype, keepdims=keepdims)
 
-    def mean(self, axis: Any = None, *, keepdims: bool = False) -> Tensor:
+    def mean(self, axis: Any = None, *, dtype: Any = None, keepdims: bool = False, out: Any = None) -> Tensor:
         """`tensor.mean`."""
-        return tensor.ops.reductions.mean(self, axis=axis, keepdims=keepdims)
+        _refuse_out(out)
+        return tensor.ops.reductions.mean(self if dtype is None else self.astype(dtype), axis=axis, keepdims=keepdims)
 
-    def max(self, axis: Any = None, *, keepdims: bool = False) -> Tensor:
+    def max(self, axis: Any = None, *, keepdims: bool = False, out: Any = None) -> Tensor:
         """`tensor.max`."""
+        _refuse_out(out)
         return tensor.ops.reductions.max(self, axis=axis, keepdims=keepdims)
 
-    def min(self, axis: Any = None, *, keepdims: bool = False) -> Tensor:
+    def min(self, axis: Any = None, *, keepdims: bool = False, out: Any = None) -> Tensor:
         """`tensor.min`."""
+        _refuse_out(out)
         return tensor.ops.reductions.min(self, axis=axis, keepdims=keepdims)
 
     def tolist(self) -> Any:
@@ -347,6 +361,13 @@ def _is_operand(value: Any) -> cython.bint:
 @cython.inline
 def _operator(name: str) -> Operator:
     return cython.cast(Operator, PRIMITIVES[name])
+
+
+@cython.cfunc
+def _refuse_out(out: Any) -> Any:
+    """`np.sum(x)` calls `x.sum(out=None)`."""
+    if out is not None:
+        raise TypeError("a Tensor's reductions take no out=; assign the result instead")
 
 
 @cython.cfunc

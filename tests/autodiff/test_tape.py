@@ -208,6 +208,8 @@ IMPLICIT_CONVERSIONS = {
     "ndarray * x": lambda x: np.ones(2) * x,
     "ndarray @ x": lambda x: np.ones(2) @ x,
     "scalar * x": lambda x: np.float32(2) * x,
+    "ndarray += x": lambda x: np.ones(2).__iadd__(x),
+    "torch += x": lambda x: torch.ones(2).__iadd__(x),
     "copy": copy.copy,
     "deepcopy": copy.deepcopy,
     "math.sin": lambda x: math.sin(x[0]),

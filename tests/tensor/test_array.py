@@ -71,3 +71,17 @@ def test_small_floats_convert_and_compare():
     packed = xp.from_dlpack(jnp.asarray([0.5, -1.5], jnp.float4_e2m1fn))
     assert packed.tolist() == packed.astype("float8_e5m2").astype(xp.float32).tolist() == [0.5, -1.5]
     assert (xp.asarray([0.1], dtype=xp.bfloat16) == 0.1).tolist() == [True]
+
+
+@pytest.mark.parametrize("make", [np.ones, torch.ones])
+def test_another_librarys_array_is_updated_in_place(make):
+    array = alias = make(2)
+    array -= xp.asarray([1.0, 3.0])
+    array *= xp.asarray([1.0, 2.0])
+    assert array is alias and alias.tolist() == [0, -4]
+
+
+def test_numpy_and_jax_functions_take_a_tensor():
+    x = xp.asarray([1.0, 3.0], dtype=xp.float32)
+    assert [float(reduce(x)) for reduce in (np.sum, np.mean, np.max, np.min, np.prod)] == [4, 2, 3, 1, 3]
+    assert np.square(x).tolist() == (jnp.asarray(x) ** 2).tolist() == [1, 9]

@@ -1,0 +1,51 @@
+"""What happens when NumPy or torch meets a Tensor among its own operands.
+
+Left alone, `array += tensor` would fall back on `tensor.__radd__`, rebind the name, and leave the array as it was.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from tensor.array import Tensor, all_primitives
+from tensor.engine.storage import is_tracked
+
+_OPERATORS = {
+    getattr(np, name): name
+    for name in (
+        *("add", "subtract", "multiply", "divide", "floor_divide", "remainder", "pow", "matmul"),
+        *("bitwise_and", "bitwise_or", "bitwise_xor", "bitwise_left_shift", "bitwise_right_shift"),
+        *("equal", "not_equal", "less", "less_equal", "greater", "greater_equal"),
+    )
+}
+
+
+def _for_numpy(value: Any) -> Any:
+    if isinstance(value, tuple):
+        return tuple(map(_for_numpy, value))
+    return np.asarray(value) if isinstance(value, Tensor) else value  # which refuses one that is being differentiated
+
+
+def run_ufunc(ufunc: Any, method: str, inputs: tuple, keywords: dict[str, Any]) -> Any:
+    """`ndarray * tensor` and its kin are our ops. Any other call is NumPy's, on the Tensor's values."""
+    if (
+        method == "__call__"
+        and not keywords
+        and ufunc in _OPERATORS
+        and isinstance(inputs[0], (np.ndarray, np.generic))
+    ):
+        return all_primitives()[_OPERATORS[ufunc]](*inputs)
+    return getattr(ufunc, method)(*_for_numpy(inputs), **{name: _for_numpy(value) for name, value in keywords.items()})
+
+
+def run_torch_function(function: Any, arguments: Any, keywords: Any) -> Any:
+    """torch's in-place ops take the Tensor's values. The others decline, which leaves operators to ours."""
+    name = getattr(function, "__name__", "")
+    is_in_place = name.startswith("__i") if name.endswith("__") else name.endswith("_")
+    if not is_in_place or len(arguments) != 2 or not isinstance(arguments[1], Tensor) or keywords:
+        return NotImplemented
+    if is_tracked(arguments[1]):  # not a TypeError, which torch would turn into the fall-back
+        raise RuntimeError("a torch tensor cannot carry this Tensor's gradient; write `a = a + x` for `a += x`")
+    import torch
+
+    return function(arguments[0], torch.from_dlpack(arguments[1]))
