@@ -39,7 +39,6 @@ CASES = {
     "ties in max": (lambda x: xp.max(x, axis=1), lambda x: x.amax(1), TIES),
     "ties in min": (xp.min, torch.amin, -TIES),
     "ties in maximum": (xp.maximum, torch.maximum, TIES, TIES[1]),
-    "clip at its bounds": (lambda x: xp.clip(x, 1, 2), lambda x: x.clamp(1, 2), TIES),
     "zeros in prod": (lambda x: xp.prod(x, axis=1), lambda x: x.prod(1), ZEROS),
     "zeros in a whole prod": (xp.prod, torch.prod, ZEROS[::2].copy()),
     "zeros in pow": (*same(lambda x, y: x**y), np.array([0.0, 0.0, 0.0, 2.0]), np.array([0.0, 1.0, 2.0, 0.0])),
@@ -72,3 +71,8 @@ def test_gradient_equals_torchs(case):
 
 def test_the_second_derivative_of_prod_at_zeros():
     assert autodiff.gradcheck(lambda x: xp.prod(x, axis=1), ZEROS, order=3)
+
+
+def test_clip_passes_the_gradient_at_its_bounds():
+    """As torch 2.13 does; 2.14 gives zero there."""
+    assert autodiff.grad(lambda x: xp.sum(xp.clip(x, 1, 2)))(TIES).tolist() == [[1, 0, 0], [1, 1, 1]]
