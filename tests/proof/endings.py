@@ -112,10 +112,12 @@ def fail_each_allocation():
     leaf_references = sys.getrefcount(leaf_structure)
     # jaxlib crashes if it cannot allocate its own array object, under JAX's `from_dlpack` as well.
     targets = [convert for convert in CONVERSIONS if convert is not interop.to_jax]
-    for first, second, index in itertools.product(CONVERSIONS, targets, range(len(sources.arrays))):
-        for wrap in (lambda array: array, lambda array: [array]):
-            second(wrap(first(sources.arrays[index])))  # what is done only at first use would take up all the trials
-            outcomes = [fails_at(number, second, wrap(first(sources.arrays[index]))) for number in range(80)]
+    # CPython 3.11's own `list(items)` leaks `items` if it cannot allocate, so nests have arrays that are not counted.
+    uncounted = [recipe.build() for recipe in sources.recipes]
+    for arrays, wrap in ((sources.arrays, lambda array: array), (uncounted, lambda array: [array])):
+        for first, second, index in itertools.product(CONVERSIONS, targets, range(len(arrays))):
+            second(wrap(first(arrays[index])))  # what is done only at first use would take up all the trials
+            outcomes = [fails_at(number, second, wrap(first(arrays[index]))) for number in range(80)]
             assert not any(outcomes[-10:]), "the trials ended before the conversion's last allocation"
             failures += sum(outcomes)
     for convert, allocation in itertools.product(targets, range(20)):
