@@ -70,12 +70,17 @@ def interrupt_conversions():
     gc.freeze()
     gc.disable()  # Python drops an exception raised in JAX's callback for the collector
     signal.signal(signal.SIGALRM, signal.default_int_handler)
+
+    # A function, as on Python 3.13 an interrupt at a loop's jump back can escape a `try` in the same frame.
+    def convert_until_interrupted(microseconds):
+        deadline = time.monotonic() + 60
+        signal.setitimer(signal.ITIMER_REAL, microseconds * 1e-6)
+        while time.monotonic() < deadline:
+            sources.convert_every_way()
+
     for microseconds in range(1, 600):
         try:
-            signal.setitimer(signal.ITIMER_REAL, microseconds * 1e-6)
-            deadline = time.monotonic() + 60
-            while time.monotonic() < deadline:
-                sources.convert_every_way()
+            convert_until_interrupted(microseconds)
         except KeyboardInterrupt:
             continue
         raise AssertionError("an interrupt was swallowed")
