@@ -43,6 +43,7 @@ class ForwardAccumulator(Recorder):
                 raise ValueError("a Tensor is among the primals twice; give it once, with the sum of its tangents")
             # A copy, since the caller may go on to write to theirs.
             self._attach(primal, ASTYPE(as_seed(tangent, primal, "tangent", structure, index), primal.dtype))
+        self._primal_keys = {leaf._key for leaf in leaves if type(leaf) is Tensor}
 
     def __enter__(self) -> ForwardAccumulator:
         thread_state().start(self, False)
@@ -59,6 +60,9 @@ class ForwardAccumulator(Recorder):
 
     def tracks(self, key: Key) -> bool:
         return key in self._tangents
+
+    def is_source(self, key: Key) -> bool:
+        return key in self._primal_keys
 
     def record(self, primitive: Any, arguments: tuple, result: Any) -> None:
         is_primitive = type(primitive) is Primitive

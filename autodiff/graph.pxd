@@ -14,6 +14,7 @@ cdef class Node:
     cdef DType dtype
     cdef Edge edges
     cdef Py_ssize_t result_count
+    cdef bint is_source
 
 
 cdef class Graph(Recorder):

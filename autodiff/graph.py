@@ -41,6 +41,7 @@ class Node:
         dtype: DType
         edges: Any
         result_count: int
+        is_source: bool
 
 
 @cython.cclass
@@ -75,7 +76,13 @@ class Graph(Recorder):
     def follow(self, value: Tensor) -> Node:
         """The node of a value, which is made if there is none."""
         node = self.node_of(value)
-        return self.add_node(value) if node is None else node
+        if node is None:
+            node = self.add_node(value)
+            node.is_source = True
+        return node
+
+    def is_source(self, key: Key) -> bool:
+        return cython.cast(Node, self.nodes_by_key[key]).is_source
 
     @cython.cfunc
     def add_node(self, value: Tensor | None) -> Node:

@@ -72,11 +72,6 @@ class Tensor(Producer):
     def __torch_function__(cls, function: Any, _types: Any, args: Any = (), kwargs: Any = None) -> Any:
         return tensor.engine.foreign.run_torch_function(function, args, kwargs)
 
-    @property
-    def __numpy_dtype__(self) -> Any:
-        """`jnp.asarray` asks NumPy for the dtype of its argument."""
-        return self.element_type.dtype
-
     def __array_namespace__(self, /, *, api_version: str | None = None) -> Any:
         if api_version is not None and api_version not in API_VERSIONS:
             raise ValueError(f"api_version must be one of {', '.join(API_VERSIONS)}, not {api_version!r}")

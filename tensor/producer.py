@@ -53,6 +53,7 @@ class Producer(View):
 
     @property
     def __numpy_dtype__(self) -> Any:
+        """`jnp.asarray` asks NumPy for the dtype of its argument."""
         return self.dtype.dtype
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> Any:

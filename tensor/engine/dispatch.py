@@ -22,10 +22,11 @@ from cython.cimports.tensor.view import JAX_OWNED, PACKED, READ_ONLY, TRACED
 import tensor
 from tensor.array import Operator, Tensor, all_primitives
 from tensor.dlpack.dtypes import DType
-from tensor.engine import backends, promotion
+from tensor.engine import aliases, backends, promotion
 
 cnp.import_array()
 
+_CHECKSUMS = cython.declare(dict, aliases.CHECKSUMS)
 _PRIMITIVES = cython.declare(dict, all_primitives())
 
 
@@ -136,6 +137,8 @@ class Primitive(Operator):
             else:
                 return self.apply(self.coerced(arguments, count))
 
+        if has_key and _CHECKSUMS:
+            aliases.require_unchanged(arguments[:count])
         if self.promotes and (
             dtype is None or dtypes_differ or kind_of(dtype) < max(scalar_kind, REAL if self.needs_floats else 0)
         ):

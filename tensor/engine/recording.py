@@ -26,6 +26,10 @@ class Recorder:
     def tracks(self, key: Key) -> cython.bint:
         raise NotImplementedError
 
+    def is_source(self, key: Key) -> bool:
+        """Whether a value that it tracks was given to it, rather than computed."""
+        return True
+
     @cython.ccall
     def record(self, primitive: Any, arguments: tuple, result: Any) -> Any:
         raise NotImplementedError

@@ -6,6 +6,7 @@ import cython
 from cython.cimports.tensor.array import tensor_on
 from cython.cimports.tensor.view import TRACED
 
+from tensor.engine import aliases
 from tensor.frameworks.base import USE_A_BRIDGE, Framework
 from tensor.view import View
 
@@ -19,6 +20,8 @@ class TensorFramework(Framework):
         view: View = array
         if view.flags & TRACED:
             raise BufferError(f"a Tensor inside autodiff.jit is a tracer, and has no values yet; {USE_A_BRIDGE}")
+        if view.is_tracked():
+            aliases.note_reachable(array)
         return view
 
     @cython.cfunc
@@ -30,7 +33,11 @@ class TensorFramework(Framework):
     @cython.cfunc
     def build(self, view: View, placement: Any) -> Any:
         view.memory().claim()
-        return tensor_on(view)
+        tensor: View = tensor_on(view)
+        if view.is_tracked():  # recorders will not see what is written through the new Tensor
+            tensor.held_memory = view.memory().lend()
+            tensor.array = None
+        return tensor
 
 
 FRAMEWORK = TensorFramework("tensor")

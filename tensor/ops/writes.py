@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from tensor.array import Tensor
-from tensor.engine import backends, storage
+from tensor.engine import aliases, backends, storage
 from tensor.engine.dispatch import Primitive, as_operand
 from tensor.engine.loops import assign_directly
 from tensor.engine.promotion import BOOL, is_complex, is_floating
@@ -92,6 +92,8 @@ def _store(x: Tensor, arrays: list[Tensor], index: tuple, values: Tensor, is_new
             storage.memory_of(member).announce_write()
             storage.rebind(member, changed)
         member._key = changed._key
+    if changes and backend is None and aliases.is_reachable(x):
+        aliases.note_reachable(x)
 
 
 def _is_off_host(x: Tensor) -> bool:

@@ -175,3 +175,43 @@ def test_a_custom_gradient_does_not_see_later_writes():
         y = scaled_exp(x)
     source[0] = 9
     assert tape.gradient(y, x).tolist() == [1]
+
+
+@pytest.mark.parametrize("alias_of", [interop.to_numpy, interop.to_torch, xp.from_dlpack])
+@pytest.mark.parametrize(
+    "mode", [autodiff.grad, lambda f: lambda x: autodiff.jvp(f, (x,), (x,))], ids=["reverse", "forward"]
+)
+def test_a_computed_value_overwritten_from_outside_cannot_be_used(alias_of, mode):
+    def overwrite(x):
+        computed = x * 1
+        tail = computed[1:]
+        alias_of(computed)[2] = 0
+        return xp.sum(tail)
+
+    with pytest.raises(RuntimeError, match="overwritten"):
+        mode(overwrite)(xp.ones(3))
+
+
+def test_a_value_assigned_into_foreign_memory_is_guarded_too():
+    outside = np.zeros(3)
+    x, shared = xp.ones(3), xp.asarray(outside)
+    with GradientTape() as tape:
+        tape.watch(x)
+        shared[:] = x
+        shared[0] = 5
+        y = xp.sum(shared * 2)
+        outside[1] = 0
+        with pytest.raises(RuntimeError, match="overwritten"):
+            xp.sum(shared)
+    assert tape.gradient(y, x).tolist() == [0, 2, 2]
+
+
+def test_an_exported_value_may_be_read_and_a_source_overwritten():
+    x = xp.ones(2)
+    with GradientTape() as tape:
+        tape.watch(x)
+        interop.to_numpy(x)[:] = 3
+        square = x * x
+        exported = interop.to_numpy(square)
+        y = xp.sum(square)
+    assert (exported.tolist(), tape.gradient(y, x).tolist()) == ([9, 9], [6, 6])
