@@ -32,16 +32,18 @@ lint: build $(VENV)/.test
 bench: build $(VENV)/.test
 	$(BIN)/python -m benchmarks
 
-# Compiles only what has changed.
-build: $(VENV)/.base
-	$(BIN)/python setup.py --quiet build_ext --inplace
+build: $(VENV)/.built
 
+$(VENV)/.built: $(VENV)/.base setup.py $(shell find tensor autodiff interop -name '*.py' -o -name '*.pxd')
+	$(BIN)/python setup.py --quiet build_ext --inplace
+	touch $@
+
+# The editable install compiles in place.
 $(VENV)/.base: requirements/base.txt requirements/build.txt pyproject.toml
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
 	$(PIP) -r requirements/base.txt
-	$(BIN)/python setup.py --quiet build_ext --inplace
 	$(PIP) --no-build-isolation --no-deps --editable .
-	touch $@
+	touch $@ $(VENV)/.built
 
 $(VENV)/.test: requirements/test.txt requirements/libraries.txt $(VENV)/.base
 	$(PIP) -r requirements/base.txt -r requirements/test.txt -r requirements/libraries.txt
