@@ -201,7 +201,9 @@ def exercise(data):
             check_accepted(result, descriptor, block is not None)
             outcome = "accepted" if block is None else "read"
             del result
-        assert [export.deleter_calls for export in producer.exports] == [descriptor.has_deleter]
+        # A producer that is not on the host is asked again for each consumer, so that it orders that one's stream.
+        assert len(producer.exports) == 1 or descriptor.device[0] != 1
+        assert {export.deleter_calls for export in producer.exports} == {descriptor.has_deleter}
     except Exception as error:
         error.add_note(f"{route.__name__} of {descriptor}")
         raise
