@@ -33,6 +33,7 @@ bench: build $(VENV)/.test
 	$(BIN)/python -m benchmarks
 
 build: $(VENV)/.built
+	$(BIN)/python -m compileall -q tensor autodiff interop
 
 $(VENV)/.built: $(VENV)/.base setup.py $(shell find tensor autodiff interop -name '*.py' -o -name '*.pxd')
 	$(BIN)/python setup.py --quiet build_ext --inplace

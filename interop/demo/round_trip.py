@@ -82,7 +82,7 @@ def _accepts(from_dlpack: Callable[[Any], Any], array: Any) -> bool:
 
 def _best_time(work: Callable[[], Any]) -> tuple[float, Any]:
     timings: list[float] = []
-    while sum(timings) < _TIMING_SECONDS:
+    while len(timings) < 2 or sum(timings) < _TIMING_SECONDS:  # the first call pays for reading the file
         result = None  # freed outside the timing
         start = time.perf_counter()
         result = work()

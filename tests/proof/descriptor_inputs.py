@@ -203,7 +203,8 @@ def exercise(data):
             del result
         # A producer that is not on the host is asked again for each consumer, so that it orders that one's stream.
         assert len(producer.exports) == 1 or descriptor.device[0] != 1
-        assert {export.deleter_calls for export in producer.exports} == {descriptor.has_deleter}
+        assert producer.exports[0].deleter_calls == descriptor.has_deleter
+        assert all(export.deleter_calls == 1 for export in producer.exports[1:])  # by their capsules' destructors
     except Exception as error:
         error.add_note(f"{route.__name__} of {descriptor}")
         raise
