@@ -1,5 +1,9 @@
 cimport cython
 
+cdef extern from "numpy/ufuncobject.h":
+    ctypedef struct UfuncTypes "PyUFuncObject":  # NumPy 2.6 leaves this field out of its own declarations
+        const char* types
+
 cdef enum:
     MAX_AXES = 8  # that are longer than one
     MAX_ARRAYS = 4  # the operands, and then the result

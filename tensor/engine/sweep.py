@@ -12,7 +12,7 @@ import cython
 from cython.cimports import numpy as cnp
 from cython.cimports.libc.stdint import uint32_t, uint64_t
 from cython.cimports.libc.string import memcpy, memset
-from cython.cimports.tensor.engine.sweep import (
+from cython.cimports.tensor.engine.sweep import UfuncTypes, (
     BLOCK,
     MAX_ARRAYS,
     MAX_AXES,
@@ -88,10 +88,11 @@ def _find_loop(step: cython.pointer[Step], operation: Any, dtypes: Any) -> cytho
         memcpy(step.one, cython.cast(cython.p_char, one), len(one))
         return 0
     ufunc: cnp.ufunc = operation
+    types = cython.cast(cython.pointer[UfuncTypes], cython.cast(cython.p_void, ufunc)).types
     numbers = [dtype.num for dtype in dtypes]
     row: cython.int
     for row in range(ufunc.ntypes):
-        if [ufunc.types[row * ufunc.nargs + column] for column in range(ufunc.nargs)] == numbers:
+        if [types[row * ufunc.nargs + column] for column in range(ufunc.nargs)] == numbers:
             step.loop = cython.cast(Loop, cython.cast(cython.p_void, ufunc.functions[row]))
             step.data = ufunc.data[row] if ufunc.data else cython.NULL
             if step.loop:
