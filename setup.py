@@ -34,7 +34,7 @@ if __name__ == "__main__":  # cythonize's worker processes import this file
     setup(
         ext_modules=cythonize(
             extensions,
-            build_dir="build/cython",
+            build_dir=f"build/cython-numpy{numpy.__version__}",  # the C depends on NumPy's declarations
             nthreads=cores,
             compiler_directives={"language_level": 3, "auto_pickle": False},
         ),

@@ -12,7 +12,7 @@ import cython
 from cython.cimports import numpy as cnp
 from cython.cimports.libc.stdint import uint32_t, uint64_t
 from cython.cimports.libc.string import memcpy, memset
-from cython.cimports.tensor.engine.sweep import UfuncTypes, (
+from cython.cimports.tensor.engine.sweep import (
     BLOCK,
     MAX_ARRAYS,
     MAX_AXES,
@@ -26,6 +26,7 @@ from cython.cimports.tensor.engine.sweep import UfuncTypes, (
     Program,
     Step,
     Sweep,
+    UfuncTypes,
 )
 from cython.cimports.tensor.engine.workers import share_out
 
