@@ -1,6 +1,6 @@
 cimport cython
 
-cdef extern from "numpy/ufuncobject.h":
+cdef extern from *:
     ctypedef struct UfuncTypes "PyUFuncObject":  # NumPy 2.6 leaves this field out of its own declarations
         const char* types
 
