@@ -16,12 +16,12 @@ from cython.cimports.tensor.dlpack.exporting import exported_memory, new_export
 from cython.cimports.tensor.dlpack.validation import validated_view
 from cython.cimports.tensor.frameworks.torch_internals import StorageImpl, guarded_memory, impl_of, wraps_outside_memory
 from cython.cimports.tensor.memory import foreign_memory
-from cython.cimports.tensor.packing import FLOAT4, FLOAT4_PAIR, as_pairs
+from cython.cimports.tensor.packing import FLOAT4, FLOAT4_PAIR, as_pairs, retyped
 from cython.cimports.tensor.view import PACKED, defer, shard_of
 
 from tensor import causes
 from tensor.devices import Device
-from tensor.dlpack.dtypes import DType
+from tensor.dlpack.dtypes import DTYPES, DType
 from tensor.frameworks import torch_internals
 from tensor.frameworks.base import USE_A_BRIDGE, Framework
 from tensor.memory import Memory
@@ -32,6 +32,9 @@ from tensor.view import View
 _table = cython.declare(cython.pointer[DLPackExchangeAPI], exchange_table(torch.Tensor))
 if not _table or not _table.dltensor_from_py_object_no_sync:
     raise ImportError(f"torch {torch.__version__} has no DLPack exchange table; install a newer one")
+# torch 2.14 has this dtype, but not in its DLPack, so it crosses as int32.
+_BCOMPLEX32 = cython.declare(DType, DTYPES["bcomplex32"])
+_TORCH_BCOMPLEX32 = cython.declare(object, getattr(torch, "bcomplex32", None))
 _BYTE_DTYPES = cython.declare(tuple, (torch.int8, torch.uint8))
 _PLAIN_TYPES = cython.declare(tuple, (torch.Tensor, torch.nn.Parameter))
 
@@ -65,6 +68,10 @@ class Torch(Framework):
         try:
             _table.dltensor_from_py_object_no_sync(array, cython.address(descriptor))
         except (RuntimeError, BufferError) as error:
+            if array.dtype is _TORCH_BCOMPLEX32:
+                carrier = torch.empty(0, dtype=torch.int32, device=array.device)
+                carrier.set_(array.untyped_storage(), array.storage_offset(), array.shape, array.stride())
+                return retyped(self.read_bytes(carrier), _BCOMPLEX32)
             problem = str(error).partition("\n")[0]  # the rest is a C++ stack
             raise BufferError(f"torch cannot export this {array.dtype} tensor on {array.device}: {problem}") from None
         view: View = validated_view(cython.address(descriptor), 0)
@@ -153,7 +160,7 @@ class Torch(Framework):
                     f"not shape {view.shape}; pad it, or pass dtype='float8_e4m3fn'"
                 )
             return FLOAT4_PAIR
-        if dtype.torch_name is None:
+        if dtype.torch_name is None and not (dtype is _BCOMPLEX32 and _TORCH_BCOMPLEX32):
             raise BufferError(f"torch has no {dtype.name}; pass dtype='{dtype.stand_in}'")
         return dtype
 
@@ -179,6 +186,8 @@ class Torch(Framework):
 
     @cython.cfunc
     def build(self, view: View, placement: Any) -> Any:
+        if view.element_type is _BCOMPLEX32:
+            return self.build(retyped(view, DTYPES["int32"]), placement).view(_TORCH_BCOMPLEX32)
         if has_streams(view.dl.device):
             stream = _current_stream(view)
             view.memory().streams.hand_to(stream)

@@ -136,6 +136,14 @@ def test_float4_goes_to_torch_as_pairs_and_back(either_branch):
         assert back.tolist() == [0.5, 1, -1.5, 6]
 
 
+@pytest.mark.skipif(not hasattr(torch, "bcomplex32"), reason="torch 2.13 has no bcomplex32")
+def test_bcomplex32_is_shared_with_torch():
+    array = Recipe("bcomplex32", (2, 3), ("transposed",)).build()
+    tensor = interop.to_torch(array, copy=False)
+    assert tensor.dtype == torch.bcomplex32
+    assert_same_bits(interop.to_numpy(tensor, copy=False), array)
+
+
 def test_float4_pairs_in_any_layout():
     values = np.array([[0.5, 1, -1.5, 6], [2, 3, 4, -6]], ml_dtypes.float4_e2m1fn)
     pairs = interop.to_torch(values)
