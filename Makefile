@@ -36,7 +36,8 @@ build: $(VENV)/.built
 	$(BIN)/python -m compileall -q tensor autodiff interop
 
 $(VENV)/.built: $(VENV)/.base setup.py $(shell find tensor autodiff interop -name '*.py' -o -name '*.pxd')
-	$(BIN)/python setup.py --quiet build_ext --inplace
+	@# make does not notice that the first install has just compiled everything, so look again.
+	@test -e $@ && test -z "$$(find $^ -newer $@)" || $(BIN)/python setup.py --quiet build_ext --inplace
 	touch $@
 
 # The editable install compiles in place.
