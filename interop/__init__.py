@@ -1,9 +1,26 @@
 """Moves arrays and gradients between NumPy, PyTorch, JAX and Tensor."""
 
+from typing import TYPE_CHECKING, Any
+
 from interop.bridges import jax_function, tensor_function, torch_function
-from interop.conversions import to_jax, to_like, to_numpy, to_tensor, to_torch
 from interop.inspection import explain, shares_memory
 from interop.report import Report
+
+if TYPE_CHECKING:
+    import jax
+    import numpy as np
+    import torch
+
+    from interop.signatures import Conversion, ConversionByExample
+    from tensor import Tensor
+
+    to_numpy: Conversion[np.ndarray[Any, Any]]
+    to_torch: Conversion[torch.Tensor]
+    to_jax: Conversion[jax.Array]
+    to_tensor: Conversion[Tensor]
+    to_like: ConversionByExample
+else:
+    from interop.conversions import to_jax, to_like, to_numpy, to_tensor, to_torch
 
 __all__ = [
     "Report",

@@ -23,6 +23,10 @@ def to_numpy(x: Any, /, *, dtype: Any = None, device: Any = None, copy: Any = No
     Memory is shared wherever that is sound, and otherwise copied once. `copy=False` raises CopyRequiredError instead
     of copying; `copy=True` always copies. `dtype=` is a checked cast: on a nest it casts the leaves of its own kind, or
     as a mapping those that it names.
+
+    >>> import torch
+    >>> to_numpy({"signs": torch.tensor([1 + 2j, 3 + 4j]).conj().imag, "step": 7})
+    {'signs': array([-2., -4.], dtype=float32), 'step': 7}
     """
     return _convert(x, framework_named("numpy"), dtype, device, copy)
 
@@ -31,6 +35,10 @@ def to_torch(x: Any, /, *, dtype: Any = None, device: Any = None, copy: Any = No
     """An array, or every array of a nest, as a torch tensor. The keywords are those of `to_numpy`.
 
     Read-only memory and negative strides are copied, since torch has neither.
+
+    >>> import numpy as np
+    >>> to_torch(np.arange(4)[::-1])
+    tensor([3, 2, 1, 0])
     """
     return _convert(x, framework_named("torch"), dtype, device, copy)
 
@@ -39,6 +47,10 @@ def to_jax(x: Any, /, *, dtype: Any = None, device: Any = None, copy: Any = None
     """An array, or every array of a nest, as a JAX array. The keywords are those of `to_numpy`.
 
     JAX shares compact, 64-byte aligned memory. Without x64, 64-bit integers narrow if they fit, and float64 is refused.
+
+    >>> import numpy as np
+    >>> to_jax([np.array([0.5]), np.array([3])], dtype="float32")
+    [Array([0.5], dtype=float32), Array([3], dtype=int32)]
     """
     return _convert(x, framework_named("jax"), dtype, device, copy)
 
@@ -53,6 +65,10 @@ def to_like(x: Any, reference: Any, /, *, copy: Any = None) -> Any:
 
     Two nests are matched leaf by leaf, by path. One reference array serves a whole nest, and then casts only the leaves
     of its own kind. Where the reference has no array, the leaf stays as it is.
+
+    >>> import numpy as np, torch
+    >>> to_like(np.array([0.5]), torch.zeros(3, dtype=torch.bfloat16))
+    tensor([0.5000], dtype=torch.bfloat16)
     """
     if framework_of(reference) is not None:
         target, dtype, device = _traits(reference)

@@ -27,6 +27,11 @@ def explain(x: Any, /, to: str = "jax", *, dtype: Any = None, device: Any = None
     """What converting `x` to "numpy", "torch", "jax" or "tensor" with these keywords would share, copy and refuse.
 
     It converts nothing, and lists a refusal without raising it.
+
+    >>> import torch
+    >>> weight = torch.ones(4, 4)
+    >>> [row.status for row in explain([weight, weight[:, :2], weight.double()], to="jax")]
+    ['shared', 'copied', 'refused']
     """
     target: Framework = framework_named(to)
     is_nest = framework_of(x) is None
@@ -80,6 +85,11 @@ def shares_memory(a: Any, b: Any, /) -> bool:
     """Whether two arrays, of any frameworks, have a byte in common. Interleaved slices have none.
 
     No element is read, so it works on any device.
+
+    >>> import torch
+    >>> x = torch.arange(4)
+    >>> shares_memory(x, x.numpy()[1:]), shares_memory(x[::2], x[1::2])
+    (True, False)
     """
     return any([np.shares_memory(x, y) for here, x in _footprints(a) for there, y in _footprints(b) if here == there])
 
