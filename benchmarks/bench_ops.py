@@ -7,6 +7,7 @@ import functools
 import operator
 import statistics
 import sys
+import textwrap
 import timeit
 from types import SimpleNamespace
 
@@ -103,14 +104,30 @@ def bound(namespace, name, arguments):
     return functools.partial(function, *arguments)
 
 
-def seconds(name, arguments):
-    """Ours, and NumPy's."""
-    pair = SimpleNamespace(ours=bound(tensor, name, [*map(as_tensors, arguments)]), numpy=bound(np, name, arguments))
-    once = timeit.timeit(pair.numpy, number=1)
+def seconds_of(ours, peer):
+    """The time of each of two calls that take no arguments."""
+    pair = SimpleNamespace(ours=ours, peer=peer)
+    once = timeit.timeit(peer, number=1)
     is_quick = once < SECONDS_A_TURN
-    count = max(1, int(SECONDS_A_TURN / timeit.timeit(pair.numpy, number=1))) if is_quick else 1
-    contenders = [operator.methodcaller("ours"), operator.methodcaller("numpy")]
-    return race(contenders, lambda: [pair] * count, rounds=7 if once < 0.005 else 3)
+    count = max(1, int(SECONDS_A_TURN / timeit.timeit(peer, number=1))) if is_quick else 1
+    contenders = [operator.methodcaller("ours"), operator.methodcaller("peer")]
+    return race(contenders, lambda: [pair] * count, rounds=7 if once < 0.002 else 3 if once < 0.05 else 1)
+
+
+def summarise(title, times, at_most, lists_all=False):
+    """Prints how many of `times`, each ours and a peer's, are within a multiple of the peer's, and lists the others."""
+    ratios = {name: ours / peer for name, (ours, peer) in times.items()}
+    if not ratios:
+        return
+    met = sum(ratio <= at_most for ratio in ratios.values())
+    print(f"{title}: median {statistics.median(ratios.values()):.2f}; {met} of {len(ratios)} within {at_most:.2f}")
+    listed = sorted([name for name in ratios if lists_all or ratios[name] > at_most], key=ratios.get, reverse=True)
+    entries = [f"{name} {ratios[name]:.2f} ({times[name][0] * 1e6:,.1f} µs)" for name in listed]
+    print(textwrap.fill("; ".join(entries), 140, initial_indent="    ", subsequent_indent="    "), flush=True)
+
+
+def seconds(name, arguments):
+    return seconds_of(bound(tensor, name, [*map(as_tensors, arguments)]), bound(np, name, arguments))
 
 
 def main(names):
