@@ -1,6 +1,6 @@
 """The optional dependencies, and the one error for their absence."""
 
-import importlib
+import importlib.util
 
 # As in pyproject.toml. The cure names these and not `tensorferry[...]`, which pip might look for on an index.
 REQUIREMENTS = {
@@ -10,8 +10,14 @@ REQUIREMENTS = {
 }
 
 
-def install_command(extra: str) -> str:
-    return "pip install " + " ".join(f'"{name}{versions}"' for name, versions in REQUIREMENTS[extra].items())
+def is_installed(extra: str) -> bool:
+    return all(importlib.util.find_spec(name) for name in REQUIREMENTS[extra])
+
+
+def cure(extra: str) -> str:
+    """What to do about a missing extra, as the second half of a message."""
+    requirements = " ".join(f'"{name}{versions}"' for name, versions in REQUIREMENTS[extra].items())
+    return f'add tensorferry\'s "{extra}" extra with: pip install {requirements}'
 
 
 def require(extra: str) -> None:
@@ -22,5 +28,4 @@ def require(extra: str) -> None:
         except ModuleNotFoundError as error:
             if error.name != name:  # it is installed, and broken
                 raise
-            message = f'{name} is not installed; add tensorferry\'s "{extra}" extra with: {install_command(extra)}'
-            raise ModuleNotFoundError(message, name=name) from None
+            raise ModuleNotFoundError(f"{name} is not installed; {cure(extra)}", name=name) from None

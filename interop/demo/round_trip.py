@@ -1,20 +1,20 @@
-"""Sends a model's weights through every installed framework and back, and reports on each hop."""
+"""Sends weights through every installed framework and back, and reports on each hop."""
 
 import collections
 import contextlib
+import dataclasses
 import importlib
-import importlib.util
 import itertools
 import time
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator
+from typing import Any
 
 import numpy as np
 from rich.console import Console
-from rich.progress import track
 from rich.table import Column, Table
 
 import interop
+from tensor import extras
 from tensor.formatting import format_bytes, printable
 
 State = dict[str, Any]
@@ -23,53 +23,104 @@ _FROM_DLPACK_MODULES = {"torch": "torch", "numpy": "numpy", "jax": "jax.dlpack"}
 _TIMING_SECONDS = 0.05  # a quicker call is repeated for this long, and its best time counts
 
 
-class Hop(NamedTuple):
-    title: str
-    report: interop.Report
-    seconds: float
-    peer_seconds: float | None
-    peer_refusals: int
+@dataclasses.dataclass
+class Hop:
+    """One leg of the trip, with its totals over all that has been sent."""
 
+    source: str
+    target: str
+    reports: list[interop.Report] = dataclasses.field(default_factory=list)
+    seconds: float = 0.0
+    peer_seconds: float = 0.0
+    peer_refusals: int = 0
 
-def show(console: Console, state: State) -> bool:
-    """Makes the trip and prints it. Returns whether every tensor came back unchanged."""
-    stops = [name for name in _TITLES if importlib.util.find_spec(name)]
-    legs = list(itertools.pairwise([*stops, stops[0]]))
-    hops, current = [], state
-    # With x64 on, JAX keeps 64-bit tensors as they are.
-    with importlib.import_module("jax").enable_x64(True) if "jax" in stops else contextlib.nullcontext():
-        for source, target in track(
-            legs, "Converting", console=console, transient=True, disable=not console.is_terminal
-        ):
-            hop, current = _make_hop(current, source, target)
-            hops.append(hop)
-    changed = [name for name in state if not _is_same(state[name], current[name])]
+    @property
+    def title(self) -> str:
+        return f"{_TITLES[self.source]} → {_TITLES[self.target]}"
 
-    console.print(_table(hops, len(state)))
-    for hop in hops:
-        for remark in _remarks(hop):
-            console.print(printable(f"{hop.title}: {remark}"), soft_wrap=True)
-    for missing in _TITLES.keys() - stops:
-        console.print(f"{_TITLES[missing]} is not installed, and was left out; its extra is tensorferry[{missing}].")
-    if changed:
-        console.print(printable(f"These tensors came back changed: {', '.join(changed)}"), style="red")
-    else:
-        console.print(f"All {len(state)} tensors came back with their dtype and bits.", style="green")
-    return not changed
+    def send(self, state: State) -> State:
+        self.reports.append(interop.explain(state, to=self.target))
+        if self.target in _FROM_DLPACK_MODULES:  # before ours, so that only one of the two copies exists at a time
+            self._time_peer(state)
+        convert = getattr(interop, f"to_{self.target}")
+        seconds, converted = _best_time(lambda: convert(state))
+        self.seconds += seconds
+        return converted
 
-
-def _make_hop(state: State, source: str, target: str) -> tuple[Hop, State]:
-    convert = getattr(interop, f"to_{target}")
-    report = interop.explain(state, to=target)
-    seconds, converted = _best_time(lambda: convert(state))
-    peer_seconds, refusals = None, 0
-    if target in _FROM_DLPACK_MODULES:
-        from_dlpack = importlib.import_module(_FROM_DLPACK_MODULES[target]).from_dlpack
+    def _time_peer(self, state: State) -> None:
+        from_dlpack = importlib.import_module(_FROM_DLPACK_MODULES[self.target]).from_dlpack
         accepted = [array for array in state.values() if _accepts(from_dlpack, array)]
-        refusals = len(state) - len(accepted)
-        wait = importlib.import_module("jax").block_until_ready if target == "jax" and not report.zero_copy else list
-        peer_seconds, _ = _best_time(lambda: wait([from_dlpack(array) for array in accepted]))
-    return Hop(f"{_TITLES[source]} → {_TITLES[target]}", report, seconds, peer_seconds, refusals), converted
+        self.peer_refusals += len(state) - len(accepted)
+        copies_later = self.target == "jax" and not self.reports[-1].zero_copy
+        wait = importlib.import_module("jax").block_until_ready if copies_later else list
+        if accepted:
+            self.peer_seconds += _best_time(lambda: wait([from_dlpack(array) for array in accepted]))[0]
+
+    def cells(self) -> list[str]:
+        return [
+            self.title,
+            format_bytes(sum(report.bytes_shared for report in self.reports)),
+            format_bytes(sum(report.bytes_copied for report in self.reports)),
+            *(f"{seconds * 1e3:,.3f} ms" if seconds else "-" for seconds in (self.seconds, self.peer_seconds)),
+        ]
+
+    def remarks(self) -> Iterator[str]:
+        copies = collections.defaultdict(list)
+        for row in itertools.chain(*self.reports):
+            if row.status == "copied" and row.tied_to is None:
+                copies[row.cause].append(row)
+        for cause, rows in copies.items():
+            which = _first_of([row.path for row in rows])
+            yield f"copied {format_bytes(sum(row.nbytes for row in rows))} of {which}, because {cause}."
+        if self.peer_refusals:
+            others = "; its time is for the others" if self.peer_seconds else ""
+            yield f"from_dlpack refuses {_tensors(self.peer_refusals)}{others}."
+
+
+class RoundTrip:
+    """A trip that starts and ends in torch, or in NumPy where torch is not installed."""
+
+    def __init__(self) -> None:
+        self.missing = [name for name in ("torch", "jax") if not extras.is_installed(name)]
+        stops = [name for name in _TITLES if name not in self.missing]
+        self.hops = [Hop(source, target) for source, target in itertools.pairwise([*stops, stops[0]])]
+        self.tensor_count = 0
+        self.changed: list[str] = []
+
+    def send(self, state: State) -> None:
+        current = state
+        # With x64 on, JAX keeps 64-bit tensors as they are.
+        with contextlib.nullcontext() if "jax" in self.missing else importlib.import_module("jax").enable_x64(True):
+            for hop in self.hops:
+                current = hop.send(current)
+        self.tensor_count += len(state)
+        self.changed += [name for name in state if not _is_same(state[name], current[name])]
+
+    def show(self, console: Console) -> bool:
+        """Prints the totals. Returns whether every tensor came back unchanged."""
+        numbers = [Column(name, justify="right") for name in ("shared", "copied", "time", "from_dlpack")]
+        table = Table("hop", *numbers, title=f"A round trip of {_tensors(self.tensor_count)}")
+        for hop in self.hops:
+            table.add_row(*hop.cells())
+        console.print(table)
+        for hop in self.hops:
+            for remark in hop.remarks():
+                console.print(printable(f"{hop.title}: {remark}"))
+        for name in self.missing:
+            console.print(f"{_TITLES[name]} is not installed, and was left out; {extras.cure(name)}")
+        if self.changed:
+            console.print(printable(f"These tensors came back changed: {', '.join(self.changed)}"), style="red")
+        else:
+            console.print("Every tensor came back with its dtype and bits.", style="green")
+        return not self.changed
+
+
+def _tensors(count: int) -> str:
+    return "1 tensor" if count == 1 else f"{count:,} tensors"
+
+
+def _first_of(paths: list[str]) -> str:
+    return paths[0] if len(paths) == 1 else f"{paths[0]} and {len(paths) - 1:,} more"
 
 
 def _accepts(from_dlpack: Callable[[Any], Any], array: Any) -> bool:
@@ -81,13 +132,13 @@ def _accepts(from_dlpack: Callable[[Any], Any], array: Any) -> bool:
 
 
 def _best_time(work: Callable[[], Any]) -> tuple[float, Any]:
-    timings: list[float] = []
-    while len(timings) < 2 or sum(timings) < _TIMING_SECONDS:  # the first call pays for reading the file
+    best, runs, deadline = float("inf"), 0, time.perf_counter() + _TIMING_SECONDS
+    while runs < 2 or time.perf_counter() < deadline:  # the first run pays for reading the file
         result = None  # freed outside the timing
         start = time.perf_counter()
         result = work()
-        timings.append(time.perf_counter() - start)
-    return min(timings), result
+        best, runs = min(best, time.perf_counter() - start), runs + 1
+    return best, result
 
 
 def _is_same(before: Any, after: Any) -> bool:
@@ -95,27 +146,3 @@ def _is_same(before: Any, after: Any) -> bool:
         return False
     first, second = (np.ascontiguousarray(interop.to_numpy(array)).reshape(-1) for array in (before, after))
     return np.array_equal(first.view(np.uint8), second.view(np.uint8))
-
-
-def _table(hops: list[Hop], tensor_count: int) -> Table:
-    numbers = [Column(name, justify="right") for name in ("shared", "copied", "time", "from_dlpack")]
-    table = Table("hop", *numbers, title=f"A round trip of {tensor_count} tensors")
-    for hop in hops:
-        sizes = format_bytes(hop.report.bytes_shared), format_bytes(hop.report.bytes_copied)
-        times = ["-" if seconds is None else f"{seconds * 1e3:,.3f} ms" for seconds in (hop.seconds, hop.peer_seconds)]
-        table.add_row(hop.title, *sizes, *times)
-    return table
-
-
-def _remarks(hop: Hop) -> list[str]:
-    copies = collections.defaultdict(list)
-    for row in hop.report:
-        if row.status == "copied" and row.tied_to is None:
-            copies[row.cause].append(row)
-    remarks = []
-    for cause, rows in copies.items():
-        which = rows[0].path + (f" and {len(rows) - 1} more" if len(rows) > 1 else "")
-        remarks.append(f"copied {format_bytes(sum(row.nbytes for row in rows))} of {which}, because {cause}.")
-    if hop.peer_refusals:
-        remarks.append(f"from_dlpack refuses {hop.peer_refusals} of the tensors; its time is for the others.")
-    return remarks
