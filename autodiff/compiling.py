@@ -1,20 +1,23 @@
-"""`jit`: from a call with nests and static arguments to a cached Program."""
+"""`jit`: from a call with nests and static arguments to the code that was compiled for its signature."""
 
 import functools
 import inspect
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from typing import Any, Protocol, TypeVar, overload
 
-from autodiff.programs import ArrayType, Program
 from tensor.array import Tensor
-from tensor.devices import CPU, Device
 from tensor.engine import storage
 from tensor.engine.dispatch import as_operand, as_tensor
 from tensor.engine.recording import current_trace
-from tensor.frameworks.registry import framework_of
+from tensor.frameworks.registry import framework_named, framework_of
 from tensor.nests import Structure, flatten
 
 MOST_SIGNATURES = 256  # for each function; the oldest is dropped
+Result = TypeVar("Result")
+
+
+class _Decorator(Protocol):
+    def __call__(self, function: Callable[..., Result], /) -> Callable[..., Result]: ...
 
 
 class _Static:
@@ -24,43 +27,16 @@ class _Static:
         self.value = value
 
 
-class _Specialization:
-    """A function for one signature. The Tensors that it reads from outside become inputs after the arguments."""
-
-    def __init__(self, function: Any, structure: Structure, signature: Sequence[Any], device: Device) -> None:
-        self.function = function
-        self.structure = structure
-        self.signature = signature
-        self.outer_tensors: list[Any] = []
-        input_types = [entry for entry in signature if type(entry) is ArrayType]
-        self.program = Program(self._flat, input_types, device)
-        if self.program.outer_tensors:  # as constants they would go stale, and would have no gradient
-            outer_tensors: list[Any] = [reference() for reference in self.program.outer_tensors]
-            self.outer_tensors = self.program.outer_tensors
-            self.program = Program(
-                self._flat, input_types + [ArrayType(x.shape, x.dtype) for x in outer_tensors], device
-            )
-
-    def _flat(self, values: Sequence[Tensor]) -> list[Tensor]:
-        remaining = iter(values)
-        leaves = [next(remaining) if type(entry) is ArrayType else entry[-1] for entry in self.signature]
-        outer_tensors = [reference() for reference in self.outer_tensors]
-        for outer, value in zip(outer_tensors, remaining, strict=True):
-            if outer is None:
-                raise RuntimeError("a Tensor that a jitted function read was replaced before this derivative of it")
-            current_trace().substitute(outer, value)
-        arguments, keywords = self.structure.unflatten(leaves)
-        results, self.result_structure = flatten(self.function(*arguments, **keywords))
-        self.result_leaves = [_Static(leaf) if framework_of(leaf) is None else None for leaf in results]
-        return [as_tensor(leaf) for leaf in results if framework_of(leaf) is not None]
-
-    def __call__(self, inputs: list[Tensor]) -> Any:
-        outputs = iter(self.program(inputs))
-        return self.result_structure.unflatten(
-            [next(outputs) if leaf is None else leaf.value for leaf in self.result_leaves]
-        )
-
-
+@overload
+def jit(
+    function: Callable[..., Result],
+    /,
+    *,
+    static_argnums: int | Iterable[int] = (),
+    static_argnames: str | Iterable[str] = (),
+) -> Callable[..., Result]: ...
+@overload
+def jit(*, static_argnums: int | Iterable[int] = (), static_argnames: str | Iterable[str] = ()) -> _Decorator: ...
 def jit(
     function: Callable[..., Any] | None = None,
     /,
@@ -79,7 +55,7 @@ def jit(
     if function is None:
         return functools.partial(jit, static_argnums=static_argnums, static_argnames=static_argnames)
     positions, names = _static_parameters(function, static_argnums, static_argnames)
-    specializations: dict[Any, _Specialization] = {}
+    specializations: dict[Hashable, Any] = {}
 
     @functools.wraps(function)
     def compiled(*arguments: Any, **keywords: Any) -> Any:
@@ -89,30 +65,60 @@ def jit(
                 for place, value in enumerate(arguments)
             )
             keywords = {name: _Static(value) if name in names else value for name, value in keywords.items()}
-        leaves, structure = flatten((arguments, keywords))
-        if current_trace() is not None or any(type(leaf) is Tensor and storage.is_traced(leaf) for leaf in leaves):
-            arguments, keywords = structure.unflatten(map(_inlined, leaves))
-            return function(*arguments, **keywords)
-
-        inputs, signature, device = _describe(leaves)
-        key = (structure, signature, device)
-        try:
-            known = specializations.get(key)
-        except TypeError as error:
-            raise TypeError(f"jit needs each argument to be an array, a number or hashable: {error}") from None
-        outer_tensors = [] if known is None else [reference() for reference in known.outer_tensors]
-        if known is None or any(x is None for x in outer_tensors):
-            if len(specializations) >= MOST_SIGNATURES:
-                specializations.pop(next(iter(specializations)), None)
-            known = specializations[key] = _Specialization(function, structure, signature, device)
-            outer_tensors = [reference() for reference in known.outer_tensors]
-        if known.program.has_effects and any(map(storage.is_tracked, inputs + outer_tensors)):
-            # A compiled derivative runs the function again, and a bridge in it would draw another dropout mask.
-            arguments, keywords = structure.unflatten(map(_inlined, leaves))
-            return function(*arguments, **keywords)
-        return known(inputs + outer_tensors)
+        return _call(function, specializations, *flatten((arguments, keywords)))
 
     return compiled
+
+
+def _call(function: Any, specializations: dict[Hashable, Any], leaves: list[Any], structure: Structure) -> Any:
+    if current_trace() is not None:
+        return _call_uncompiled(function, leaves, structure)
+    inputs, signature = _describe(leaves, structure)
+    if any(map(storage.is_traced, inputs)):
+        return _call_uncompiled(function, leaves, structure)
+    try:
+        known = specializations.get(signature)
+    except TypeError as error:
+        raise TypeError(f"jit needs each argument to be an array, a number or hashable: {error}") from None
+    if known is not None and known.outer_tensors:
+        outer_tensors = [reference() for reference in known.outer_tensors]
+        known.is_outdated |= any(x is None for x in outer_tensors)
+    if known is None or known.is_outdated:
+        if len(specializations) >= MOST_SIGNATURES:
+            specializations.pop(next(iter(specializations)), None)
+        known = specializations[signature] = _specialize(function, leaves, structure, inputs)
+    if known.outer_tensors:
+        inputs += [reference() for reference in known.outer_tensors]
+    if known.program.has_effects and any(map(storage.is_tracked, inputs)):
+        # A compiled derivative runs the function again, and a bridge in it would draw another dropout mask.
+        return _call_uncompiled(function, leaves, structure)
+    try:
+        return known(inputs)
+    except RuntimeError:
+        if not known.is_outdated:
+            raise
+    return _call(function, specializations, leaves, structure)
+
+
+def _call_uncompiled(function: Any, leaves: list[Any], structure: Structure) -> Any:
+    arguments, keywords = structure.unflatten(
+        [_value_of(leaf) if framework_of(leaf) is None else as_operand(leaf) for leaf in leaves]
+    )
+    return function(*arguments, **keywords)
+
+
+def _specialize(function: Any, leaves: list[Any], structure: Structure, inputs: list[Tensor]) -> Any:
+    framework_named("jax")  # which names the extra, should JAX be missing
+    from autodiff.specializations import Specialization
+
+    statics = [None if _is_input(leaf) else _Static(_value_of(leaf)) for leaf in leaves]
+
+    def call(tensors: Sequence[Tensor]) -> Any:
+        remaining = iter(tensors)
+        arguments, keywords = structure.unflatten([next(remaining) if leaf is None else leaf.value for leaf in statics])
+        return function(*arguments, **keywords)
+
+    return Specialization(call, inputs, [_is_weak(leaf) for leaf in leaves if _is_input(leaf)])
 
 
 def _static_parameters(function: Any, numbers: Any, names: Any) -> tuple[set[int], set[str]]:
@@ -127,29 +133,39 @@ def _static_parameters(function: Any, numbers: Any, names: Any) -> tuple[set[int
     return positions, names
 
 
-def _inlined(leaf: Any) -> Any:
-    if type(leaf) is _Static:
-        return leaf.value
-    return leaf if framework_of(leaf) is None else as_operand(leaf)
+def _value_of(leaf: Any) -> Any:
+    return leaf.value if type(leaf) is _Static else leaf
 
 
-def _describe(leaves: list[Any]) -> tuple[list[Tensor], tuple[Any, ...], Device]:
-    """The Tensors among the leaves of a call, what the compiled code depends on for each leaf, and the device."""
-    inputs, devices = [], set()
-    signature: list[Any] = []
+def _is_input(leaf: Any) -> bool:
+    return framework_of(leaf) is not None or type(leaf) in (float, int, complex)
+
+
+def _is_weak(leaf: Any) -> bool:
+    """Whether an input is a number, which takes the dtype of the arrays that it meets."""
+    return type(leaf) is not Tensor and not getattr(leaf, "ndim", 0) and type(as_operand(leaf)) is not Tensor
+
+
+def _describe(leaves: list[Any], structure: Structure) -> tuple[list[Tensor], Hashable]:
+    """The Tensors among the leaves of a call, and all that the compiled code depends on."""
+    inputs = []
+    signature: list[Any] = [structure]
     for leaf in leaves:
-        is_number = type(leaf) in (float, int, complex)
-        if is_number or framework_of(leaf) is not None:
+        if _is_input(leaf):
             x = as_tensor(leaf)
-            is_weak = is_number or type(as_operand(leaf)) is not Tensor if not x.ndim else False
             inputs.append(x)
-            signature.append(ArrayType(x.shape, x.dtype, is_weak))
-            if not is_weak:
-                devices.add(x.device)
+            signature += (x.dtype, x.shape, x.device, x is not leaf and _is_weak(leaf))
         else:
-            value = leaf.value if type(leaf) is _Static else leaf
-            # 1, 1.0 and True are equal, and so are 0.0 and -0.0, but each compiles to other code.
-            signature.append((type(value), repr(value) if type(value) in (float, tuple) else None, value))
-    if len(devices) > 1:
-        raise ValueError(f"the arguments are on different devices: {', '.join(sorted(map(str, devices)))}")
-    return inputs, tuple(signature), devices.pop() if devices else CPU
+            signature.append(static_key(_value_of(leaf)))
+    return inputs, tuple(signature)
+
+
+def static_key(value: Any) -> tuple[Any, ...]:
+    """Tells apart static values that are equal but give other results: 1, 1.0 and True, or 0.0 and -0.0."""
+    if isinstance(value, float):
+        return type(value), value.hex()
+    if isinstance(value, slice):
+        return slice, value.start, value.stop, value.step
+    if isinstance(value, tuple):
+        return type(value), *map(static_key, value)
+    return type(value), value

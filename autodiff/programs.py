@@ -1,111 +1,48 @@
-"""A function of a list of Tensors, traced once and compiled by XLA."""
+"""A function of a list of Tensors, traced once and compiled by XLA, as one op that recorders can differentiate."""
 
 from __future__ import annotations
 
-import gc
-import weakref
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from autodiff.custom import Operation
+from autodiff.executables import Executable
 from autodiff.forward import ForwardAccumulator
 from autodiff.tape import GradientTape
+from autodiff.tracing import ArrayType, FlatFunction, Traced
 from tensor.array import Tensor
-from tensor.devices import CPU, Device
-from tensor.dlpack.dtypes import DType
+from tensor.devices import Device
 from tensor.engine import storage
-from tensor.engine.backends import TraceBackend
 from tensor.engine.promotion import is_floating
-from tensor.engine.recording import notify, seen_only_by, thread_state
-from tensor.exchange import import_array
-from tensor.ops.casting import ASTYPE
+from tensor.engine.recording import current_trace, thread_state
 from tensor.ops.filling import zeros
-from tensor.ops.shapes import RESHAPE
-
-FlatFunction = Callable[[Sequence[Tensor]], Sequence[Tensor | None]]
-
-
-class ArrayType(NamedTuple):
-    shape: tuple[int, ...]
-    dtype: DType
-    is_weak: bool = False  # a Python scalar
-
-
-class Trace(TraceBackend):
-    """Also knows the Tensors with memory of their own that the function touches."""
-
-    def __init__(self, device: Device) -> None:
-        super().__init__(device)
-        self.read: weakref.WeakValueDictionary[int, Tensor] = weakref.WeakValueDictionary()
-        self.written: list[tuple[weakref.ref, Tensor, Any]] = []
-        self.substitutes: dict[int, Any] = {}
-
-    def substitute(self, outer: Tensor, value: Tensor) -> None:
-        """From now on `outer`, which the caller keeps alive, stands for the traced `value`, also to recorders."""
-        self.substitutes[id(outer)] = self.array_of(value)
-        notify(RESHAPE, (value, value.shape), outer)
-
-    def array_of(self, x: Tensor) -> Any:
-        if not storage.is_traced(x):
-            if id(x) in self.substitutes:
-                return self.substitutes[id(x)]
-            self.read[id(x)] = x
-        return super().array_of(x)
-
-    def note_write(self, x: Tensor) -> None:
-        if not storage.is_traced(x):
-            self.written.append((weakref.ref(x), storage.alias_of(x), x._key))
-
-    def undo_writes(self) -> bool:
-        """Gives the written Tensors that outlive the trace their own elements back. Returns whether there are any."""
-        if any(reference() is not None for reference, _, _ in self.written):
-            gc.collect()
-        survivors = [(x, before, key) for reference, before, key in self.written if (x := reference()) is not None]
-        for x, before, key in survivors:
-            storage.rebind(x, before)
-            x._key = key
-        return bool(survivors)
 
 
 class Program:
-    """Among its outputs None stands for zero. Its derivatives are Programs too, traced from the same function."""
+    """Among its outputs None stands for zero. Its derivatives are Programs too, traced from the same function.
 
-    def __init__(self, function: FlatFunction, input_types: Sequence[ArrayType], device: Device) -> None:
-        import jax
+    `before_retrace` is called before each of those traces, to raise if the function is no longer the same.
+    """
 
+    def __init__(
+        self,
+        function: FlatFunction,
+        input_types: Sequence[ArrayType],
+        device: Device,
+        before_retrace: Callable[[], None],
+    ) -> None:
         self.function = function
         self.input_types = input_types
         self.device = device
-        self.output_types: list[ArrayType | None] = []
-        self._executables: dict[tuple[int, int], Any] = {}
+        self.traced = Traced(function, input_types, device)
+        self.output_types = self.traced.output_types
+        self.has_effects = bool(self.traced.jaxpr.effects)
+        self._before_retrace = before_retrace
+        self._executables: dict[tuple[int, int], Executable] = {}
         self._derivatives: dict[tuple[Any, ...], Program] = {}
-        self._x64 = jax.enable_x64
-
-        trace = Trace(device)
-        shapes = [jax.ShapeDtypeStruct(kind.shape, kind.dtype.dtype) for kind in input_types]
-        previous = thread_state().swap_trace(trace)
-        try:
-            with self._x64(True), seen_only_by():
-                self._jaxpr = jax.make_jaxpr(lambda *tracers: self._stage(trace, tracers))(*shapes)
-        finally:
-            thread_state().swap_trace(previous)
-            wrote_outside = trace.undo_writes()
-        if wrote_outside:
-            raise TypeError("a jitted function cannot write to a Tensor from outside it; return the new value instead")
-        self.has_effects = bool(self._jaxpr.effects)
-        self.outer_tensors = [weakref.ref(x) for x in trace.read.values()]  # what it read, and did not make itself
-
-    def _stage(self, trace: Trace, tracers: tuple) -> list[Any]:
-        inputs = [
-            storage.traced_tensor(tracer, self.device, readonly=True, weak=kind.is_weak)
-            for tracer, kind in zip(tracers, self.input_types, strict=True)
-        ]
-        outputs = self.function(inputs)
-        self.output_types = [None if output is None else ArrayType(output.shape, output.dtype) for output in outputs]
-        return [trace.array_of(output) for output in outputs if output is not None]
 
     def __call__(self, inputs: Sequence[Tensor], start: int = 0) -> list[Any]:
-        """The outputs from number `start` on, as one op that recorders can differentiate."""
+        """The outputs from number `start` on."""
         tracked = tuple(map(storage.is_tracked, inputs)) if thread_state().recorders else ()
         if not any(tracked):
             return self._run(inputs, start, len(self.output_types))
@@ -136,6 +73,7 @@ class Program:
     def _derivative(self, build: Callable[..., Program], start: int, varied: tuple[bool, ...]) -> Program:
         key = (build.__name__, start, varied)
         if key not in self._derivatives:
+            self._before_retrace()
             self._derivatives[key] = build(start, varied)
         return self._derivatives[key]
 
@@ -148,11 +86,12 @@ class Program:
             with GradientTape() as tape:
                 tape.watch(sources)
                 outputs = self.function(inputs)[start:]
+            current_trace().start_backward_pass()
             targets = [output for output in outputs if output is not None and is_floating(output.dtype)]
             return [*outputs, *tape.gradient(targets, sources, list(seeds))]
 
         seed_types = [kind for kind in self.output_types[start:] if kind is not None and is_floating(kind.dtype)]
-        return Program(function, [*self.input_types, *seed_types], self.device)
+        return Program(function, [*self.input_types, *seed_types], self.device, self._before_retrace)
 
     def _forward(self, start: int, varied: tuple[bool, ...]) -> Program:
         """From the inputs and the tangents of the varied ones, to the tangents of the outputs."""
@@ -164,37 +103,12 @@ class Program:
                 outputs = self.function(inputs)[start:]
             return accumulator.jvp(list(outputs))
 
-        return Program(function, [*self.input_types, *[self.input_types[place] for place in places]], self.device)
+        tangent_types = [self.input_types[place] for place in places]
+        return Program(function, [*self.input_types, *tangent_types], self.device, self._before_retrace)
 
     def _run(self, inputs: Sequence[Tensor], start: int, stop: int) -> list[Any]:
-        """Some outputs, unseen by recorders. Inputs that those do not depend on may be left off the end."""
-        if (start, stop) not in self._executables:
-            self._executables[start, stop] = self._compile(start, stop)
-        with self._x64(True):
-            arrays = [storage.jax_array(x) for x in inputs]
-            results = self._executables[start, stop](*arrays)
-        taken = {array.unsafe_buffer_pointer() for array in arrays}
-        adopted = iter([self._adopt(result, taken) for result in results])
-        return [None if kind is None else next(adopted) for kind in self.output_types[start:stop]]
-
-    def _compile(self, start: int, stop: int) -> Any:
-        import jax
-        from jax.extend.core import jaxpr_as_fun
-
-        first, last = (sum(kind is not None for kind in self.output_types[:end]) for end in (start, stop))
-        evaluate, input_types = jaxpr_as_fun(self._jaxpr), self.input_types
-
-        def compiled(*arrays: Any) -> Any:
-            unused = [jax.numpy.zeros(kind.shape, kind.dtype.dtype) for kind in input_types[len(arrays) :]]
-            return evaluate(*arrays, *unused)[first:last]
-
-        return jax.jit(compiled)
-
-    def _adopt(self, array: Any, taken: set[int]) -> Tensor:
-        """A result as a private, writable Tensor. XLA may hand back an input's buffer, or one buffer twice."""
-        result = import_array(array.block_until_ready())  # until then it may still be reading the inputs
-        if result.address in taken and self.device == CPU:
-            return ASTYPE(result, result.dtype)
-        taken.add(result.address)
-        storage.make_private(result)
-        return result
+        """Some outputs, unseen by recorders."""
+        executable = self._executables.get((start, stop))
+        if executable is None:
+            executable = self._executables[start, stop] = Executable(self.traced, self.device, inputs, start, stop)
+        return executable(inputs)

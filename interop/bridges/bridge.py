@@ -11,10 +11,11 @@ from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
+from autodiff.compiling import static_key
 from interop.bridges.call import Call, Wrappings
 from interop.bridges.callees.callee import Callee
 from interop.bridges.callers.caller import Caller
-from interop.bridges.signature import MAX_SIGNATURES, Layout, Positions, Spec, jax_narrows, static_key, take_apart
+from interop.bridges.signature import MAX_SIGNATURES, Layout, Positions, Spec, jax_narrows, take_apart
 from interop.bridges.traits import studies
 from tensor.frameworks.registry import framework_of
 from tensor.nests import flatten

@@ -70,15 +70,6 @@ def jax_narrows() -> bool:
     return "jax" in sys.modules and not sys.modules["jax"].config.jax_enable_x64
 
 
-def static_key(value: Any) -> tuple[Any, ...]:
-    """Tells apart static values that are equal but give other results: 1, 1.0 and True, or 0.0 and -0.0."""
-    if isinstance(value, float):
-        return type(value), value.hex()
-    if isinstance(value, slice):
-        return slice, value.start, value.stop, value.step
-    return type(value), value
-
-
 def selected(items: Sequence[Any], positions: Positions) -> list[Any]:
     return [items[position] for position in positions]
 

@@ -143,3 +143,42 @@ def test_a_write_to_an_argument_or_to_the_closure_is_an_error():
 def test_an_integer_out_of_range_is_an_error():
     with pytest.raises(IndexError, match="out of bounds"):
         jit(lambda x: x[5])(np.ones(3))
+
+
+def test_a_derivative_that_is_traced_later_agrees_with_its_value():
+    scale = np.array([2.0])
+    function = jit(lambda x: xp.sum(x * x * scale))
+    assert grad(function)(1.0).item() == 4
+    scale[0] = 3
+    value, tangent = autodiff.jvp(function, (1.0,), (1.0,))
+    assert (value.item(), tangent.item()) == (3, 6)
+
+    x = xp.asarray(1.0)
+    with GradientTape() as outer:
+        outer.watch(x)
+        with GradientTape() as inner:
+            inner.watch(x)
+            y = function(x)
+        scale[0] = 4
+        with pytest.raises(RuntimeError, match="has changed"):
+            inner.gradient(y, x)
+
+
+def test_a_rebound_tensor_is_not_left_without_its_gradient():
+    weight = earlier = xp.asarray(2.0)
+    function = jit(lambda x: x * weight)
+    assert function(1.0).item() == earlier.item()
+    weight = xp.asarray(3.0)
+    x = xp.asarray(5.0)
+    with GradientTape() as tape:
+        tape.watch([x, weight])
+        y = function(x)
+    assert [y.item(), *map(float, tape.gradient(y, [x, weight]))] == [15, 3, 5]
+
+
+def test_large_steps_that_reuse_their_workspace_keep_their_results_apart():
+    step = autodiff.value_and_grad(lambda x: xp.sum(xp.exp(-(xp.tanh(x) ** 2)) * x + xp.tanh(x) / (x * x + 1)))
+    jitted, size = jit(step), 3_000_000
+    gradients = [jitted(xp.full(size, value))[1] for value in (0.5, 1.0, 2.0)]
+    for value, gradient in zip((0.5, 1.0, 2.0), gradients, strict=True):
+        np.testing.assert_allclose([xp.min(gradient).item(), xp.max(gradient).item()], step(value)[1].item())

@@ -8,10 +8,9 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.experimental.buffer_callback import buffer_callback
-from jax.extend.core import Primitive, find_top_trace
-from jax.interpreters import mlir
+from jax.extend.core import find_top_trace
 
+from autodiff.xla import jit_to_wait_for
 from interop import to_jax, to_numpy
 from interop.bridges.callees.callee import Flat, Loans
 from interop.bridges.callees.jax_nested import run_nested
@@ -20,7 +19,6 @@ from interop.bridges.signature import Arrays, Positions, Spec, jax_narrows, repl
 from interop.bridges.traits import Traits
 from interop.bridges.turns import turn
 
-_INLINE_BYTES = 4 << 20
 _PLAIN_DTYPES = {"bool", "int8", "uint8", "int16", "int32", "uint32", "float16", "bfloat16", "float32", "complex64"}
 
 Feed = Callable[[Any], Any]
@@ -50,33 +48,9 @@ def feed_for(spec: Spec) -> Feed:
     return _as_ndarray if is_plain and is_small(spec.shape) and jax.default_backend() == "cpu" else to_jax
 
 
-def _lower_inline(context: Any, array: Any) -> list[Any]:
-    unused = buffer_callback(lambda *_: None, jax.ShapeDtypeStruct((), np.uint8))
-    mlir.lower_fun(unused, multiple_results=False)(
-        context.replace(avals_in=[], avals_out=[jax.core.ShapedArray((), np.uint8)])
-    )
-    return [array]
-
-
-# XLA hands a CPU computation to another thread, which takes longer to wake than a small one takes to run, unless the
-# computation has a host callback. This identity function declares one, which XLA then drops as unused.
-_inline_p = Primitive("run_on_calling_thread")
-_inline_p.def_impl(lambda array: array)
-_inline_p.def_abstract_eval(lambda aval: aval)
-mlir.register_lowering(_inline_p, lambda context, array: [array])
-mlir.register_lowering(_inline_p, _lower_inline, platform="cpu")
-
-
 def compiled(function: Flat, traits: Traits) -> Flat:
     """Each call waits for its results, since the caller may overwrite the inputs on its next line."""
-
-    @jax.jit
-    def jitted(*arguments: Any) -> list[Any]:
-        outputs = list(function(*arguments))
-        # A large computation gains nothing, and with a callback would miss JAX's persistent cache.
-        if outputs and sum(array.nbytes for array in (*arguments, *outputs)) < _INLINE_BYTES:
-            outputs[0] = _inline_p.bind(outputs[0])
-        return outputs
+    jitted = jit_to_wait_for(function)
 
     def run(*arguments: Any) -> list[Any]:
         if not is_eager():  # the caller's arrays are constants of a trace, but it needs values

@@ -12,10 +12,9 @@ import jax
 import jax.numpy as jnp
 from jax.extend.core import Literal
 
+from autodiff.xla import FEW_ELEMENTS
 from interop.bridges.signature import Arrays
 
-# Each argument and result of a jitted call costs microseconds, which is more than copying this many elements does.
-_FEW_ELEMENTS = 4096
 _CHEAPER_THAN_MEMORY = {
     *("add", "add_any", "sub", "mul", "div", "neg", "square", "integer_pow", "max", "min", "select_n"),
     *("eq", "ne", "lt", "le", "gt", "ge"),
@@ -26,7 +25,7 @@ _MAX_REDONE_DEPTH = 8  # so that a long chain of arithmetic is not run twice as 
 
 def is_small(shape: tuple[Any, ...]) -> bool:
     size = math.prod(shape)
-    return isinstance(size, int) and size <= _FEW_ELEMENTS
+    return isinstance(size, int) and size <= FEW_ELEMENTS
 
 
 def is_key(array: Any) -> bool:

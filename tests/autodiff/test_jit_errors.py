@@ -1,0 +1,82 @@
+"""What an eager op raises for its operands' values, a jitted call raises too."""
+
+import numpy as np
+import pytest
+
+import autodiff
+import tensor as xp
+from autodiff import grad, jit
+
+BLOCK = np.arange(24.0).reshape(2, 3, 4)
+REGULAR, SINGULAR = np.eye(3) + 0.5, np.ones((3, 3))
+WITH_NAN = np.where(np.eye(3, k=-1), np.nan, REGULAR)
+
+
+def written(x, index):
+    x = x + 0
+    x[:, index] = 0
+    return x
+
+
+def indexing(function, good=(1, -2), bad=(1, -7)):
+    return function, (BLOCK, np.array(good)), (BLOCK, np.array(bad))
+
+
+def on_matrices(function, bad):
+    return function, (np.stack([REGULAR, REGULAR]),), (np.stack([REGULAR, bad]),)
+
+
+CASES = {
+    "read": indexing(lambda x, index: x[index], bad=(0, 2)),
+    "read after an ellipsis": indexing(lambda x, index: x[None, ..., index]),
+    "read of integers": indexing(lambda x, index: xp.astype(x, xp.int32)[0, index]),
+    "read with two arrays": indexing(lambda x, index: x[index * 0, :, index]),
+    "read that is not used": indexing(lambda x, index: [x[index], x][1]),
+    "write": indexing(written),
+    "take": indexing(lambda x, index: xp.take(x, index, axis=1)),
+    "take_along_axis": indexing(lambda x, index: xp.take_along_axis(x[0, :2], index[:, None])),
+    "label": indexing(lambda x, labels: xp.nn.cross_entropy(x[:, 0], labels), (0, 3), (4, 1)),
+    "negative label": indexing(lambda x, labels: xp.nn.cross_entropy(x[:, 0], labels), (0, 3), (-1, 1)),
+    "inside grad": indexing(grad(lambda x, index: xp.sum(x[index]))),
+    "inside hessian": indexing(autodiff.hessian(lambda x, index: xp.sum(x[index] ** 2))),
+    "the first of two": indexing(lambda x, index: (x[:, index], x[index]), bad=(9, 1)),
+    "integer power": indexing(lambda x, exponent: 2**exponent, good=(0, 3)),
+    "inv": on_matrices(xp.linalg.inv, SINGULAR),
+    "solve": on_matrices(lambda x: xp.linalg.solve(x, xp.zeros(3)), SINGULAR),
+    "cholesky": on_matrices(xp.linalg.cholesky, -REGULAR),
+    "eigvals": on_matrices(lambda x: xp.sum(xp.linalg.eigvals(x)), WITH_NAN),
+    "eigvalsh": on_matrices(xp.linalg.eigvalsh, WITH_NAN),
+    "svdvals": on_matrices(xp.linalg.svdvals, WITH_NAN),
+    "pinv": on_matrices(xp.linalg.pinv, WITH_NAN),
+}
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_the_error_is_the_eager_one(name):
+    function, good, bad = CASES[name]
+    with pytest.raises((IndexError, ValueError)) as eager:
+        function(*map(xp.asarray, bad))
+    jitted = jit(function)
+    with pytest.raises(eager.type) as compiled:
+        jitted(*bad)
+    assert str(compiled.value) == str(eager.value)
+    actual, expected = (run(*map(xp.asarray, good)) for run in (jitted, function))
+    np.testing.assert_allclose(*[np.asarray(x[0] if type(x) is tuple else x) for x in (actual, expected)], atol=1e-12)
+
+
+def test_nan_goes_through_where_it_does_eagerly():
+    for function in (xp.linalg.inv, xp.linalg.cholesky):
+        assert np.isnan(jit(function)(WITH_NAN)).any()
+
+
+def test_a_call_that_is_differentiated_raises_in_the_pass_that_fails():
+    read = jit(lambda x, index: xp.sum(x[index]))
+    with pytest.raises(IndexError, match="index 5"):
+        autodiff.vjp(lambda x: read(x, np.array([5])), BLOCK)
+    with pytest.raises(IndexError, match="index 5"):
+        autodiff.jvp(lambda x: read(x, np.array([5])), (BLOCK,), (BLOCK,))
+
+    value, pull_back = autodiff.vjp(jit(lambda x: xp.linalg.slogdet(x)[1]), SINGULAR)
+    assert value.item() == -np.inf
+    with pytest.raises(np.linalg.LinAlgError, match="Singular"):
+        pull_back(1.0)
