@@ -12,13 +12,13 @@ Complex gradients follow torch's convention.
 
 import math
 from collections.abc import Callable, Hashable, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, TypeVar
 
-from interop.bridges.callees.callee import Callee, Flat, Loans, Runner
+from interop.bridges.callees.callee import Callee, Flat, Loans, PullBack, Runner
 from interop.bridges.receipts import HEADER_BYTES, Graph, Receipt, kept_graphs
 from interop.bridges.signature import Arrays, Positions, Spec, replaced, selected
-from interop.bridges.traits import Traits, version_of
+from interop.bridges.traits import Traits
 from interop.bridges.turns import turn
 
 Derived = TypeVar("Derived")
@@ -103,6 +103,13 @@ class Program:
 
         return function
 
+    def _require_weights(self, fingerprint: int) -> None:
+        if fingerprint != self.traits.weights_fingerprint():
+            raise RuntimeError(
+                f"a weight of {self.name} was modified in place between the forward pass and this derivative; "
+                "take the gradient before updating the weights"
+            )
+
     def _check_rerun(self, receipt: Any, outputs: Arrays) -> None:
         magnitude = self.callee.magnitude(outputs)
         if not math.isfinite(magnitude):
@@ -138,11 +145,18 @@ class Recording(Program):
             with turn:
                 state = self.traits.save_state()
                 outputs, pull_back = self._forward(operands, loans)
-                return outputs, pull_back, Receipt(0, version_of(self.traits.weights), self._magnitude(outputs), state)
+                fingerprint = self.traits.weights_fingerprint()
+                if pull_back is not None and self.traits.weights and self.callee.graph_reads_weights:
+                    pull_back = partial(self._pull_back_if_unchanged, fingerprint, pull_back)
+                return outputs, pull_back, Receipt(0, fingerprint, self._magnitude(outputs), state)
         outputs, pull_back = self._forward(operands, loans)
         if self.callee.is_traced:
             return outputs, pull_back, _BLANK_RECEIPT
         return outputs, pull_back, Receipt(0, 0, self._magnitude(outputs))
+
+    def _pull_back_if_unchanged(self, fingerprint: int, pull_back: PullBack, *arguments: Any) -> list[Any]:
+        self._require_weights(fingerprint)
+        return pull_back(*arguments)
 
     def _forward(self, operands: Arrays, loans: Loans) -> tuple[list[Any], Any]:
         return self._record(operands, loans) if self.wanted else (self.plain.run(operands, loans), None)
@@ -154,7 +168,7 @@ class Recording(Program):
         outputs, pull_back, receipt = self.start(operands, loans)
         if pull_back is not None:
             ticket = kept_graphs.keep(Graph(self.plain, self.wanted, pull_back, self.traits.graph_bytes))
-            receipt = Receipt(ticket, receipt.weights_version, receipt.magnitude, receipt.state)
+            receipt = Receipt(ticket, receipt.weights_fingerprint, receipt.magnitude, receipt.state)
         return [*outputs, receipt.to_array()]
 
     def receipt_among(self, operands: Arrays, outputs: Arrays) -> Any:
@@ -185,11 +199,7 @@ class Derivative(Program):
         return self._run_on(receipt, kept_graphs.take(receipt.ticket), operands, loans)
 
     def _run_on(self, receipt: Receipt, graph: Graph | None, operands: Arrays, loans: Loans) -> list[Any]:
-        if receipt.weights_version != version_of(self.traits.weights):
-            raise RuntimeError(
-                f"a weight was modified in place between the forward pass and {self.name}; "
-                "take the gradient before updating the weights"
-            )
+        self._require_weights(receipt.weights_fingerprint)
         if not self.traits.slots:
             return super().run(operands, loans)
         with turn, self.traits.rewound(receipt.state):

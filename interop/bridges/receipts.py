@@ -27,19 +27,20 @@ HEADER_BYTES = _HEADER.size
 
 class Receipt(NamedTuple):
     ticket: int = 0
-    weights_version: int = 0
+    weights_fingerprint: int = 0
     magnitude: float = math.nan  # of the outputs, to check a rerun against; NaN if unknown
     state: bytes = b""  # from before the pass
 
     def to_array(self) -> np.ndarray:
-        return np.frombuffer(_HEADER.pack(self.ticket, self.weights_version, self.magnitude) + self.state, np.uint8)
+        header = _HEADER.pack(self.ticket, self.weights_fingerprint, self.magnitude)
+        return np.frombuffer(header + self.state, np.uint8)
 
     @classmethod
     def from_array(cls, array: Any, state_bytes: int) -> "Receipt":
         """Of a batch of receipts, this is the first."""
         packed = (array if type(array) is np.ndarray else to_numpy(array, device="cpu")).tobytes()
-        ticket, weights_version, magnitude = _HEADER.unpack_from(packed)
-        return cls(ticket, weights_version, magnitude, packed[HEADER_BYTES : HEADER_BYTES + state_bytes])
+        ticket, weights_fingerprint, magnitude = _HEADER.unpack_from(packed)
+        return cls(ticket, weights_fingerprint, magnitude, packed[HEADER_BYTES : HEADER_BYTES + state_bytes])
 
 
 class Graph(NamedTuple):

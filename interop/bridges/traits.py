@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple
 
+from interop.bridges.weights import fingerprint_of
 from tensor.frameworks.registry import framework_named
 
 
@@ -57,15 +58,16 @@ class Traits:
     calls_back: bool = False  # it contains another bridge
     graph_bytes: int = 0  # an upper bound on what one recorded forward pass holds
 
-    # torch objects that the function reaches through its closure
+    # objects that the function reaches through its closure
     modules: Watched = field(default_factory=Watched)
-    weights: Watched = field(default_factory=Watched)  # read on every run
+    weights: Watched = field(default_factory=Watched)  # read on every run, Tensors too
     constants: Watched = field(default_factory=Watched)  # read once, and compiled in
     captured: Watched = field(default_factory=Watched)  # arrays used without being detached, Tensors too
     modes: list[bool] = field(default_factory=list)
     constants_version: int = 0
 
     # how a torch function treats its arrays
+    reads_outside: bool = False  # it reads memory that is neither an input nor its own, be that a weight or not
     writes_inputs: bool = False
     keeps_arrays: bool = False  # an input or output outlives the call, or an output is a view of something else
     leaves_torch: bool = False  # values go to NumPy or Python lists, where neither autograd nor we can follow
@@ -93,6 +95,9 @@ class Traits:
             or self.constants_version != version_of(self.constants)
             or not all(slot.exists() for slot, _ in self.slots)
         )
+
+    def weights_fingerprint(self) -> int:
+        return fingerprint_of(self.weights.alive()) if self.weights else 0
 
     def save_state(self) -> bytes:
         state = b"".join([slot.save() for slot, _ in self.slots])

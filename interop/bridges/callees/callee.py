@@ -21,6 +21,7 @@ class Callee(ABC):
     name: str
     array_type: type
     is_traced: bool  # whether the user's function runs once per signature, rather than once per call
+    graph_reads_weights = False  # whether a recorded backward pass sees later writes to the closure's arrays
 
     @abstractmethod
     def own(self, array: Any) -> Any:

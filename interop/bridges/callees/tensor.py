@@ -51,9 +51,11 @@ def _slot(tensor: Any) -> Slot:
 class _ClosureWatch(recording.Recorder):
     """Notes the Tensors that a function combines with its inputs, and which of those it updates."""
 
-    def __init__(self, study: Study) -> None:
+    def __init__(self, study: Study, inputs: Arrays) -> None:
         self.study = study
         self.known = Watched()
+        for tensor in inputs:
+            self.known.add(tensor)
         self.before: list[tuple[weakref.ref[Any], bytes]] = []
 
     def tracks(self, key: Any) -> bool:
@@ -67,9 +69,13 @@ class _ClosureWatch(recording.Recorder):
         for tensor in result if type(result) is tuple else (result,):
             self.known.add(tensor)
 
-    def claim_updated(self) -> None:
+    def sort_closure(self) -> None:
         for reference, state in self.before:
-            if (tensor := reference()) is not None and _to_bytes(tensor) != state:
+            if (tensor := reference()) is None:
+                continue
+            if _to_bytes(tensor) == state:
+                self.study.traits.weights.add(tensor)
+            else:
                 self.study.claim(id(tensor), _slot(tensor), state)
 
 
@@ -89,12 +95,12 @@ class TensorCallee(Callee):
             with Study(is_rehearsal=not for_real) as study, autodiff.GradientTape() as tape:
                 # Recorders hear only of ops on values that some tape follows.
                 tape.watch([tensor for tensor, spec in zip(tensors, inputs, strict=True) if spec.is_differentiable])
-                watch = _ClosureWatch(study)
+                watch = _ClosureWatch(study, tensors)
                 recording.thread_state().start(watch, True)
                 outputs = watched(*_copies(tensors))
                 recording.thread_state().stop(watch)
                 outputs = [to_tensor(output, copy=True) for output in outputs]
-                watch.claim_updated()
+                watch.sort_closure()
             study.traits.is_unpredictable = True  # its random numbers come from NumPy, out of our sight
             study.traits.graph_bytes += sum(output.size * output.dtype.itemsize for output in [*tensors, *outputs])
             return study.traits, outputs

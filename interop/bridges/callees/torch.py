@@ -144,6 +144,7 @@ class TorchCallee(Callee):
     name = "torch"
     array_type = torch.Tensor
     is_traced = False
+    graph_reads_weights = True
 
     def own(self, array: Any) -> Any:
         return array if isinstance(array, torch.Tensor) else to_torch(array)

@@ -1,7 +1,8 @@
 """A torch graph that outlives the memory of its inputs.
 
 XLA reuses its buffers once a callback returns, and other callers may write to theirs. Small inputs are copied. Where
-the graph would save a large one, it saves its position instead, and the backward pass is given the input again.
+the graph would save a large one, it saves its position instead, and the backward pass is given the input again. Any
+other memory from outside is copied too, unless it is one of the weights, whose values are checked.
 """
 
 import weakref
@@ -84,19 +85,28 @@ class _SavedInput(NamedTuple):
     offset: int
 
 
+def _is_computed(tensor: torch.Tensor) -> bool:
+    base = tensor._base
+    return (tensor if base is None else base).grad_fn is not None
+
+
 class _Saver:
     """The hooks through which a graph saves its tensors."""
 
-    def __init__(self, lent: dict[int, torch.Tensor]) -> None:
+    def __init__(self, lent: dict[int, torch.Tensor], guarded: Arrays | None) -> None:
+        self.guarded = None if guarded is None else {tensor.untyped_storage() for tensor in guarded}
         self.lent = {tensor.untyped_storage(): (position, tensor.dtype) for position, tensor in lent.items()}
         self.operands: Arrays = ()
         self.loans: Loans = None
 
     def pack(self, tensor: torch.Tensor) -> Any:
-        if tensor.layout is torch.strided and (found := self.lent.get(tensor.untyped_storage())) is not None:
+        storage = tensor.untyped_storage() if tensor.layout is torch.strided else None
+        if storage is not None and (found := self.lent.get(storage)) is not None:
             position, dtype = found
             if tensor.dtype is dtype and not (tensor.is_conj() or tensor.is_neg() or tensor._version):
                 return _SavedInput(position, tensor.shape, tensor.stride(), int(tensor.storage_offset()))
+            tensor = tensor.clone()
+        elif self.guarded is not None and storage not in self.guarded and not _is_computed(tensor):
             tensor = tensor.clone()
         return tensor.detach(), tensor._version
 
@@ -126,6 +136,8 @@ class RecordedPass:
     def __init__(self, traits: Traits) -> None:
         self._traits = traits
         self._saver: _Saver | None = None
+        # torch.func's derivatives do not allow hooks.
+        self._may_save_outside = (traits.reads_outside or traits.reads_values) and not traits.differentiates
 
     def forward(self, function: Flat, operands: Arrays, wanted: Positions, loans: Loans) -> list[torch.Tensor]:
         own_loans: list[Any] = []
@@ -136,7 +148,8 @@ class RecordedPass:
             if len(own_loans) > len(lent):
                 lent[position] = inputs[-1]
         self._leaves = [inputs[position].requires_grad_() for position in wanted]
-        outputs = self._forward_on_loan(function, inputs, lent) if lent else function(*inputs)
+        is_hooked = lent or self._may_save_outside
+        outputs = self._forward_with_hooks(function, inputs, lent) if is_hooked else function(*inputs)
         if loans is not None:
             loans += own_loans
         self._roots = [_root_of(output, bool(lent)) for output in outputs]
@@ -144,14 +157,15 @@ class RecordedPass:
             self._let_go(wanted, lent)
         return outputs
 
-    def _forward_on_loan(self, function: Flat, inputs: list[torch.Tensor], lent: dict[int, torch.Tensor]) -> list[Any]:
-        saver = self._saver = _Saver(lent)
+    def _forward_with_hooks(self, function: Flat, inputs: list[Any], lent: dict[int, torch.Tensor]) -> list[Any]:
+        weights = [weight for weight in self._traits.weights.alive() if isinstance(weight, torch.Tensor)]
+        saver = self._saver = _Saver(lent, inputs + weights if self._may_save_outside else None)
         saver.operands = inputs  # for a function that runs a backward pass of its own
         try:
             with saved_tensors_hooks(saver.pack, saver.unpack):
-                return function(*[tensor.view_as(tensor) if tensor.requires_grad else tensor for tensor in inputs])
+                return function(*[x.view_as(x) if x.requires_grad and at in lent else x for at, x in enumerate(inputs)])
         finally:
-            saver.lent, saver.operands = {}, ()
+            saver.lent, saver.guarded, saver.operands = {}, None, ()
 
     def _let_go(self, wanted: Positions, lent: dict[int, torch.Tensor]) -> None:
         """The graph holds its leaves, but needs only their shapes."""

@@ -182,9 +182,8 @@ class Watch:
 
     def run_op(self, op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         tensors = dense_tensors_in((args, kwargs))
-        if (
-            not self.study.is_in_bridge
-        ):  # an inner bridge reports its own traits, and may touch memory that is only lent
+        # An inner bridge reports its own traits, and may touch memory that is only lent.
+        if not self.study.is_in_bridge:
             self._note_tags(op, tensors, kwargs)
             self._note_memory(op, tensors, args, kwargs)
         try:
@@ -210,6 +209,7 @@ class Watch:
                 self.study.claim(weakref.ref(storage), _storage_slot(storage))
         for tensor in filter(self._is_outside, tensors):
             self.read.add(tensor)
+            self.traits.reads_outside = True
 
     def _note_tags(self, op: Any, tensors: list[torch.Tensor], kwargs: dict[str, Any]) -> None:
         self.traits.attends |= "attention" in op.__name__

@@ -1,7 +1,15 @@
 import pytest
 import torch
 
+from interop.bridges import receipts
+
 
 @pytest.fixture(autouse=True)
 def seeded():
     torch.manual_seed(0)
+
+
+@pytest.fixture(params=["kept", "rerun"])
+def kept_or_rerun(request, monkeypatch):
+    if request.param == "rerun":
+        monkeypatch.setattr(receipts, "MAX_KEPT_GRAPHS", 0)

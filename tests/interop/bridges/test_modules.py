@@ -14,16 +14,9 @@ from torch.utils.checkpoint import checkpoint
 
 import interop
 from interop import jax_function, torch_function
-from interop.bridges import receipts
 
 ONES = jnp.ones(64)
 dropout = torch_function(nn.Dropout(0.5))
-
-
-@pytest.fixture(params=["kept", "rerun"])
-def kept_or_rerun(request, monkeypatch):
-    if request.param == "rerun":
-        monkeypatch.setattr(receipts, "MAX_KEPT_GRAPHS", 0)
 
 
 def output_and_gradient(f):
