@@ -8,7 +8,7 @@ import numpy as np
 from autodiff.transforms import jvp, vjp
 from tensor.array import Tensor
 from tensor.engine.backends import host_values
-from tensor.engine.dispatch import as_tensor
+from tensor.engine.dispatch import as_values
 from tensor.engine.promotion import COMPLEX128, FLOAT64, is_complex, is_floating
 from tensor.frameworks.registry import framework_of
 from tensor.nests import flatten
@@ -41,12 +41,12 @@ def gradcheck(
         replaced = list(leaves)
         for place, variable in zip(places, variables, strict=True):
             replaced[place] = astype(variable, variable.dtype)  # the function may write to its arguments
-        results = [as_tensor(leaf) for leaf in flatten(function(*structure.unflatten(replaced)))[0] if _is_float(leaf)]
+        results = [as_values(leaf) for leaf in flatten(function(*structure.unflatten(replaced)))[0] if _is_float(leaf)]
         if not results:
             raise TypeError("gradcheck needs a function that returns a float array")
         return results
 
-    point = [as_tensor(leaves[place]) for place in places]
+    point = [as_values(leaves[place]) for place in places]
     point = [astype(x, COMPLEX128 if is_complex(x.dtype) else FLOAT64) for x in point]
     _Checker(modes, eps, atol, rtol).check(flat_function, point, order, "")
     return True
@@ -54,7 +54,7 @@ def gradcheck(
 
 def _is_float(leaf: Any) -> bool:
     is_array = framework_of(leaf) is not None
-    return isinstance(leaf, (float, complex)) or (is_array and is_floating(as_tensor(leaf).dtype))
+    return isinstance(leaf, (float, complex)) or (is_array and is_floating(as_values(leaf).dtype))
 
 
 def _inner_product(left: Sequence[Tensor], right: Sequence[Tensor]) -> float:

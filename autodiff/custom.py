@@ -10,7 +10,7 @@ from autodiff.leaves import is_numeric, matching_leaves
 from autodiff.rules.table import RULES
 from tensor.array import Tensor
 from tensor.engine import storage
-from tensor.engine.dispatch import as_tensor
+from tensor.engine.dispatch import as_tensor, as_values
 from tensor.engine.promotion import is_floating
 from tensor.engine.recording import Key, Recorder, notify, seen_only_by, thread_state
 from tensor.frameworks.registry import framework_of
@@ -191,6 +191,6 @@ def stop_gradient(nest: Any) -> Any:
     for place, leaf in enumerate(leaves):
         if framework_of(leaf) is not None or (structure.is_leaf and is_numeric(leaf)):
             with seen_only_by():
-                leaf = as_tensor(leaf)
+                leaf = as_values(leaf)
                 leaves[place] = ASTYPE(leaf, leaf.dtype)
     return structure.unflatten(leaves)

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any
 import cython
 from cython.cimports.cpython.weakref import PyWeakref_NewRef
 from cython.cimports.libc.string import memcmp
-from cython.cimports.tensor.array import append_weakly, tensor_on
+from cython.cimports.tensor.array import tensor_on
+from cython.cimports.tensor.engine.families import append_weakly
 from cython.cimports.tensor.engine.kinds import COMPLEX, kind_of
 from cython.cimports.tensor.engine.native import PyObject_Vectorcall, PySequence_Fast_ITEMS
 from cython.cimports.tensor.engine.recording import current_trace, thread_state

@@ -22,6 +22,7 @@ cdef class Graph(Recorder):
     cdef dict nodes_by_key
     cdef dict snapshots
     cdef readonly bint is_persistent
+    cdef readonly bint has_operations
 
     cpdef bint tracks(self, Key key) except -1
     cpdef record(self, object primitive, tuple arguments, object result)
@@ -43,5 +44,5 @@ cdef class Totals:
     cdef bint may_overwrite
 
     cdef int add(self, Py_ssize_t index, object gradient) except -1
-    cdef int add_along(self, Edge edge, object gradient) except -1
+    cdef int add_along(self, Edge edge, object gradient, unsigned char marks) except -1
     cdef object take(self, Py_ssize_t index, Py_ssize_t result_count)

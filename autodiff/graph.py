@@ -13,15 +13,17 @@ from cython.cimports.tensor.engine.kinds import COMPLEX, REAL, kind_of
 from cython.cimports.tensor.engine.recording import current_trace, thread_state
 
 from autodiff.edges import Edge
-from autodiff.rules.table import ADDERS, RULES, Form, rule_for
-from tensor.array import Tensor, all_primitives
+from autodiff.rules.table import ADDERS, OVERWRITERS, RULES, Form, rule_for
+from tensor.array import Tensor
 from tensor.dlpack.dtypes import DType
 from tensor.engine.dispatch import Primitive
+from tensor.engine.operators import all_primitives
 from tensor.engine.recording import Key, Recorder
 
 _RULES = cython.declare(dict, RULES)
 _ELEMENTWISE = cython.declare(object, Form.ELEMENTWISE)
 _ADDERS = cython.declare(dict, ADDERS)
+_OVERWRITERS = cython.declare(dict, OVERWRITERS)
 _ADD = cython.declare(Primitive, all_primitives()["add"])
 
 # What the backward pass knows of a node.
@@ -51,6 +53,7 @@ class Graph(Recorder):
         nodes_by_key: dict
         snapshots: dict
         is_persistent: bool
+        has_operations: bool  # some gradients come from outside the table of rules
 
     def __init__(self, is_persistent: bool) -> None:
         self.is_persistent = is_persistent
@@ -60,6 +63,7 @@ class Graph(Recorder):
         self.nodes = []
         self.nodes_by_key = {}
         self.snapshots = {}
+        self.has_operations = False
 
     @cython.ccall
     @cython.exceptval(-1, check=False)
@@ -109,6 +113,7 @@ class Graph(Recorder):
             needed = [self.node_of(operand) is not None for operand in arguments]
             kept = arguments if primitive.keeps_inputs else None
             edges = self.joint_edge(primitive.pull_back, [None, kept, needed], arguments)
+            self.has_operations |= edges is not None
         if edges is None:
             return
         node: Node = self.add_node(None if type(result) is tuple else result)
@@ -205,7 +210,7 @@ class Graph(Recorder):
             while edge is not None and gradient is not None:
                 if edge.parents is None:
                     if edge.parent >= first and totals.marks[edge.parent - first]:
-                        totals.add_along(edge, gradient)
+                        totals.add_along(edge, gradient, totals.marks[index - first])
                 elif _any_marked(edge.parents, totals.marks, first):
                     for parent, pulled in zip(edge.parents, edge.pull(gradient), strict=True):
                         if parent >= first and totals.marks[parent - first]:
@@ -267,14 +272,24 @@ class Totals:
 
     @cython.cfunc
     @cython.exceptval(-1, check=False)
-    def add_along(self, edge: Edge, gradient: Any) -> cython.int:
+    def add_along(self, edge: Edge, gradient: Any, marks: cython.uchar) -> cython.int:
+        """Adds what an edge makes of the gradient of its op's result, whose node has `marks`."""
         place: cython.Py_ssize_t = edge.parent - self.first
         adder = _ADDERS.get(edge.function) if self.may_overwrite else None
-        if adder is None:
+        overwriter = _OVERWRITERS.get(edge.function) if self.may_overwrite else None
+        if adder is None and overwriter is None:
             return self.add(edge.parent, edge.pull(gradient))
-        if not (self.marks[place] & _OWNED and adder(self.gradients[place], gradient, *edge.arguments[1:])):
-            self.add(edge.parent, edge.pull(gradient))
-            self.marks[place] |= _OWNED  # a sparse gradient comes in an array of its own
+        if adder is not None:
+            if self.marks[place] & _OWNED and adder(self.gradients[place], gradient, *edge.arguments[1:]):
+                return 0
+        elif (
+            marks & (_OWNED | _SOURCE) == _OWNED and edge.sibling is None and overwriter(gradient, *edge.arguments[1:])
+        ):
+            self.add(edge.parent, gradient)
+            self.marks[place] |= _OWNED
+            return 0
+        self.add(edge.parent, edge.pull(gradient))
+        self.marks[place] |= _OWNED  # these rules return an array of its own
         return 0
 
     @cython.cfunc

@@ -3,7 +3,8 @@
 from typing import Any
 
 import cython
-from cython.cimports.tensor.engine.dispatch import as_operand
+import numpy as np
+from cython.cimports.tensor.engine.dispatch import as_operand, as_values
 from cython.cimports.tensor.engine.kinds import REAL, kind_of
 from cython.cimports.tensor.engine.storage import is_shareable
 from cython.cimports.tensor.nests import flatten
@@ -61,7 +62,7 @@ def matching_leaves(nest: Any, structure: Structure, role: str) -> list[Any]:
 @cython.ccall
 def as_seed(value: Any, model: Tensor, role: str, structure: Any, index: cython.Py_ssize_t) -> Tensor:
     """An output gradient or a tangent for `model`. A Python scalar stands for itself in every element."""
-    value = as_operand(value)
+    value = as_operand(value) if isinstance(value, (float, int, complex, np.generic)) else as_values(value)
     if type(value) is not Tensor:
         return FULL_LIKE(model, model.extents(), value, model.element_type)
     if value.shape != model.shape:

@@ -8,7 +8,7 @@ from autodiff.forward import ForwardAccumulator
 from autodiff.leaves import is_numeric
 from autodiff.tape import GradientTape
 from tensor.array import Tensor
-from tensor.engine.dispatch import as_tensor
+from tensor.engine.dispatch import as_values
 from tensor.engine.promotion import is_floating
 from tensor.nests import flatten
 from tensor.ops.shapes import RESHAPE
@@ -19,7 +19,7 @@ Argnums = int | Sequence[int]
 
 def _as_tensors(nest: Any) -> Any:
     leaves, structure = flatten(nest)
-    return structure.unflatten([as_tensor(leaf) if is_numeric(leaf) else leaf for leaf in leaves])
+    return structure.unflatten([as_values(leaf) if is_numeric(leaf) else leaf for leaf in leaves])
 
 
 def _as_variables(nest: Any) -> Any:
@@ -27,7 +27,7 @@ def _as_variables(nest: Any) -> Any:
     leaves, structure = flatten(nest)
     for place, leaf in enumerate(leaves):
         if is_numeric(leaf):
-            leaf = as_tensor(leaf)
+            leaf = as_values(leaf)
             leaves[place] = RESHAPE(leaf, leaf.shape)
     return structure.unflatten(leaves)
 

@@ -51,21 +51,22 @@ VARIANTS = {
 EXPRESSIONS = """
     x * 2.5; 2 - x; x ** 0.5; x ** -1; 2.0 ** x; x > 0.5; x * single; x + double; x * integers; x * mask; integers / 2
     integers * 0.5; integers % 3; half * 2; half + x; x + array; array + x; x + row_list; x + vector; x + column
-    x + torch_array; x + x.T; x @ vector; vector @ x; vector @ vector; cube @ cube.mT; ~mask; -x
-    xp.where(mask, x, 0.0); xp.where(mask, 1.0, 0.0); xp.maximum(x, 0); xp.clip(x, 0.2, None); xp.clip(x, y, 0.9)
-    xp.sum(x); xp.sum(x, axis=0); xp.sum(cube, axis=(0, 2), keepdims=True); xp.sum(x, dtype=xp.float64); xp.sum(mask)
-    xp.mean(x); xp.max(x); xp.max(x, axis=0); xp.var(x, axis=0, correction=1); xp.std(x); xp.argmax(x); xp.all(mask)
-    xp.argmax(x, axis=0); xp.any(mask); xp.count_nonzero(mask); xp.cumulative_sum(x, axis=0, include_initial=True)
-    xp.diff(x, n=2, axis=0); xp.sort(x, axis=0, stable=False); xp.argsort(x, axis=0, stable=False); xp.take(x, rows, axis=0)
+    x + torch_array; x + x.T; x @ vector; vector @ x; vector @ vector; cube @ cube.mT; ~mask; -x; xp.where(mask, x, 0.0)
+    xp.where(mask, 1.0, 0.0); xp.maximum(x, 0); xp.clip(x, 0.2, None); xp.clip(x, y, 0.9); xp.sum(x); xp.sum(x, axis=0)
+    xp.sum(cube, axis=(0, 2), keepdims=True); xp.sum(x, dtype=xp.float64); xp.sum(mask); xp.mean(x); xp.max(x)
+    xp.max(x, axis=0); xp.var(x, axis=0, correction=1); xp.std(x); xp.argmax(x); xp.all(mask); xp.argmax(x, axis=0)
+    xp.any(mask); xp.count_nonzero(mask); xp.cumulative_sum(x, axis=0, include_initial=True); xp.diff(x, n=2, axis=0)
+    xp.sort(x, axis=0, stable=False); xp.argsort(x, axis=0, stable=False); xp.take(x, rows, axis=0)
     xp.concat([x, y], axis=1); xp.concat([x, y], axis=None); xp.stack([x, y], axis=-1); xp.stack(vectors); xp.roll(x, 3)
-    xp.repeat(vector, rows); xp.reshape(x.T, (-1,)); xp.flip(x); xp.zeros(x.shape, dtype=xp.bool); xp.arange(0.0, 9.0, 0.5)
-    xp.ones(x.shape, dtype=xp.int32); xp.asarray(2.5); xp.asarray(array); xp.asarray(x, copy=True); xp.astype(x, xp.int32)
-    xp.astype(x, xp.float16); xp.astype(integers, xp.float32); xp.result_type(x, double); xp.finfo(xp.float32)
-    xp.isdtype(x.dtype, "real floating"); xp.can_cast(xp.int8, xp.int32); xp.einsum("ii", x); xp.einsum("bij,bkj->bik", cube, cube)
-    xp.linalg.vector_norm(x); xp.linalg.vector_norm(x, ord=1); xp.linalg.matrix_norm(x, ord=1); xp.fft.rfft(x, axis=0)
-    x.sum(); x.mean(0); x.max(); x.reshape(-1); x.astype(xp.float64); x.T; x.shape; x.dtype; len(x); x.tolist(); list(x)
-    scalar.item(); float(scalar); bool(scalar); scalar * scalar; x[1]; x[1, 2]; x[:, 1]; x[..., None]; x[rows, rows]
-    x[:, rows]; x[row_indices]; x[position]; x[mask[:, 0]]; y[1] = 0.5; y[1, 2] = 0.5; y[1] = vector; y[...] = x; y[:] = array
+    xp.repeat(vector, rows); xp.reshape(x.T, (-1,)); xp.flip(x); xp.zeros(x.shape, dtype=xp.bool)
+    xp.arange(0.0, 9.0, 0.5); xp.ones(x.shape, dtype=xp.int32); xp.asarray(2.5); xp.asarray(array)
+    xp.asarray(x, copy=True); xp.astype(x, xp.int32); xp.astype(x, xp.float16); xp.astype(integers, xp.float32)
+    xp.result_type(x, double); xp.finfo(xp.float32); xp.isdtype(x.dtype, "real floating")
+    xp.can_cast(xp.int8, xp.int32); xp.einsum("ii", x); xp.einsum("bij,bkj->bik", cube, cube); xp.linalg.vector_norm(x)
+    xp.linalg.vector_norm(x, ord=1); xp.linalg.matrix_norm(x, ord=1); xp.fft.rfft(x, axis=0); x.sum(); x.mean(0)
+    x.max(); x.reshape(-1); x.astype(xp.float64); x.T; x.shape; x.dtype; len(x); x.tolist(); list(x); scalar.item()
+    float(scalar); bool(scalar); scalar * scalar; x[1]; x[1, 2]; x[:, 1]; x[..., None]; x[rows, rows]; x[:, rows]
+    x[row_indices]; x[position]; x[mask[:, 0]]; y[1] = 0.5; y[1, 2] = 0.5; y[1] = vector; y[...] = x; y[:] = array
     y[mask] = 0.5; y[rows] = x; y[rows, rows] = vector; y.__iadd__(x); y.__imul__(1.0); y[1:] += x[1:]; half.__imul__(1)
 """
 

@@ -129,7 +129,7 @@ STANDARDIZE = _composed("standardize", _standardize)  # also returns one over th
 
 
 def _pick(xp: Any, scores: Any, labels: Any) -> Any:
-    if library_of(xp) == "jax":  # a trace cannot raise, so a label that is out of range gives NaN
+    if library_of(xp) == "jax":  # a label that is out of range gives NaN, until the jitted call raises
         labels = xp.where(labels < 0, scores.shape[-1], labels)
         return xp.take_along_axis(scores, labels[..., None], axis=-1, mode="fill")[..., 0]
     if xp is np and np.any((labels < 0) | (labels >= scores.shape[-1])):
@@ -199,7 +199,7 @@ def layer_norm(x: Any, /, weight: Any = None, bias: Any = None, *, axis: Axis = 
     """`x` with zero mean and unit variance along `axis`, times `weight`, plus `bias`."""
     x = _real(x)
     wide = widened(x.dtype)
-    result = STANDARDIZE(x if wide is x.dtype else astype(x, wide), as_axes(axis, x.ndim), eps)[0]
+    result = STANDARDIZE(x if wide is x.dtype else astype(x, wide), as_axes(axis, x.ndim), float(eps))[0]
     if weight is not None:
         result = result * weight
     if bias is not None:

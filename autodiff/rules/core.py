@@ -4,9 +4,17 @@ import itertools
 import math
 
 from autodiff.rules.support import adjoint, conjugate, with_kept_axes
-from autodiff.rules.table import define, define_adder, define_linear, define_product, not_differentiable
+from autodiff.rules.table import (
+    define,
+    define_adder,
+    define_linear,
+    define_overwriter,
+    define_product,
+    not_differentiable,
+)
 from tensor.array import Tensor
 from tensor.engine.gathers import add_at
+from tensor.engine.loops import assign_directly
 from tensor.engine.promotion import BOOL
 from tensor.ops.casting import ASTYPE, TO_DEVICE
 from tensor.ops.elementwise import WHERE
@@ -85,6 +93,10 @@ def _gather_gradient(g: Tensor, arrays: tuple[Tensor, ...], index: tuple, x_shap
     return SCATTER_ADD(g, *arrays, index, x_shape)
 
 
+def _overwritten_gradient(g: Tensor, arrays: tuple[Tensor, ...], index: tuple) -> Tensor:
+    return SCATTER(g, FULL_LIKE(g, (), 0, g.dtype), *arrays, index)
+
+
 def _written_values_gradient(g: Tensor, arrays: tuple[Tensor, ...], index: tuple, values_shape: Shape) -> Tensor:
     if len(arrays) == 1 and arrays[0].dtype is BOOL and math.prod(values_shape) == 1:  # a trace cannot gather by a mask
         is_written = SCATTER(FULL_LIKE(g, g.shape, False, BOOL), FULL_LIKE(g, (), True, BOOL), *arrays, index)
@@ -115,11 +127,7 @@ define_adder(_slice_gradient, lambda total, g, index, _shape: add_at(total, g, (
 define_linear(GATHER, _gather_gradient, None)
 define_adder(_gather_gradient, lambda total, g, arrays, index, _shape: add_at(total, g, arrays, index))
 define_linear(SCATTER_ADD, lambda g, arrays, index: GATHER(g, *arrays, index), None)
-define_linear(
-    SCATTER,
-    lambda g, arrays, index: SCATTER(g, FULL_LIKE(g, (), 0, g.dtype), *arrays, index),
-    _written_values_gradient,
-    None,
-)
+define_linear(SCATTER, _overwritten_gradient, _written_values_gradient, None)
+define_overwriter(_overwritten_gradient, lambda g, arrays, index: assign_directly(g, arrays, index, 0))
 
 not_differentiable(FULL, FULL_LIKE, POSITIONS)

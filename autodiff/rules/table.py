@@ -19,8 +19,8 @@ import enum
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from tensor.array import all_primitives
 from tensor.engine.dispatch import Primitive
+from tensor.engine.operators import all_primitives
 
 
 class Kept(enum.IntEnum):
@@ -58,6 +58,7 @@ class Rule(NamedTuple):
 RULES: dict[Primitive, Rule | None] = {}  # None for an op that is not differentiable
 
 ADDERS: dict[Callable[..., Any], Callable[..., bool]] = {}
+OVERWRITERS: dict[Callable[..., Any], Callable[..., bool]] = {}
 
 Derivative = Callable[..., Any] | None
 
@@ -88,6 +89,14 @@ def define_adder(gradient: Callable[..., Any], adder: Callable[..., bool]) -> No
     `adder` takes the total and then the arguments of `gradient`. It may decline, by returning False.
     """
     ADDERS[gradient] = adder
+
+
+def define_overwriter(gradient: Callable[..., Any], overwriter: Callable[..., bool]) -> None:
+    """Declares a way to turn `g` into the gradient of the first operand in place, when the pass has no more use for it.
+
+    `overwriter` takes the arguments of `gradient`, which must return a new array. It may decline, by returning False.
+    """
+    OVERWRITERS[gradient] = overwriter
 
 
 def not_differentiable(*primitives: Primitive | str) -> None:

@@ -12,6 +12,7 @@ import numpy as np
 
 from tensor.array import Tensor
 from tensor.engine import storage
+from tensor.engine.families import base_of
 from tensor.engine.recording import thread_state
 
 # By the id of a base Tensor's key: its checksum, and the weak reference that removes the entry.
@@ -27,7 +28,7 @@ def note_reachable(x: Tensor) -> None:
 
 def require_unchanged(operands: tuple[Any, ...]) -> None:
     for operand in operands:
-        base = _base_of(operand) if type(operand) is Tensor else None
+        base = base_of(operand) if type(operand) is Tensor else None
         if base is None or id(base._key) not in CHECKSUMS or _computed_base(base) is None:
             continue
         if _checksum(base) != CHECKSUMS[id(base._key)][0]:
@@ -45,13 +46,9 @@ def is_reachable(x: Tensor) -> bool:
     return memory.is_foreign or memory.loans > 0
 
 
-def _base_of(x: Tensor) -> Tensor:
-    return x._family[0]() if x._family else x
-
-
 def _computed_base(x: Tensor) -> Tensor | None:
     """The Tensor that `x` is or views, if a recorder has computed it. A source may change: it has no ops behind it."""
-    base = _base_of(x)
+    base = base_of(x)
     if base._key is None or storage.is_traced(base) or storage.is_on_producer(base):
         return None
     recorders = thread_state().recorders

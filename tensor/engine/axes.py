@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import cython
+from cython.cimports.tensor.dlpack.abi import MAX_RANK
 from numpy.lib.array_utils import normalize_axis_tuple
 
 
@@ -15,6 +16,7 @@ class Placeholder(enum.Enum):
 
 ARRAY = Placeholder.ARRAY  # stands in an index for an array, which is an operand
 ONE_ARRAY = (ARRAY,)
+_ALL_AXES = cython.declare(list, [tuple(range(ndim)) for ndim in range(MAX_RANK + 1)])
 
 
 @cython.ccall
@@ -37,7 +39,7 @@ def as_shape(shape: Any) -> tuple:
 def as_axes(axis: Any, ndim: cython.Py_ssize_t) -> tuple:
     """The axes that `axis` names, each counted from the front. None names them all."""
     if axis is None:
-        return tuple([number for number in range(ndim)])
+        return _ALL_AXES[ndim]
     axes: list = []
     for number in axis if type(axis) is tuple else (axis,):
         if type(number) is not int or not -ndim <= number < ndim or number % ndim in axes:
@@ -53,3 +55,34 @@ def reduced_count(shape: tuple, axes: tuple) -> Any:
     for axis in axes:
         count *= shape[axis]
     return count
+
+
+@cython.ccall
+@cython.exceptval(-1, check=False)
+def is_basic_index(index: Any) -> cython.bint:
+    """Whether an index is plainly one that gives a view."""
+    if type(index) is tuple:
+        for part in index:  # noqa: SIM110 (a generator would cost more than the loop)
+            if type(part) is tuple or not is_basic_index(part):
+                return False
+        return True
+    if type(index) is slice:
+        bounds: slice = index
+        return _is_bound(bounds.start) and _is_bound(bounds.stop) and _is_bound(bounds.step)
+    return _is_bound(index) or index is Ellipsis
+
+
+@cython.cfunc
+@cython.inline
+@cython.exceptval(check=False)
+def _is_bound(value: Any) -> cython.bint:
+    return value is None or type(value) is int
+
+
+@cython.ccall
+def join_index(arrays: Any, index: Any) -> tuple:
+    """The index with the arrays in their places."""
+    if type(index) is not tuple:
+        return (index,)
+    remaining = iter(arrays)
+    return tuple([next(remaining) if part is ARRAY else part for part in index])

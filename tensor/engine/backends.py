@@ -89,19 +89,13 @@ class ProducerBackend:
 
     def adopt(self, array: Any, primitive: Any, arguments: tuple) -> Tensor:
         result = storage.on_producer(tensor.exchange.import_array(array))
-        if any(isinstance(operand, Tensor) and _starts_within(result, operand) for operand in arguments):
+        if any(isinstance(operand, Tensor) and storage.starts_within(result, operand) for operand in arguments):
             if not primitive.is_view:
                 return self.adopt(self.xp.asarray(array, copy=True), primitive, ())
             storage.mark_as_view(result, primitive, arguments, result.size > arguments[0].size)
         else:
             storage.make_private(result)
         return result
-
-
-def _starts_within(x: Tensor, other: Tensor) -> bool:
-    reaches = [(extent - 1) * stride * other.dtype.itemsize for extent, stride in zip(other.shape, other.strides)]  # noqa: B905
-    lowest, highest = sum(min(reach, 0) for reach in reaches), sum(max(reach, 0) for reach in reaches)
-    return other.size > 0 and lowest <= x.address - other.address < highest + other.dtype.itemsize
 
 
 def backend_for(operands: tuple) -> TraceBackend | ProducerBackend:
@@ -133,7 +127,7 @@ def run(primitive: Any, arguments: tuple, scalar_dtype: Any) -> Any:
 
 
 def host_values(x: Tensor) -> np.ndarray:
-    """The values of `x`, for us to read at once."""
+    """The values of `x`, wherever it is, as an ndarray for us to read at once."""
     if storage.is_traced(x):
         raise TypeError(
             f"the values of this Tensor ({x.dtype}, shape {x.shape}) are not known while autodiff.jit traces, so "

@@ -1,5 +1,8 @@
-from tensor.array cimport Operator, Tensor
+from tensor.array cimport Tensor
 from tensor.dlpack.dtypes cimport DType
+from tensor.engine.operators cimport Operator
+from tensor.frameworks.base cimport Framework
+from tensor.view cimport View
 
 
 cdef class Primitive(Operator)
@@ -23,10 +26,11 @@ cdef class Primitive(Operator):
     cdef readonly bint promotes
     cdef bint needs_floats
     cdef bint widens
+    cdef bint reads_values_only
     cdef Py_ssize_t first_promoted
 
     cdef object apply(self, tuple arguments)
-    cdef bint update(self, Tensor x, object other) except -1
+    cdef bint update(self, object x, object other) except -1
     cdef tuple coerced(self, tuple arguments, Py_ssize_t count)
     cdef tuple promoted(self, tuple arguments, Py_ssize_t count)
     cdef object apply_widened(self, tuple arguments, Py_ssize_t count, DType dtype)
@@ -36,4 +40,5 @@ cdef class Primitive(Operator):
 
 
 cpdef Tensor as_tensor(object value)
+cpdef Tensor as_values(object value)
 cpdef object as_operand(object value)

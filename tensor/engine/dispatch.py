@@ -10,24 +10,34 @@ import cython
 import numpy as np
 from cython.cimports import numpy as cnp
 from cython.cimports.cpython.object import PyObject
-from cython.cimports.tensor.array import ON_PRODUCER, WEAK, join_family, tensor_of_ndarray
+from cython.cimports.tensor.array import ON_PRODUCER, WEAK, tensor_of_ndarray, tensor_on
 from cython.cimports.tensor.devices import is_host
 from cython.cimports.tensor.engine.allocation import enter_numpy_context, leave_numpy_context
-from cython.cimports.tensor.engine.kinds import REAL, kind_of, kind_of_scalar
+from cython.cimports.tensor.engine.families import join_family
+from cython.cimports.tensor.engine.kinds import BOOLEAN, REAL, kind_of, kind_of_scalar
 from cython.cimports.tensor.engine.native import PyObject_Vectorcall, PySequence_Fast_ITEMS
+from cython.cimports.tensor.engine.operators import operator_named
 from cython.cimports.tensor.engine.recording import ThreadState, current_trace, notify, thread_state
+from cython.cimports.tensor.frameworks.registry import framework_of
 from cython.cimports.tensor.memory import ALIGNMENT
-from cython.cimports.tensor.view import JAX_OWNED, PACKED, READ_ONLY, TRACED
+from cython.cimports.tensor.view import DEFERRED, JAX_OWNED, PACKED, READ_ONLY, TRACED
 
 import tensor
-from tensor.array import Operator, Tensor, all_primitives
+from tensor.array import Tensor
 from tensor.dlpack.dtypes import DType
-from tensor.engine import aliases, backends, promotion
+from tensor.engine import aliases, backends, foreign, promotion
+from tensor.engine.operators import Operator, all_primitives
+from tensor.frameworks.base import Framework
+from tensor.view import View
 
 cnp.import_array()
 
 _CHECKSUMS = cython.declare(dict, aliases.CHECKSUMS)
 _PRIMITIVES = cython.declare(dict, all_primitives())
+_FLOAT32 = cython.declare(DType, promotion.FLOAT32)
+_FLOAT64 = cython.declare(DType, promotion.FLOAT64)
+_COMPLEX64 = cython.declare(DType, promotion.COMPLEX64)
+_SCALARS = cython.declare(tuple, (False, 0, 0.0, 0j))  # one of each kind
 
 
 @cython.cclass
@@ -59,6 +69,7 @@ class Primitive(Operator):
     - `widen`: floats under 32 bits compute in float32, and the results are rounded once.
     - `composed`: the kernel is written in our own ops. It takes Tensors and no `xp`, and recorders see one op.
     - `view`: the result may share the memory of the one operand, whose elements it only rearranges.
+    - `values_only`: the result is no float, so an operand may be a tensor that torch is differentiating.
     """
 
     if TYPE_CHECKING:
@@ -83,6 +94,7 @@ class Primitive(Operator):
         widen: bool = False,
         composed: bool = False,
         view: bool = False,
+        values_only: bool = False,
     ) -> None:
         if name in _PRIMITIVES:
             raise ValueError(f"there is already a primitive named {name!r}")
@@ -103,6 +115,7 @@ class Primitive(Operator):
         self.needs_floats = promote == "floating"
         self.first_promoted = first_promoted
         self.widens = widen
+        self.reads_values_only = values_only
         _PRIMITIVES[name] = self
 
     def __repr__(self) -> str:
@@ -160,7 +173,7 @@ class Primitive(Operator):
 
     @cython.cfunc
     @cython.exceptval(-1, check=False)
-    def update(self, x: Tensor, other: Any) -> cython.bint:
+    def update(self, x: Any, other: Any) -> cython.bint:
         return self.shortcut is not None and self.shortcut.update(x, other)
 
     @cython.cfunc
@@ -169,43 +182,47 @@ class Primitive(Operator):
         converted: list = list(arguments)
         position: cython.Py_ssize_t
         for position in range(count):
+            argument = arguments[position]
+            if self.reads_values_only and hasattr(type(argument), "requires_grad"):
+                argument = as_values(argument)
             takes_scalar: cython.bint = self.promotes and position >= self.first_promoted
-            converted[position] = as_operand(arguments[position]) if takes_scalar else as_tensor(arguments[position])
+            converted[position] = as_operand(argument) if takes_scalar else as_tensor(argument)
         return tuple(converted)
 
     @cython.cfunc
     def promoted(self, arguments: tuple, count: cython.Py_ssize_t) -> tuple:
         """The arguments with the promoted arrays in one dtype, and at least one of those operands an array."""
-        operands: tuple = arguments[self.first_promoted : count]
-        if not operands:
+        if count <= self.first_promoted:
             raise ValueError(f"{self.name} needs at least one array")
-        dtypes = [operand.dtype for operand in operands if type(operand) is Tensor]
-        scalars = [operand for operand in operands if type(operand) is not Tensor]
-        strong = [operand.dtype for operand in operands if type(operand) is Tensor and not _is_weak(operand)]
-        if strong and len(strong) < len(dtypes):
-            scalars += [operand.dtype.numpy.type().item() for operand in operands if _is_weak(operand)]
-        dtype = promotion.common_dtype(strong or dtypes, scalars)
+        dtype: DType = _common_dtype(arguments[self.first_promoted : count])
         if self.needs_floats and kind_of(dtype) < REAL:
-            dtype = promotion.FLOAT64
-        converted: list = [_cast(operand, dtype) for operand in operands]
-        if not dtypes:
-            if self.first_promoted:
-                converted[0] = _PRIMITIVES["full_like"](arguments[0], (), operands[0], dtype)
-            else:
-                converted[0] = _PRIMITIVES["full"]((), operands[0], dtype)
-        return (*arguments[: self.first_promoted], *converted, *arguments[count:])
+            dtype = _FLOAT64
+        converted: list = list(arguments)
+        has_array: cython.bint = False
+        position: cython.Py_ssize_t
+        for position in range(self.first_promoted, count):
+            has_array |= type(arguments[position]) is Tensor
+            converted[position] = _cast(arguments[position], dtype)
+        if not has_array and self.first_promoted:
+            converted[self.first_promoted] = _PRIMITIVES["full_like"](
+                arguments[0], (), arguments[self.first_promoted], dtype
+            )
+        elif not has_array:
+            converted[0] = _PRIMITIVES["full"]((), arguments[0], dtype)
+        return tuple(converted)
 
     @cython.cfunc
     def apply_widened(self, arguments: tuple, count: cython.Py_ssize_t, dtype: DType) -> Any:
-        operands = [
-            _cast(operand, promotion.widened(operand.dtype)) if type(operand) is Tensor else operand
-            for operand in arguments[:count]
-        ]
-        result = self.apply((*operands, *arguments[count:]))
-        wide = promotion.widened(dtype)
+        converted: list = list(arguments)
+        position: cython.Py_ssize_t
+        for position in range(count):
+            operand = arguments[position]
+            if type(operand) is Tensor and _is_narrow(cython.cast(Tensor, operand).element_type):
+                converted[position] = _cast(operand, _widened(cython.cast(Tensor, operand).element_type))
+        result = self.apply(tuple(converted))
         if type(result) is tuple:
-            return tuple([_cast(part, dtype) if part.dtype is wide else part for part in result])
-        return _cast(result, dtype) if result.dtype is wide else result
+            return tuple([_narrowed(part, dtype) for part in result])
+        return _narrowed(result, dtype)
 
     @cython.cfunc
     def run_composed(self, arguments: tuple, count: cython.Py_ssize_t, has_key: cython.bint) -> Any:
@@ -297,29 +314,80 @@ def _is_weak(operand: Any) -> cython.bint:
 
 
 @cython.cfunc
+def _widened(narrow: DType) -> DType:
+    return _FLOAT32 if kind_of(narrow) == REAL else _COMPLEX64
+
+
+@cython.cfunc
+def _narrowed(result: Tensor, narrow: DType) -> Tensor:
+    return _cast(result, narrow) if result.element_type is _widened(narrow) else result
+
+
+@cython.cfunc
+def _common_dtype(operands: tuple) -> DType:
+    """A weak Tensor counts as a Python scalar, unless all the Tensors are weak."""
+    strong: DType | None = None
+    weak: DType | None = None
+    scalar_kind: cython.int = BOOLEAN
+    for operand in operands:
+        if type(operand) is not Tensor:
+            scalar_kind = max(scalar_kind, kind_of_scalar(operand))
+        elif _is_weak(operand):
+            weak = _joined(weak, cython.cast(Tensor, operand).element_type)
+        else:
+            strong = _joined(strong, cython.cast(Tensor, operand).element_type)
+    if weak is not None:
+        scalar_kind = max(scalar_kind, kind_of(weak))
+    dtype: DType = strong if strong is not None else weak if weak is not None else promotion.BOOL
+    return dtype if scalar_kind <= kind_of(dtype) else promotion.promote_with_scalar(dtype, _SCALARS[scalar_kind])
+
+
+@cython.cfunc
+def _joined(known: DType | None, dtype: DType) -> DType:
+    return dtype if known is None or known is dtype else promotion.promote_types(known, dtype)
+
+
+@cython.cfunc
 def _cast(operand: Any, dtype: DType) -> Any:
     if type(operand) is not Tensor or cython.cast(Tensor, operand).element_type is dtype:
         return operand
-    cast: Tensor = _PRIMITIVES["astype"](operand, dtype)
+    cast: Tensor = operator_named("astype").apply((operand, dtype))
     cast.flags |= cython.cast(Tensor, operand).flags & WEAK
     return cast
 
 
 @cython.ccall
 def as_tensor(value: Any) -> Tensor:
-    """A Tensor as it is, and any other array, scalar or list as a Tensor that ops can read."""
+    """A Tensor as it is, and any other array, scalar or list as a Tensor that ops can read.
+
+    It refuses a tensor that torch is differentiating, since the result of an op could not carry that gradient.
+    """
+    if type(value) is not Tensor and not cnp.PyArray_CheckExact(value):
+        framework: Framework | None = framework_of(value)
+        if framework is not None and framework.name == "torch":
+            foreign.refuse_torch_gradient(value)
+    return as_values(value)
+
+
+@cython.ccall
+def as_values(value: Any) -> Tensor:
+    """`as_tensor`, for a function that has no gradient for torch to lose."""
     if type(value) is Tensor:
         known: Tensor = cython.cast(Tensor, value)
         if known.flags & PACKED or known.dl.dtype.lanes != 1:
             return tensor_of_ndarray(np.array(backends.host_values(known)))
         return known
-    if isinstance(value, (float, int, complex, list, tuple, range, np.generic)):
+    if cnp.PyArray_CheckExact(value):  # whatever NumPy holds can be shared, so there is nothing to plan
+        view: View = framework_of(value).read(value, False)
+        if not view.flags & DEFERRED:
+            return tensor_on(view)
+    elif isinstance(value, (float, int, complex, list, tuple, range, np.generic)):
         context = enter_numpy_context()
         try:
             return tensor_of_ndarray(np.array(value))
         finally:
             leave_numpy_context(context)
-    return as_tensor(tensor.exchange.import_array(value))
+    return as_values(tensor.exchange.import_array(value))
 
 
 @cython.ccall
@@ -327,6 +395,8 @@ def as_operand(value: Any) -> Any:
     """`as_tensor`, except that a scalar stays or becomes a Python one, which takes the other operand's dtype."""
     if kind_of_scalar(value) >= 0:
         return value
-    if isinstance(value, np.generic) and kind_of_scalar(value.item()) >= 0:
-        return value.item()
+    if type(value) is not Tensor and isinstance(value, np.generic):
+        number = float(value) if isinstance(value, np.float32) else value.item()  # `item` makes an array first
+        if kind_of_scalar(number) >= 0:
+            return number
     return as_tensor(value)

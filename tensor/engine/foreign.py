@@ -1,13 +1,16 @@
-"""What happens when NumPy or torch meets a Tensor among its own operands.
+"""What happens when a Tensor and an array of NumPy or torch are operands of one call.
 
 Left alone, `array += tensor` would fall back on `tensor.__radd__`, rebind the name, and leave the array as it was.
+And `parameter * tensor` would end torch's graph without a word.
 """
 
+import sys
 from typing import Any
 
 import numpy as np
 
-from tensor.array import Tensor, all_primitives
+from tensor.array import Tensor
+from tensor.engine.operators import all_primitives
 from tensor.engine.storage import is_tracked
 
 _OPERATORS = {
@@ -36,6 +39,20 @@ def run_ufunc(ufunc: Any, method: str, inputs: tuple, keywords: dict[str, Any]) 
     ):
         return all_primitives()[_OPERATORS[ufunc]](*inputs)
     return getattr(ufunc, method)(*_for_numpy(inputs), **{name: _for_numpy(value) for name, value in keywords.items()})
+
+
+def refuse_torch_gradient(operand: Any) -> None:
+    """Raises if torch is differentiating an operand of one of our ops, in either mode."""
+    torch = sys.modules["torch"]
+    if not (operand.requires_grad and torch.is_grad_enabled()):
+        forward_ad = torch.autograd.forward_ad
+        may_have_tangent = getattr(forward_ad, "_current_level", 0) >= 0  # spares the slow call that follows
+        if not may_have_tangent or forward_ad.unpack_dual(operand).tangent is None:
+            return
+    raise RuntimeError(  # not a TypeError, which callers take to mean that this is no array
+        "torch is differentiating this operand, and a Tensor cannot carry its gradient; pass x.detach() or "
+        "interop.to_tensor(x) to take just its values, or wrap the function in interop.tensor_function to keep it"
+    )
 
 
 def run_torch_function(function: Any, arguments: Any, keywords: Any) -> Any:

@@ -26,6 +26,8 @@ cdef class ScatterAdd(Shortcut):
 
 
 cdef class Concatenation(Shortcut):
+    cdef bint stacks
+
     cdef Tensor run(self, Primitive primitive, tuple arguments, DType dtype)
 
 

@@ -3,26 +3,26 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import cython
 import numpy as np
 from cython.cimports.libc.stdint import int64_t
-from cython.cimports.libc.string import memcpy
-from cython.cimports.tensor.array import ON_PRODUCER
-from cython.cimports.tensor.devices import is_host
+from cython.cimports.libc.string import memcpy, memmove
+from cython.cimports.tensor.array import tensor_on
 from cython.cimports.tensor.engine.gathers import Rows
 from cython.cimports.tensor.engine.layout import has_extents, is_aligned, new_tensor
 from cython.cimports.tensor.engine.loops import conversion_to, fill
+from cython.cimports.tensor.engine.storage import is_on_host
 from cython.cimports.tensor.engine.sweep import MAX_AXES
 from cython.cimports.tensor.engine.workers import Task, share_out
-from cython.cimports.tensor.view import TRACED
 
-from tensor.array import Tensor, all_primitives
+from tensor.array import Tensor
 from tensor.dlpack.dtypes import DTYPES, DType
 from tensor.engine.axes import ONE_ARRAY
 from tensor.engine.dispatch import Primitive, Shortcut
 from tensor.engine.loops import Elementwise
+from tensor.engine.operators import all_primitives
 from tensor.engine.sweep import Chain
 from tensor.engine.views import Slice
 
@@ -151,7 +151,7 @@ def add_at(total: Tensor, values: Tensor, arrays: tuple, index: Any) -> cython.b
     dtype: DType = total.element_type
     if (dtype is not _FLOAT32 and dtype is not _FLOAT64) or values.element_type is not dtype or not is_aligned(values):
         return False
-    if (total.flags | values.flags) & (TRACED | ON_PRODUCER) or not is_host(total.dl.device):
+    if not is_on_host(total) or not is_on_host(values):
         return False
     if not arrays:
         parts: tuple = index if type(index) is tuple else (index,)
@@ -203,38 +203,53 @@ class ScatterAdd(Shortcut):
 
 @cython.cclass
 class Concatenation(Shortcut):
-    """For small C-ordered arrays, where NumPy's fixed cost is most of the time."""
+    """Copies each operand to its part of the result. With `stacks`, each first gets the joined axis, of size one."""
+
+    if TYPE_CHECKING:
+        stacks: bool
+
+    def __init__(self, stacks: bool = False) -> None:
+        self.stacks = stacks
 
     @cython.cfunc
     def run(self, primitive: Primitive, arguments: tuple, dtype: DType) -> Tensor | None:
         joined: cython.Py_ssize_t = arguments[-1]
         operands: tuple = arguments[:-1]
-        if not all([type(operand) is Tensor for operand in operands]):
+        copy: Elementwise = conversion_to(dtype)
+        if not all([type(operand) is Tensor for operand in operands]) or copy.chain_for(dtype) is None:
             return None
         x: Tensor = operands[0]
         ndim: cython.int = x.dl.ndim
-        if not 0 <= joined < ndim <= MAX_AXES:
+        if not 0 <= joined < ndim + self.stacks <= MAX_AXES:
             return None
         shape = cython.declare(cython.Py_ssize_t[MAX_AXES])
         memcpy(shape, x.dl.shape, ndim * cython.sizeof(int64_t))
         length: cython.Py_ssize_t = 0
         for x in operands:
-            if x.dl.ndim != ndim or not 0 < x.count() * dtype.itemsize < _SHARED_FROM or not x.is_c_ordered():
+            if x.dl.ndim != ndim or not is_aligned(x):
                 return None
-            shape[joined] = x.dl.shape[joined]
-            length += shape[joined]
+            if not self.stacks:
+                shape[joined] = x.dl.shape[joined]
+            length += 1 if self.stacks else shape[joined]
             if not has_extents(x, ndim, shape):
                 return None
+        if self.stacks:
+            memmove(shape + joined + 1, shape + joined, (ndim - joined) * cython.sizeof(int64_t))
         shape[joined] = length
-        result: Tensor = new_tensor(dtype, ndim, shape)
-        slice_bytes: cython.Py_ssize_t = result.dl.strides[joined] * dtype.itemsize
-        row_count: cython.Py_ssize_t = result.count() // (length * result.dl.strides[joined])
-        target: cython.p_char = cython.cast(cython.p_char, result.dl.data)
+        result: Tensor = new_tensor(dtype, ndim + self.stacks, shape)
+
+        part: Tensor = tensor_on(result)  # a window that moves along the joined axis
+        part.dl.ndim = ndim
+        for axis in range(joined, ndim if self.stacks else 0):
+            part.dl.shape[axis], part.dl.strides[axis] = shape[axis + 1], result.dl.strides[axis + 1]
         for x in operands:
-            width: cython.Py_ssize_t = x.dl.shape[joined] * slice_bytes
-            for row in range(row_count):
-                memcpy(target + row * length * slice_bytes, cython.cast(cython.p_char, x.dl.data) + row * width, width)
-            target += width
+            length = 1 if self.stacks else x.dl.shape[joined]
+            if not self.stacks:
+                part.dl.shape[joined] = length
+            copy.sweep((x,), dtype, part)
+            part.dl.data = (
+                cython.cast(cython.p_char, part.dl.data) + length * result.dl.strides[joined] * dtype.itemsize
+            )
         return result
 
 

@@ -10,6 +10,7 @@ from cython.cimports.cpython.long import PyLong_AsLongAndOverflow
 from cython.cimports.libc.stdint import int32_t, int64_t
 from cython.cimports.tensor.dlpack.abi import DL_CPU
 from cython.cimports.tensor.engine.allocation import allocate, release
+from cython.cimports.tensor.engine.kinds import BOOLEAN, REAL, kind_of
 from cython.cimports.tensor.engine.sweep import MAX_AXES, Sweep
 from cython.cimports.tensor.memory import private_memory
 
@@ -19,8 +20,7 @@ from tensor.memory import Memory
 
 _FLOAT32 = cython.declare(DType, DTYPES["float32"])
 _FLOAT64 = cython.declare(DType, DTYPES["float64"])
-_INT32 = cython.declare(DType, DTYPES["int32"])
-_INT64 = cython.declare(DType, DTYPES["int64"])
+_COMPLEX64 = cython.declare(DType, DTYPES["complex64"])
 _LARGEST_COUNT = cython.declare(cython.double, 2.0**48)  # past this, NumPy is left to refuse
 
 
@@ -60,23 +60,38 @@ def store_scalar(value: Any, dtype: DType, slot: cython.p_void) -> cython.bint:
     """Writes a Python scalar to eight bytes as `dtype`, in the cases that need no care."""
     if type(value) is not float:
         overflow = cython.declare(cython.int)
-        if (
-            type(value) is not int
-            or not -(1 << 24) <= PyLong_AsLongAndOverflow(value, cython.address(overflow)) <= 1 << 24
-        ):
+        if type(value) is not int and type(value) is not bool:
             return False
-        if overflow:
+        whole: int64_t = PyLong_AsLongAndOverflow(value, cython.address(overflow))
+        if overflow or not -(1 << 24) <= whole <= 1 << 24:
             return False
-    if dtype is _FLOAT32:
-        cython.cast(cython.p_float, slot)[0] = cython.cast(cython.double, value)
-    elif dtype is _FLOAT64:
+        if kind_of(dtype) < REAL:
+            return _store_integer(whole, dtype, slot)
+    if dtype is _FLOAT64:
         cython.cast(cython.p_double, slot)[0] = value
-    elif type(value) is int and dtype is _INT64:
-        cython.cast(cython.pointer[int64_t], slot)[0] = value
-    elif type(value) is int and dtype is _INT32:
-        cython.cast(cython.pointer[int32_t], slot)[0] = value
+    elif dtype is _FLOAT32 or dtype is _COMPLEX64:
+        cython.cast(cython.p_float, slot)[0] = cython.cast(cython.double, value)
+        cython.cast(cython.p_float, slot)[1] = 0
     else:
         return False
+    return True
+
+
+@cython.cfunc
+@cython.exceptval(check=False)
+def _store_integer(whole: int64_t, dtype: DType, slot: cython.p_void) -> cython.bint:
+    is_signed: cython.bint = dtype.dl.code == 0
+    value_bits: cython.int = 1 if kind_of(dtype) == BOOLEAN else min(dtype.dl.bits - is_signed, 30)
+    if dtype.is_subbyte or not (-(1 << value_bits) if is_signed else 0) <= whole < 1 << value_bits:
+        return False
+    if dtype.itemsize == 8:
+        cython.cast(cython.pointer[int64_t], slot)[0] = whole
+    elif dtype.itemsize == 4:
+        cython.cast(cython.pointer[int32_t], slot)[0] = whole
+    elif dtype.itemsize == 2:
+        cython.cast(cython.p_short, slot)[0] = whole
+    else:
+        cython.cast(cython.p_char, slot)[0] = whole
     return True
 
 

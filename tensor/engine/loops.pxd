@@ -32,10 +32,16 @@ cdef class Conversion(Shortcut):
     cdef Tensor run(self, Primitive primitive, tuple arguments, DType dtype)
 
 
+cdef class Component(Shortcut):
+    cdef int offset
+
+    cdef Tensor run(self, Primitive primitive, tuple arguments, DType dtype)
+
+
 cdef class Filling(Shortcut):
     cdef Tensor run(self, Primitive primitive, tuple arguments, DType dtype)
 
 
 cdef Elementwise conversion_to(DType dtype)
 cdef int fill(Tensor x, object value) except -1
-cpdef bint assign_directly(Tensor x, object index, object values) except -1
+cpdef bint assign_directly(Tensor x, object arrays, object index, object values) except -1

@@ -10,10 +10,10 @@ import cython
 import numpy as np
 from cython.cimports.libc.stdint import int64_t
 from cython.cimports.libc.string import memcpy
-from cython.cimports.tensor.array import ON_PRODUCER, is_basic_index
-from cython.cimports.tensor.devices import is_host
+from cython.cimports.tensor.array import tensor_on
 from cython.cimports.tensor.engine.allocation import LARGEST_POOLED
-from cython.cimports.tensor.engine.kinds import REAL, kind_of, kind_of_scalar
+from cython.cimports.tensor.engine.axes import join_index
+from cython.cimports.tensor.engine.kinds import COMPLEX, REAL, kind_of, kind_of_scalar
 from cython.cimports.tensor.engine.layout import (
     broadcast_into,
     has_extents,
@@ -24,8 +24,9 @@ from cython.cimports.tensor.engine.layout import (
     store_scalar,
 )
 from cython.cimports.tensor.engine.recording import thread_state
+from cython.cimports.tensor.engine.storage import is_on_host
 from cython.cimports.tensor.engine.sweep import MAX_ARRAYS, MAX_AXES, Sweep, plan_split, run, simplify
-from cython.cimports.tensor.view import PACKED, READ_ONLY, TRACED
+from cython.cimports.tensor.view import PACKED, READ_ONLY
 
 from tensor.array import Tensor
 from tensor.dlpack.dtypes import DTYPES, DType
@@ -44,6 +45,7 @@ _NUMPYS_OWN = cython.declare(
         + [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
     ),
 )
+_HALVES = cython.declare(tuple, ("float16", "bfloat16"))  # for copies, selections and comparisons; the rest is widened
 
 
 @cython.cclass
@@ -70,7 +72,8 @@ class Looped(Shortcut):
             return self.last_chain
         if dtype.name not in self.chains:
             dtypes = [np.dtype(bool)] * self.mask_count + [dtype.numpy] * (self.operand_count - self.mask_count)
-            self.chains[dtype.name] = compile_chain(self.function, dtypes) if dtype.name in _NUMPYS_OWN else None
+            has_loops = dtype.name in _NUMPYS_OWN or dtype.name in _HALVES
+            self.chains[dtype.name] = compile_chain(self.function, dtypes) if has_loops else None
         self.last_dtype, self.last_chain = dtype, self.chains[dtype.name]
         return self.last_chain
 
@@ -166,13 +169,9 @@ class Power(Elementwise):
     if TYPE_CHECKING:
         by_exponent: dict
 
-    def __init__(self) -> None:
+    def __init__(self, by_exponent: dict) -> None:
         Elementwise.__init__(self, np.pow)
-        self.by_exponent = {
-            2: Elementwise(np.square, 1),
-            3: Elementwise(lambda x: np.square(x) * x, 1),
-            4: Elementwise(lambda x: np.square(np.square(x)), 1),
-        }
+        self.by_exponent = {exponent: Elementwise(function, 1) for exponent, function in by_exponent.items()}
 
     @cython.cfunc
     def sweep(self, operands: tuple, dtype: DType, target: Tensor | None) -> Tensor | None:
@@ -210,24 +209,47 @@ class Conversion(Shortcut):
         return None
 
 
+@cython.cclass
+class Component(Shortcut):
+    """For `real` and `imag`: a copy of every other float, from the first or the second on."""
+
+    if TYPE_CHECKING:
+        offset: int
+
+    def __init__(self, offset: int) -> None:
+        self.offset = offset
+
+    @cython.cfunc
+    def run(self, primitive: Primitive, arguments: tuple, dtype: DType) -> Tensor | None:
+        if kind_of(dtype) != COMPLEX:
+            return None
+        floats: Tensor = tensor_on(arguments[0])
+        floats.element_type = _FLOAT32 if dtype.itemsize == 8 else _FLOAT64
+        floats.dl.data = cython.cast(cython.p_char, floats.dl.data) + self.offset * floats.element_type.itemsize
+        for axis in range(floats.dl.ndim):
+            floats.dl.strides[axis] *= 2
+        return conversion_to(floats.element_type).sweep((floats,), floats.element_type, None)
+
+
 @cython.cfunc
 @cython.exceptval(-1, check=False)
 def fill(x: Tensor, value: Any) -> cython.int:
     """Fills a new Tensor with a value that `store_scalar` takes."""
     scalar = cython.declare(cython.double)
     store_scalar(value, x.element_type, cython.address(scalar))
+    itemsize: cython.Py_ssize_t = x.element_type.itemsize
     if x.count() <= 16:
         for index in range(x.count()):
-            if x.element_type.itemsize == 4:
+            if itemsize == 4:
                 memcpy(cython.cast(cython.p_char, x.dl.data) + 4 * index, cython.address(scalar), 4)
             else:
-                memcpy(cython.cast(cython.p_char, x.dl.data) + 8 * index, cython.address(scalar), 8)
+                memcpy(cython.cast(cython.p_char, x.dl.data) + itemsize * index, cython.address(scalar), itemsize)
         return 0
     sweep = cython.declare(Sweep)
     lay_out_scalar(cython.address(sweep), 0, cython.address(scalar))
     sweep.origins[1] = cython.cast(cython.p_char, x.dl.data)
     sweep.extents[0] = x.count()
-    sweep.strides[0][1] = x.element_type.itemsize
+    sweep.strides[0][1] = itemsize
     sweep.ndim = 1
     sweep.array_count = 2
     return _run_elementwise(cython.address(sweep), conversion_to(x.element_type).chain_for(x.element_type), x.count())
@@ -270,7 +292,7 @@ def _repeats_elements(x: Tensor) -> cython.bint:
 @cython.exceptval(-1, check=False)
 def _is_plain_write(x: Tensor, values: Any) -> cython.bint:
     """Whether a write is of `x`'s own dtype, to host memory, and of no concern to a recorder or a trace."""
-    if x.flags & (READ_ONLY | PACKED | TRACED | ON_PRODUCER) or not is_host(x.dl.device) or _repeats_elements(x):
+    if x.flags & (READ_ONLY | PACKED) or not is_on_host(x) or _repeats_elements(x):
         return False
     state: ThreadState = thread_state()
     if state.trace is not None or x.element_type.name not in _NUMPYS_OWN:
@@ -279,21 +301,23 @@ def _is_plain_write(x: Tensor, values: Any) -> cython.bint:
         is_fitting: cython.bint = 0 <= kind_of_scalar(values) <= kind_of(x.element_type)
         return is_fitting and (not state.recorders or (x._key is None and x._family is None))
     source: Tensor = values
-    if (
-        source.element_type is not x.element_type
-        or source.flags & (TRACED | ON_PRODUCER)
-        or not is_host(source.dl.device)
-    ):
+    if source.element_type is not x.element_type or not is_on_host(source):
         return False
     return not state.recorders or (x._key is None and x._family is None and source._key is None)
 
 
 @cython.ccall
 @cython.exceptval(-1, check=False)
-def assign_directly(x: Tensor, index: Any, values: Any) -> cython.bint:
-    """Does `x[index] = values`, if that is all there is to it."""
-    if not is_basic_index(index) or not _is_plain_write(x, values):
+def assign_directly(x: Tensor, arrays: Any, index: Any, values: Any) -> cython.bint:
+    """Does `x[index] = values`, if that is all there is to it. `arrays` are those that `index` has places for."""
+    if not _is_plain_write(x, values):
         return False
+    if arrays:
+        array: Tensor
+        for array in arrays:
+            if not is_on_host(array):
+                return False
+        index = join_index([array.ndarray() for array in arrays], index)
     x.memory().announce_write()
     x.ndarray()[index] = cython.cast(Tensor, values).ndarray() if type(values) is Tensor else values
     return True

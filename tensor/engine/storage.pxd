@@ -6,4 +6,5 @@ from tensor.memory cimport Memory
 
 cpdef bint is_traced(Tensor x) noexcept
 cpdef bint is_on_producer(Tensor x) noexcept
+cpdef bint is_on_host(Tensor x) noexcept
 cpdef bint is_shareable(Tensor x) noexcept

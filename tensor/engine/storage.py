@@ -3,10 +3,11 @@
 from typing import Any
 
 import cython
-from cython.cimports.tensor.array import ON_PRODUCER, WEAK, join_family, tensor_on
+from cython.cimports.tensor.array import ON_PRODUCER, WEAK, tensor_on
 from cython.cimports.tensor.conversion import convert_array
 from cython.cimports.tensor.devices import is_host
 from cython.cimports.tensor.dlpack.abi import DL_CPU
+from cython.cimports.tensor.engine.families import join_family
 from cython.cimports.tensor.frameworks.registry import framework_named
 from cython.cimports.tensor.memory import ALIGNMENT, private_memory
 from cython.cimports.tensor.plan import make_request
@@ -29,6 +30,13 @@ def is_traced(x: Tensor) -> cython.bint:
 def is_on_producer(x: Tensor) -> cython.bint:
     """Whether ops on `x` run in the namespace of the library that owns its memory."""
     return not x.flags & TRACED and (x.flags & ON_PRODUCER != 0 or not is_host(x.dl.device))
+
+
+@cython.ccall
+@cython.exceptval(check=False)
+def is_on_host(x: Tensor) -> cython.bint:
+    """Whether ops on `x` run in NumPy, unless a trace is under way."""
+    return not x.flags & (TRACED | ON_PRODUCER) and is_host(x.dl.device)
 
 
 def is_tracked(x: Tensor) -> bool:
@@ -60,6 +68,11 @@ def alias_of(x: Tensor) -> Tensor:
 
 def memory_of(x: Tensor) -> Memory:
     return x.memory()
+
+
+def starts_within(x: Tensor, other: Tensor) -> bool:
+    """Whether the first element of `x` lies among the bytes that `other` spans."""
+    return other.span()[0] <= x.address < other.span()[1]
 
 
 def backend_array(x: Tensor) -> Any:

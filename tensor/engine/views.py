@@ -4,11 +4,12 @@
 from __future__ import annotations
 
 import cython
+from cython.cimports.cpython.long import PyLong_AsLongAndOverflow
 from cython.cimports.cpython.slice import PySlice_GetIndicesEx
 from cython.cimports.libc.stdint import uint64_t
 from cython.cimports.libc.string import memcpy
-from cython.cimports.tensor.array import join_family
 from cython.cimports.tensor.dlpack.abi import MAX_RANK
+from cython.cimports.tensor.engine.families import join_family
 from cython.cimports.tensor.engine.layout import new_tensor
 from cython.cimports.tensor.view import READ_ONLY
 
@@ -38,7 +39,7 @@ class Reshape(Shortcut):
         x: Tensor = arguments[0]
         shape: tuple = arguments[1]
         left: cython.Py_ssize_t = x.count()
-        if len(shape) > MAX_RANK or not left or not x.is_c_ordered():
+        if len(shape) > MAX_RANK or not left:
             return None
         view: Tensor = _view_of(x, len(shape))
         inferred: cython.int = -1
@@ -56,8 +57,26 @@ class Reshape(Shortcut):
         elif left != 1:
             return None
         view.set_compact_strides()
+        if not x.is_c_ordered() and not _keep_strides(view, x):
+            return None
         join_family(view, primitive, arguments)
         return view
+
+
+@cython.cfunc
+@cython.exceptval(check=False)
+def _keep_strides(view: Tensor, x: Tensor) -> cython.bint:
+    """Gives `view` the strides of `x`, if their shapes differ only in axes of size one. They have one size."""
+    source: cython.int = 0
+    for axis in range(view.dl.ndim):
+        if view.dl.shape[axis] != 1:
+            while x.dl.shape[source] == 1:
+                source += 1
+            if x.dl.shape[source] != view.dl.shape[axis]:
+                return False
+            view.dl.strides[axis] = x.dl.strides[source]
+            source += 1
+    return True
 
 
 @cython.cclass
@@ -126,6 +145,7 @@ class Slice(Shortcut):
         stop = cython.declare(cython.Py_ssize_t)
         step = cython.declare(cython.Py_ssize_t)
         length = cython.declare(cython.Py_ssize_t)
+        overflow = cython.declare(cython.int)
         offset: cython.Py_ssize_t = 0
         source: cython.int = 0
         axis: cython.int = 0
@@ -139,8 +159,10 @@ class Slice(Shortcut):
             elif part is None:
                 view.dl.shape[axis] = view.dl.strides[axis] = 1
                 axis += 1
-            elif type(part) is int and -x.dl.shape[source] <= part < x.dl.shape[source]:
-                start = part
+            elif type(part) is int:
+                start = PyLong_AsLongAndOverflow(part, cython.address(overflow))
+                if overflow or not -x.dl.shape[source] <= start < x.dl.shape[source]:
+                    return None
                 offset += (start + x.dl.shape[source] if start < 0 else start) * x.dl.strides[source]
                 source += 1
             elif type(part) is slice:

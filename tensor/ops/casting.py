@@ -5,12 +5,13 @@ from typing import Any
 import numpy as np
 
 import tensor
-from tensor.array import Tensor, all_primitives
+from tensor.array import Tensor
 from tensor.devices import as_device
 from tensor.dlpack.dtypes import as_dtype
 from tensor.engine import storage
 from tensor.engine.dispatch import Primitive, as_tensor
 from tensor.engine.loops import Conversion
+from tensor.engine.operators import all_primitives
 from tensor.engine.promotion import BOOL, is_complex
 
 

@@ -10,7 +10,7 @@ from tensor.casting import is_lossless
 from tensor.devices import as_device
 from tensor.dlpack.dtypes import DType, as_dtype
 from tensor.engine import storage
-from tensor.engine.dispatch import as_operand, as_tensor
+from tensor.engine.dispatch import as_operand, as_tensor, as_values
 from tensor.engine.promotion import FLOAT64, INT64, is_complex, is_floating
 from tensor.errors import CopyRequiredError
 from tensor.exchange import import_array
@@ -36,6 +36,8 @@ def asarray(obj: Any, /, *, dtype: Any = None, device: Any = None, copy: bool | 
             return obj
         if obj._key is not None or storage.is_traced(obj) or storage.is_on_producer(obj):
             return _converted_by_ops(obj, dtype, device, copy)
+    elif type(obj) is np.ndarray and dtype is None and device is None and copy is None:
+        return as_values(obj)
     elif isinstance(obj, _PYTHON_VALUES):
         if copy is not None and not copy:
             raise CopyRequiredError(f"a Python {type(obj).__name__} has no memory to share; allow a copy")
@@ -93,9 +95,11 @@ def _from_integers(integers: Any, dtype: DType | None) -> Tensor:
 
 def _stacked(items: Any, dtype: DType | None, outer_depth: int) -> Tensor:
     """Items one by one, so that arrays among them keep their gradients and follow the rules of exchange."""
-    parts = [
-        _from_python(item, dtype, outer_depth + 1) if isinstance(item, _SEQUENCES) else as_operand(item)
-        for item in items
-    ]
+    parts = []
+    for item in items:
+        if isinstance(item, _SEQUENCES):
+            parts.append(_from_python(item, dtype, outer_depth + 1))
+        else:
+            parts.append(as_operand(item) if isinstance(item, (*_SCALARS, np.generic)) else as_values(item))
     common = dtype or result_type(*parts)
     return stack([asarray(part, dtype=common) for part in parts])

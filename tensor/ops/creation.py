@@ -7,7 +7,7 @@ from typing import Any, Literal
 from tensor.array import Tensor
 from tensor.dlpack.dtypes import DType, as_dtype
 from tensor.engine.backends import device_of
-from tensor.engine.dispatch import Primitive, as_operand, as_tensor
+from tensor.engine.dispatch import Primitive, as_operand, as_tensor, as_values
 from tensor.engine.fresh import Allocation, Counting
 from tensor.engine.promotion import COMPLEX128, FLOAT64, INT64, is_complex, is_floating, widened
 from tensor.ops.casting import ASTYPE, astype, to_device
@@ -91,7 +91,7 @@ def empty(shape: Shape, *, dtype: Any = None, device: Any = None) -> Tensor:
 
 def empty_like(x: Any, /, *, dtype: Any = None, device: Any = None) -> Tensor:
     """An array with the shape, dtype and device of `x`, whose elements are not set."""
-    x = as_tensor(x)
+    x = as_values(x)
     made = EMPTY_LIKE(x, x.shape, x.dtype if dtype is None else as_dtype(dtype))
     return made if device is None else to_device(made, device)
 

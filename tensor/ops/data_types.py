@@ -8,7 +8,7 @@ import numpy as np
 from tensor.array import Tensor
 from tensor.devices import CPU, Device
 from tensor.dlpack.dtypes import DTYPES, DType, as_dtype
-from tensor.engine.dispatch import as_tensor
+from tensor.engine.dispatch import as_values
 from tensor.engine.promotion import COMPLEX128, DEFAULT_DTYPES, FLOAT64, INT64, common_dtype, is_floating, promote_types
 
 _INTEGRAL = ("signed integer", "unsigned integer")
@@ -50,7 +50,7 @@ def _dtype_of(value: Any) -> DType:
     if type(value) is Tensor:
         return value.dtype
     is_array = not isinstance(value, type) and (hasattr(value, "__dlpack__") or hasattr(value, "__array__"))
-    return as_tensor(value).dtype if is_array else as_dtype(value)
+    return as_values(value).dtype if is_array else as_dtype(value)
 
 
 def _limits_library(dtype: DType) -> Any:

@@ -8,19 +8,23 @@ import numpy as np
 
 from tensor.array import Tensor
 from tensor.engine.dispatch import Primitive, as_operand, as_tensor
-from tensor.engine.loops import Elementwise, Power
+from tensor.engine.loops import Component, Elementwise, Power
 from tensor.engine.promotion import BOOL, is_complex, is_floating
 from tensor.ops.casting import astype
 
 Promotion = Literal["common", "floating"]
+_PREDICATES = (
+    *("equal", "greater", "greater_equal", "less", "less_equal", "not_equal"),
+    *("isfinite", "isinf", "isnan", "signbit", "logical_and", "logical_not", "logical_or", "logical_xor"),
+)
 
 
 def _primitive(name: str, kernel: Callable[..., Any], promote: Promotion, widen: bool) -> Primitive:
     on_host = getattr(np, name)
-    shortcut = (
-        Power() if name == "pow" else Elementwise(on_host, on_host.nin) if isinstance(on_host, np.ufunc) else None
+    shortcut = _OWN_SHORTCUTS[name] if name in _OWN_SHORTCUTS else Elementwise(on_host, on_host.nin)
+    return Primitive(
+        name, kernel, on_host=on_host, shortcut=shortcut, promote=promote, widen=widen, values_only=name in _PREDICATES
     )
-    return Primitive(name, kernel, on_host=on_host, shortcut=shortcut, promote=promote, widen=widen)
 
 
 def fused(name: str, kernel: Callable[..., Any], *, on_host: Any = None, promote: Promotion = "floating") -> Primitive:
@@ -39,6 +43,16 @@ def keep_where(condition: Any, x: Any) -> Any:
 def _select(condition: Any, x1: Any, x2: Any) -> Any:
     bits = f"u{x1.dtype.itemsize}"
     return (keep_where(condition, x1.view(bits) ^ x2.view(bits)) ^ x2.view(bits)).view(x1.dtype)
+
+
+_POWERS = {
+    -1: np.reciprocal,
+    0.5: lambda x: np.sqrt(_select(x == -np.inf, -x, x + 0)),  # unlike a root, a power is positive at -inf and at -0
+    2: np.square,
+    3: lambda x: np.square(x) * x,
+    4: lambda x: np.square(np.square(x)),
+}
+_OWN_SHORTCUTS = {"pow": Power(_POWERS), "real": Component(0), "imag": Component(1), "round": None}
 
 
 def _named(function: Any, name: str, meaning: str) -> Any:

@@ -7,7 +7,7 @@ import numpy as np
 from tensor.array import Tensor
 from tensor.dlpack.dtypes import DType, as_dtype
 from tensor.engine.backends import device_of
-from tensor.engine.dispatch import Primitive, as_operand, as_tensor
+from tensor.engine.dispatch import Primitive, as_operand, as_values
 from tensor.engine.loops import Filling
 from tensor.engine.promotion import DEFAULT_DTYPES, FLOAT64
 from tensor.ops.casting import astype, to_device
@@ -55,7 +55,7 @@ def full(shape: Shape, fill_value: Any, *, dtype: Any = None, device: Any = None
 
 def full_like(x: Any, /, fill_value: Any, *, dtype: Any = None, device: Any = None) -> Tensor:
     """An array with the shape, dtype and device of `x`, and `fill_value` everywhere."""
-    x, value = as_tensor(x), as_operand(fill_value)
+    x, value = as_values(x), as_operand(fill_value)
     dtype = x.dtype if dtype is None else as_dtype(dtype)
     filled = _spread(value, x.shape, dtype) if isinstance(value, Tensor) else FULL_LIKE(x, x.shape, value, dtype)
     return _placed(filled, device)

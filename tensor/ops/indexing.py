@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from tensor.array import Tensor
-from tensor.engine.axes import ARRAY
+from tensor.engine.axes import ARRAY, is_basic_index, join_index
 from tensor.engine.backends import device_of, library_of
 from tensor.engine.dispatch import Primitive, as_tensor
 from tensor.engine.gathers import GatherRows, ScatterAdd
@@ -23,10 +23,11 @@ def split_index(x: Tensor, index: Any) -> tuple[list[Tensor], tuple]:
     """The arrays of an index into `x`, and the rest of it."""
     arrays, parts = [], []
     for part in index if isinstance(index, tuple) else (index,):
-        if isinstance(part, slice):
-            bounds = (part.start, part.stop, part.step)
-            part = slice(*[None if bound is None else operator.index(bound) for bound in bounds])
-        elif isinstance(part, (int, np.integer)) and not isinstance(part, bool):
+        if type(part) is slice:
+            if not is_basic_index(part):
+                bounds = (part.start, part.stop, part.step)
+                part = slice(*[None if bound is None else operator.index(bound) for bound in bounds])
+        elif type(part) is not Tensor and isinstance(part, (int, np.integer)) and type(part) is not bool:
             part = int(part)
         elif part is not None and part is not Ellipsis:
             arrays.append(_index_array(x, part))
@@ -40,19 +41,11 @@ def _index_array(x: Tensor, part: Any) -> Tensor:
         array = as_tensor(part)
     except TypeError as error:
         raise IndexError(f"an index is made of integers, slices, None, ... and arrays, not {part!r}") from error
-    if isinstance(part, (list, tuple, range, bool)):
+    if array is not part and isinstance(part, (list, tuple, range, bool)):
         array = to_device(array if array.size else ASTYPE(array, INT64), x.device)
     if is_floating(array.dtype):
         raise IndexError(f"an index array holds integers or bools, not {array.dtype}")
     return array
-
-
-def join_index(arrays: Any, index: Any) -> tuple:
-    """Undoes `split_index`."""
-    if type(index) is not tuple:
-        return (index,)
-    remaining = iter(arrays)
-    return tuple([next(remaining) if part is ARRAY else part for part in index])
 
 
 def _axes_taken(part: Any) -> int:
@@ -157,7 +150,7 @@ SLICE = Primitive(
 GATHER = Primitive(
     "gather",
     lambda xp, x, *arrays, index: _read(xp, x, join_index(arrays, index)),
-    on_host=lambda x, *arrays, index: x[arrays[0] if index == (ARRAY,) else join_index(arrays, index)],
+    on_host=lambda x, *arrays, index: x[join_index(arrays, index)],
     shortcut=GatherRows(),
 )
 SCATTER = Primitive("scatter", _scatter)  # a copy of x, with `values` at the index

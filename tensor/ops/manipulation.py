@@ -11,11 +11,13 @@ from numpy.lib.array_utils import normalize_axis_index
 from tensor.array import Tensor
 from tensor.engine.backends import host_values
 from tensor.engine.dispatch import Primitive, as_tensor
+from tensor.engine.gathers import Concatenation
 from tensor.engine.recording import current_trace
+from tensor.ops.casting import ASTYPE
 from tensor.ops.indexing import SLICE
 from tensor.ops.operands import WHOLE, along, integer_array
 from tensor.ops.searching import TAKE
-from tensor.ops.shapes import BROADCAST_TO, PERMUTE_DIMS, RESHAPE, Shape, as_axes, as_shape
+from tensor.ops.shapes import BROADCAST_TO, CONCAT, PERMUTE_DIMS, RESHAPE, Shape, as_axes, as_shape
 
 _REVERSED = slice(None, None, -1)
 
@@ -28,15 +30,19 @@ def _repeat_each_on_host(x: np.ndarray, counts: np.ndarray, *, axis: int) -> np.
     return x.repeat(counts.astype(np.intp, copy=False), axis)  # NumPy refuses uint64
 
 
-def _stack_on_host(*arrays: np.ndarray, axis: int) -> np.ndarray:
-    new_axis = along(axis, None)
-    return np.concatenate([array[new_axis] for array in arrays], axis)
+def _roll(x: Tensor, *, shift: tuple[int, ...], axis: tuple[int, ...]) -> Tensor:
+    if not axis or not x.size:
+        return ASTYPE(x, x.dtype)
+    for steps, number in zip(shift, axis, strict=True):
+        seam = -steps % x.shape[number]
+        x = CONCAT(SLICE(x, along(number, slice(seam, None))), SLICE(x, along(number, slice(seam))), number)
+    return x
 
 
+ROLL = Primitive("roll", _roll, composed=True)
 STACK = Primitive(
-    "stack", lambda xp, *arrays, axis: xp.stack(arrays, axis=axis), on_host=_stack_on_host, promote="common"
+    "stack", lambda xp, *arrays, axis: xp.stack(arrays, axis=axis), shortcut=Concatenation(True), promote="common"
 )
-ROLL = Primitive("roll", lambda xp, x, *, shift, axis: xp.roll(x, shift, axis=axis))
 TILE = Primitive("tile", lambda xp, x, *, repetitions: xp.tile(x, repetitions))
 REPEAT = Primitive(
     "repeat", lambda xp, x, *, repeats, axis: xp.repeat(x, repeats, axis=axis), on_host=np.ndarray.repeat
@@ -80,7 +86,7 @@ def expand_dims(x: Any, /, axis: int | tuple[int, ...]) -> Tensor:
 def squeeze(x: Any, /, axis: int | tuple[int, ...]) -> Tensor:
     """A view of `x` without the axes that `axis` names, which must have size one."""
     x = as_tensor(x)
-    shape = list(x.shape)
+    shape: list = list(x.shape)
     for position in reversed(_sorted_axes(axis, len(shape))):
         if shape.pop(position) != 1:
             raise ValueError(f"cannot squeeze axis {position} of shape {x.shape}: its size is not one")
@@ -122,10 +128,10 @@ def repeat(x: Any, repeats: Any, /, *, axis: int | None = None) -> Tensor:
 
 def roll(x: Any, /, shift: int | tuple[int, ...], *, axis: int | tuple[int, ...] | None = None) -> Tensor:
     """The elements moved on by `shift` along `axis`, or in the flattened array, with the last ones coming round."""
-    shifts = as_shape(shift)
+    x, shifts = as_tensor(x), as_shape(shift)
     if axis is None:
-        return ROLL(x, (sum(shifts),), None)
-    axes = as_shape(axis)
+        return RESHAPE(ROLL(RESHAPE(x, (x.size,)), (sum(shifts),), (0,)), x.shape)
+    axes = tuple([normalize_axis_index(number, x.ndim) for number in as_shape(axis)])
     if len(shifts) not in (1, len(axes)):
         raise ValueError(f"roll needs one shift, or one for each axis, not {shift} for {axis}")
     return ROLL(x, shifts * len(axes) if len(shifts) == 1 else shifts, axes)

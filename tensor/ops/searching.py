@@ -7,7 +7,7 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from tensor.array import Tensor
 from tensor.engine.backends import library_of
-from tensor.engine.dispatch import Primitive, as_tensor
+from tensor.engine.dispatch import Primitive, as_tensor, as_values
 from tensor.ops.indexing import ARRAY, GATHER
 from tensor.ops.operands import along, integer_array, ordered
 from tensor.ops.reductions import Axis
@@ -50,12 +50,13 @@ ARGMIN = _position_of_extreme("argmin")
 ALL = _truth_reduction("all", np.logical_and.reduce)
 ANY = _truth_reduction("any", np.logical_or.reduce)
 COUNT_NONZERO = _truth_reduction("count_nonzero", np.count_nonzero)
-NONZERO = Primitive("nonzero", _nonzero, on_host=np.ndarray.nonzero)
+NONZERO = Primitive("nonzero", _nonzero, on_host=np.ndarray.nonzero, values_only=True)
 SEARCHSORTED = Primitive(
     "searchsorted",
     lambda xp, x1, x2, *, side: xp.astype(xp.searchsorted(x1, x2, side=side), xp.int64),  # JAX gives int32
     on_host=np.ndarray.searchsorted,
     promote="common",
+    values_only=True,
 )
 TAKE = Primitive("take", _take, on_host=np.ndarray.take)
 TAKE_ALONG_AXIS = Primitive("take_along_axis", _take_along_axis, on_host=np.take_along_axis)
@@ -63,16 +64,16 @@ TAKE_ALONG_AXIS = Primitive("take_along_axis", _take_along_axis, on_host=np.take
 
 def argmax(x: Any, /, *, axis: int | None = None, keepdims: bool = False) -> Tensor:
     """The index of the first largest element along `axis`, or in the flattened array."""
-    return ARGMAX(ordered(x), axis, keepdims)
+    return ARGMAX(ordered(as_values(x)), axis, keepdims)
 
 
 def argmin(x: Any, /, *, axis: int | None = None, keepdims: bool = False) -> Tensor:
     """The index of the first smallest element along `axis`, or in the flattened array."""
-    return ARGMIN(ordered(x), axis, keepdims)
+    return ARGMIN(ordered(as_values(x)), axis, keepdims)
 
 
 def _reduce_truth(primitive: Primitive, x: Any, axis: Axis, keepdims: bool) -> Tensor:
-    x = as_tensor(x)
+    x = as_values(x)
     return primitive(x, None if axis is None else as_axes(axis, x.ndim), keepdims)
 
 
@@ -98,7 +99,7 @@ def nonzero(x: Any, /) -> tuple[Tensor, ...]:
 
 def searchsorted(x1: Any, x2: Any, /, *, side: Literal["left", "right"] = "left", sorter: Any = None) -> Tensor:
     """Where each of `x2` would go in the sorted vector `x1`. If `x1` is not sorted, `sorter` holds its `argsort`."""
-    x1 = ordered(x1)
+    x1 = ordered(as_values(x1))
     if x1.ndim != 1:
         raise ValueError(f"searchsorted searches a vector, not an array of shape {x1.shape}")
     return SEARCHSORTED(x1 if sorter is None else take(x1, sorter), x2, side)

@@ -8,7 +8,7 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from tensor.array import Tensor
 from tensor.engine.backends import device_of
-from tensor.engine.dispatch import Primitive, as_tensor
+from tensor.engine.dispatch import Primitive, as_tensor, as_values
 from tensor.engine.promotion import INT64, is_complex
 from tensor.ops.elementwise import imag, real
 from tensor.ops.filling import FULL_LIKE
@@ -66,7 +66,9 @@ def _group_starts_on_host(grouped: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 GROUP_STARTS = Primitive("group_starts", _group_starts, on_host=_group_starts_on_host)
 SORT = Primitive("sort", _sort, on_host=_sort_on_host, widen=True)
 ARGSORT = Primitive("argsort", _argsort, on_host=_argsort_on_host, widen=True)
-ISIN = Primitive("isin", lambda xp, x1, x2, *, invert: xp.isin(x1, x2, invert=invert), promote="common")
+ISIN = Primitive(
+    "isin", lambda xp, x1, x2, *, invert: xp.isin(x1, x2, invert=invert), promote="common", values_only=True
+)
 
 
 def sort(x: Any, /, *, axis: int = -1, descending: bool = False, stable: bool = True) -> Tensor:
@@ -77,7 +79,7 @@ def sort(x: Any, /, *, axis: int = -1, descending: bool = False, stable: bool = 
 
 def argsort(x: Any, /, *, axis: int = -1, descending: bool = False, stable: bool = True) -> Tensor:
     """The indices that sort `x` along `axis`."""
-    x = ordered(x)
+    x = ordered(as_values(x))
     return ARGSORT(x, normalize_axis_index(axis, x.ndim), bool(descending), bool(stable))
 
 

@@ -11,29 +11,34 @@ import numpy as np
 
 from tensor.array import Tensor
 from tensor.engine import aliases, backends, storage
+from tensor.engine.axes import is_basic_index, join_index
 from tensor.engine.dispatch import Primitive, as_operand
+from tensor.engine.families import members_of
 from tensor.engine.loops import assign_directly
 from tensor.engine.promotion import BOOL, is_complex, is_floating
-from tensor.engine.recording import current_trace, thread_state
+from tensor.engine.recording import current_trace, notify, thread_state
 from tensor.ops.casting import ASTYPE, astype
 from tensor.ops.elementwise import WHERE
 from tensor.ops.filling import FULL_LIKE
-from tensor.ops.indexing import ARRAY, GATHER, POSITIONS, SCATTER, join_index, split_index, write
+from tensor.ops.indexing import ARRAY, GATHER, POSITIONS, SCATTER, SLICE, split_index, write
 from tensor.ops.shapes import RESHAPE
 
+Change = tuple[Tensor, Tensor]  # a member of the written family, and the value that it becomes
+
 EVERYTHING = (Ellipsis,)
+_OVERLAP_EFFORT = 100  # the steps after which NumPy stops looking, and says that two views may overlap
 
 
 def assign(x: Tensor, index: Any, values: Any) -> None:
     """`x[index] = values`."""
-    if assign_directly(x, index, values):
+    values = as_operand(values)
+    arrays, index = ([], index) if is_basic_index(index) else split_index(x, index)
+    if assign_directly(x, arrays, index, values):
         return
     _check_writable(x)
-    arrays, index = split_index(x, index)
-    values = as_operand(values)
     if not isinstance(values, Tensor):
         values = FULL_LIKE(x, (), values, x.dtype)
-    _store(x, arrays, index, astype(values, x.dtype, copy=False))
+    _store(x, arrays, index if type(index) is tuple else (index,), astype(values, x.dtype, copy=False))
 
 
 def update(x: Tensor, primitive: Primitive, other: Any) -> Tensor:
@@ -68,19 +73,24 @@ def _check_writable(x: Tensor) -> None:
 
 def _store(x: Tensor, arrays: list[Tensor], index: tuple, values: Tensor, is_new_value: bool = False) -> None:
     operands = (x, values, *arrays)
-    is_on_host = current_trace() is None and not any(map(_is_off_host, operands))
+    is_on_host = current_trace() is None and all(map(storage.is_on_host, operands))
     backend = None if is_on_host else backends.backend_for(operands)
     is_immutable = backend is not None and backends.library_of(backend.xp) == "jax"
 
     changes = []
-    if is_immutable or (thread_state().recorders and any(map(storage.is_tracked, (x, values, *_relatives(x))))):
-        changed = values if is_new_value else SCATTER(x, values, *arrays, index)
-        changes = [(x, changed), *_changes_to_relatives(x, changed, arrays, index)]
+    if is_immutable or (thread_state().recorders and any(map(storage.is_tracked, (values, *members_of(x))))):
+        scatter = SCATTER if is_immutable else _recorded_scatter
+        changed = values if is_new_value else scatter(x, values, *arrays, index)
+        relatives = [member for member in members_of(x) if member is not x]
+        changes = [(x, changed)]
+        if relatives and is_on_host and not arrays:
+            relatives = _after_plain_changes(x, index, values, relatives, changes)
+        changes += _changes_to_relatives(x, changed, arrays, index, relatives)
 
     storage.memory_of(x).announce_write()
     if backend is None:
         host_index = join_index([storage.backend_array(array) for array in arrays], index)
-        write(np, storage.backend_array(x), host_index, storage.backend_array(values))
+        storage.backend_array(x)[host_index] = storage.backend_array(values)
     elif not is_immutable:
         native_index = join_index([backend.array_of(array) for array in arrays], index)
         write(backend.xp, backend.array_of(x), native_index, backend.array_of(values))
@@ -96,29 +106,49 @@ def _store(x: Tensor, arrays: list[Tensor], index: tuple, values: Tensor, is_new
         aliases.note_reachable(x)
 
 
-def _is_off_host(x: Tensor) -> bool:
-    return storage.is_traced(x) or storage.is_on_producer(x)
+def _recorded_scatter(x: Tensor, values: Tensor, *arrays_and_index: Any) -> Tensor:
+    """A Tensor with the key that SCATTER's result would have. No rule reads its elements, so they are not computed."""
+    if aliases.CHECKSUMS:
+        aliases.require_unchanged((x, values))
+    changed = storage.alias_of(x)
+    notify(SCATTER, (x, values, *arrays_and_index), changed)
+    return changed
 
 
-def _relatives(x: Tensor) -> list[Tensor]:
-    """The base of `x` and its other living views."""
-    members = [reference() for reference in x._family or ()]
-    return [member for member in members if member is not None and member is not x]
+def _after_plain_changes(
+    x: Tensor, index: tuple, values: Tensor, relatives: list[Tensor], changes: list[Change]
+) -> list[Tensor]:
+    """Deals with the relatives that need no map of the whole base, as in a loop over rows, and returns the others."""
+    written = SLICE(storage.alias_of(x), index if Ellipsis in index else (*index, Ellipsis))
+    remaining = []
+    for member in relatives:
+        if not np.may_share_memory(storage.backend_array(written), storage.backend_array(member), _OVERLAP_EFFORT):
+            continue
+        if member is values and _placement(member) == _placement(written):  # the last step of `x[index] += y`
+            continue
+        primitive, (viewed, *parameters) = x._viewed_by or (None, (None,))
+        if primitive is SLICE and member is viewed and written.size == x.size:
+            changes.append((member, _recorded_scatter(member, changes[0][1], join_index((), *parameters))))
+        else:
+            remaining.append(member)
+    return remaining
+
+
+def _placement(x: Tensor) -> tuple[Any, ...]:
+    return x.address, x.shape, x.strides
 
 
 def _changes_to_relatives(
-    x: Tensor, changed: Tensor, arrays: list[Tensor], index: tuple
-) -> list[tuple[Tensor, Tensor]]:
-    """What each relative of `x` shows once `x[index]` has become `changed[index]`."""
-    relatives = _relatives(x)
-    if not relatives:
+    x: Tensor, changed: Tensor, arrays: list[Tensor], index: tuple, relatives: list[Tensor]
+) -> list[Change]:
+    """What each of these relatives of `x` shows once `x[index]` has become `changed[index]`."""
+    if not relatives or not x.size:
         return []
-    base = x._family[0]()
+    base, *views = members_of(x)
     positions = {id(base): POSITIONS(base)}  # for each member, where its elements are in the base
-    for reference in x._family[1:]:  # a view comes after what it was made from, which it keeps alive
-        if (member := reference()) is not None:
-            primitive, (viewed, *parameters) = member._viewed_by
-            positions[id(member)] = primitive(positions[id(viewed)], *parameters)
+    for view in views:
+        primitive, (viewed, *parameters) = view._viewed_by
+        positions[id(view)] = primitive(positions[id(viewed)], *parameters)
 
     # For each element of the base, which element of x is written there, or -1.
     is_written = SCATTER(FULL_LIKE(x, x.shape, False, BOOL), FULL_LIKE(x, (), True, BOOL), *arrays, index)
@@ -127,8 +157,8 @@ def _changes_to_relatives(
 
     new_elements = RESHAPE(changed, (x.size,))
     changes = []
-    for member in relatives if x.size else ():
+    for member in relatives:
         writer = GATHER(writers, positions[id(member)], (ARRAY,))
-        if _is_off_host(writer) or (storage.backend_array(writer) >= 0).any():
+        if not storage.is_on_host(writer) or (storage.backend_array(writer) >= 0).any():
             changes.append((member, WHERE(writer >= 0, GATHER(new_elements, writer, (ARRAY,)), member)))
     return changes

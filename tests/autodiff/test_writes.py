@@ -1,8 +1,12 @@
 """A write never makes a gradient wrong, whichever alias it comes through."""
 
+import tracemalloc
+
 import numpy as np
 import pytest
 import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 import autodiff
 import interop
@@ -142,6 +146,76 @@ POINT = np.array([[0.5, -1.0, 2.0], [1.5, 0.25, -0.75]])
 def test_programs_that_write(program):
     np.testing.assert_allclose(program(xp, xp.asarray(POINT)), program(np, POINT))
     assert autodiff.gradcheck(lambda x: program(xp, x), POINT, order=2)
+
+
+VIEWS = [
+    lambda y: y[1],
+    lambda y: y[:, 1],
+    lambda y: y[::-1],
+    lambda y: y.T,
+    lambda y: y[1:, :2],
+    lambda y: y[2][1:],
+    lambda y: y.reshape(9)[2:7],
+    lambda y: y[1, 1, ...],
+]
+INDICES = [Ellipsis, 0, slice(1, None), slice(None, None, -1), [1, 0]]
+
+
+@settings(max_examples=150)
+@given(st.lists(st.tuples(st.integers(0, len(VIEWS)), st.sampled_from(INDICES), st.integers(0, 4)), max_size=4))
+def test_random_writes_through_living_views(steps):
+    def program(lib, x):
+        y = lib.sin(x)
+        members = [y, *[view(y) for view in VIEWS]]
+        total = 0
+        for which, index, how in steps:
+            member = members[which]
+            index = index if member.ndim else Ellipsis
+            if how == 0:
+                member[index] = x[0, 1] ** 2
+            elif how == 1:
+                member[index] *= x[2, 0]
+            elif how == 2:
+                member += lib.sum(y)
+            elif how == 3:
+                member[index] = lib.cos(member[index])
+            else:
+                member[...] = lib.flip(member)
+            total = total + lib.sum(members[which - 1] ** 2)
+        return total + sum(lib.sum(lib.sin(member) * (1 + place)) for place, member in enumerate(members))
+
+    point = np.arange(9.0).reshape(3, 3) / 7 - 0.5
+    np.testing.assert_allclose(program(xp, xp.asarray(point)), program(np, point))
+    assert autodiff.gradcheck(lambda x: program(xp, x), point)
+
+
+def test_a_write_to_a_row_computes_no_copy_of_the_array():
+    x = xp.ones((20, 50_000))
+    with GradientTape() as tape:
+        tape.watch(x)
+        y = x * 1
+        tracemalloc.start()
+        for row in range(1, 20):
+            y[row] = y[row - 1] * 0.5
+            y[row] += x[row]
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        total = xp.sum(y[-1])
+    assert peak < y.nbytes / 4
+    assert tape.gradient(total, x)[-3:, 0].tolist() == [0.25, 0.5, 1]
+
+
+def test_the_backward_pass_of_a_write_leaves_the_seed_and_other_gradients_alone():
+    x, seed = xp.ones(3), xp.ones(3)
+    with GradientTape() as tape:
+        tape.watch(x)
+        y = x * 2
+        y[0] = 7
+        y[1] = 7
+        z = y[:2]
+        total = xp.sum(z) + xp.sum(y[1:])
+    by_x, by_y = tape.gradient([y, total], [x, y], [seed, 1])
+    assert (by_x.tolist(), by_y.tolist(), seed.tolist()) == ([0, 0, 4], [2, 3, 2], [1, 1, 1])
 
 
 def test_of_repeated_writes_only_the_last_has_a_gradient():

@@ -10,7 +10,7 @@ import autodiff
 import interop
 import tensor
 from autodiff.rules.table import RULES
-from tensor.array import all_primitives
+from tensor.engine.operators import all_primitives
 from tests.tensor.ops.catalogue import RECIPES
 from tests.tensor.ops.references import torch_namespace
 

@@ -13,6 +13,7 @@ from hypothesis.extra import numpy as npst
 
 import autodiff
 import tensor as xp
+from interop.testing import assert_same_bits
 from tensor.engine.allocation import pool_bytes
 from tests.isolation import run_isolated
 
@@ -29,19 +30,17 @@ def laid_out(shape, seed, dtype="float64"):
     return stepped.transpose(np.argsort(order))
 
 
-def assert_same(found, expected):
-    np.testing.assert_array_equal(np.asarray(found), expected, strict=True)
-
-
 @given(npst.mutually_broadcastable_shapes(num_shapes=3, min_side=0, max_dims=4, max_side=4), SEEDS, st.data())
 def test_elementwise(shapes, seed, data):
     dtype = data.draw(st.sampled_from(["float32", "float64", "int8", "int64", "complex64", "complex128"]))
     a, b, c = (laid_out(shape, seed + place, dtype) for place, shape in enumerate(shapes.input_shapes))
     x, y, z = map(xp.asarray, (a, b, c))
-    assert_same(x * y - 2, a * b - 2)
-    assert_same(x**3, a * a * a)
-    assert_same(xp.where(z == 1, x, y), np.where(c == 1, a, b))
-    assert_same(xp.astype(z == 1, xp.float32), np.asarray(c == 1, "float32"))
+    assert_same_bits(x * y - 2, a * b - 2)
+    assert_same_bits(x**3, a * a * a)
+    assert_same_bits(xp.imag(x * 1j + y).astype(xp.float64), np.asarray((a * 1j + b).imag, "float64"))
+    assert_same_bits(xp.real(x), a.real)
+    assert_same_bits(xp.where(z == 1, x, y), np.where(c == 1, a, b))
+    assert_same_bits(xp.astype(z == 1, xp.float32), np.asarray(c == 1, "float32"))
 
 
 @given(npst.array_shapes(min_dims=0, max_dims=4), SEEDS, st.booleans(), st.data())
@@ -50,7 +49,7 @@ def test_reductions(shape, seed, keepdims, data):
     axis = data.draw(npst.valid_tuple_axes(len(shape)))
     for name in ("sum", "max", "min"):
         found = getattr(xp, name)(xp.asarray(a), axis=axis, keepdims=keepdims)
-        assert_same(found, getattr(np, name)(a, axis=axis, keepdims=keepdims))
+        assert_same_bits(found, getattr(np, name)(a, axis=axis, keepdims=keepdims))
 
 
 @given(npst.array_shapes(max_dims=4), SEEDS, st.data())
@@ -59,7 +58,29 @@ def test_concat(shape, seed, data):
     lengths = data.draw(st.lists(st.integers(0, 3), min_size=1, max_size=3))
     parts = [laid_out((*shape[:axis], length, *shape[axis + 1 :]), seed + length) for length in lengths]
     for arrays in (parts, [part.copy() for part in parts]):
-        assert_same(xp.concat(arrays, axis=axis), np.concat(arrays, axis=axis))
+        assert_same_bits(xp.concat(arrays, axis=axis), np.concat(arrays, axis=axis))
+    for new_axis in (axis, len(shape)):
+        arrays = [laid_out(shape, seed + place) for place in range(len(lengths))]
+        assert_same_bits(xp.stack(arrays, axis=new_axis), np.stack(arrays, axis=new_axis))
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64"])
+@pytest.mark.parametrize("scalar", [True, 0, -1, 127, 128, -128, -129, 255, 256, 2**15, 2**16, 2**24, -(2**24)])
+def test_an_integer_scalar_fits_or_is_refused(dtype, scalar):
+    x = np.zeros(20, dtype)
+    if np.iinfo(dtype).min <= scalar <= np.iinfo(dtype).max:
+        assert_same_bits(xp.add(x, scalar), x + scalar)
+        assert_same_bits(xp.full_like(x, scalar), x + scalar)
+    else:
+        with pytest.raises(OverflowError):
+            xp.add(x, scalar)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_the_powers_that_have_shortcuts_keep_the_special_values(dtype):
+    x = np.array([-np.inf, -4, -0.0, 0, 4, np.inf, np.nan], dtype)
+    assert str(xp.pow(x, 0.5).tolist()) == "[inf, nan, 0.0, 0.0, 2.0, inf, nan]"
+    assert str(xp.pow(x, -1).tolist()) == "[-0.0, -0.25, -inf, inf, 0.25, 0.0, nan]"
 
 
 def test_long_columns_of_float32_add_up_accurately():
@@ -69,7 +90,7 @@ def test_long_columns_of_float32_add_up_accurately():
 @given(npst.mutually_broadcastable_shapes(signature=np.matmul.signature, min_side=0, max_dims=3, max_side=4), SEEDS)
 def test_matmul(shapes, seed):
     a, b = (laid_out(shape, seed + place, "float32") for place, shape in enumerate(shapes.input_shapes))
-    assert_same(xp.asarray(a) @ xp.asarray(b), a @ b)
+    assert_same_bits(xp.asarray(a) @ xp.asarray(b), a @ b)
 
 
 @given(npst.array_shapes(min_dims=0, max_dims=4, min_side=0), SEEDS, st.data())
@@ -77,13 +98,15 @@ def test_views(shape, seed, data):
     a = laid_out(shape, seed)
     index = data.draw(npst.basic_indices(shape, allow_newaxis=True))
     x = xp.asarray(a)
-    assert_same(x[index], a[index])
-    assert_same(xp.reshape(x, (1, a.size)), a.reshape(1, a.size))
-    assert_same(xp.broadcast_to(x, (2, *shape)), np.broadcast_to(a, (2, *shape)))
+    assert_same_bits(x[index], a[index])
+    assert_same_bits(xp.reshape(x, (1, a.size)), a.reshape(1, a.size))
+    assert_same_bits(xp.reshape(x, (1, *shape[:1], 1, *shape[1:])), a.reshape(1, *shape[:1], 1, *shape[1:]))
+    assert_same_bits(xp.reshape(x, shape[::-1]), a.reshape(shape[::-1]))
+    assert_same_bits(xp.broadcast_to(x, (2, *shape)), np.broadcast_to(a, (2, *shape)))
     expected = a.copy()
     x[index] += 1
     expected[index] += 1
-    assert_same(a, expected)
+    assert_same_bits(a, expected)
 
 
 @pytest.mark.parametrize("shape", [(300_001,), (3, 100_003), (100_003, 3), (37, 41, 211), (2, 2, 2, 40_000)])
@@ -91,10 +114,10 @@ def test_views(shape, seed, data):
 def test_large_arrays_are_split_without_a_seam(shape, seed):
     a, b = laid_out(shape, seed, "float32"), laid_out(shape[-1:], seed, "float32")
     x = xp.asarray(a)
-    assert_same(xp.where(x > 0, x * b, 7), np.where(a > 0, a * b, 7))
+    assert_same_bits(xp.where(x > 0, x * b, 7), np.where(a > 0, a * b, 7))
     for axis in (None, 0, -1, tuple(range(0, len(shape), 2))):
-        assert_same(xp.sum(x, axis=axis), a.sum(axis))
-        assert_same(xp.max(x, axis=axis), a.max(axis))
+        assert_same_bits(xp.sum(x, axis=axis), a.sum(axis))
+        assert_same_bits(xp.max(x, axis=axis), a.max(axis))
 
 
 @pytest.mark.parametrize(
@@ -110,7 +133,7 @@ def test_large_arrays_are_split_without_a_seam(shape, seed):
 def test_large_products_are_split_without_a_seam(left, right):
     a, b = laid_out(left, 0, "float32"), laid_out(right, 1, "float32")
     settings = threadpoolctl.threadpool_info()
-    assert_same(xp.asarray(a) @ b, a @ b)
+    assert_same_bits(xp.asarray(a) @ b, a @ b)
     assert threadpoolctl.threadpool_info() == settings
 
 
@@ -124,14 +147,14 @@ def test_rows_are_gathered_and_added_back(shape, seed):
     expected = np.zeros(shape)
     np.add.at(expected, rows, 2 * weights)
     expected[::2] += 1
-    assert_same(picked, table[rows])
-    assert_same(pull_back((weights, weights, 1))[0], expected)
+    assert_same_bits(picked, table[rows])
+    assert_same_bits(pull_back((weights, weights, 1))[0], expected)
 
 
 def test_unaligned_operands():
     a = np.frombuffer(bytearray(81), "float64", offset=1)
     a[:] = range(10)
-    assert_same(xp.sum(xp.asarray(a) * 2), np.float64(90))
+    assert_same_bits(xp.sum(xp.asarray(a) * 2), np.float64(90))
 
 
 def test_a_selection_keeps_the_bits_of_the_chosen_side():

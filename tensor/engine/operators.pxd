@@ -1,0 +1,13 @@
+from tensor.producer cimport Producer
+
+
+cdef class Operator:
+    cdef object apply(self, tuple arguments)
+    cdef bint update(self, object x, object other) except -1
+
+
+cdef class Arithmetic(Producer):
+    pass
+
+
+cdef Operator operator_named(str name)

@@ -1,0 +1,210 @@
+"""The table of primitives, and Python's operators, which only look theirs up."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import cython
+
+import tensor  # the ops import this module, so it looks them up when they are called
+from tensor.producer import Producer
+
+if TYPE_CHECKING:
+    from tensor.array import Tensor
+
+_PRIMITIVES = cython.declare(dict, {})  # by name
+
+
+def all_primitives() -> dict[str, Any]:
+    """Every primitive, by name. Each enters itself when it is made."""
+    return _PRIMITIVES
+
+
+@cython.cclass
+class Operator:
+    """What a Tensor needs of a primitive, declared here so that operators reach it by a C call."""
+
+    @cython.cfunc
+    def apply(self, arguments: tuple) -> Any:
+        raise NotImplementedError
+
+    @cython.cfunc
+    @cython.exceptval(-1, check=False)
+    def update(self, x: Any, other: Any) -> cython.bint:
+        """Does `x = self(x, other)` in one pass over the memory of `x`, or returns False having done nothing."""
+        return False
+
+
+@cython.cclass
+class Arithmetic(Producer):
+    """The operators of a Tensor."""
+
+    def __matmul__(self, other: Any) -> Tensor:
+        return _operate("matmul", self, other)
+
+    def __rmatmul__(self, other: Any) -> Tensor:
+        return _operate("matmul", other, self)
+
+    def __imatmul__(self, other: Any) -> Tensor:
+        return _update("matmul", self, other)
+
+    def __add__(self, other: Any) -> Tensor:
+        return _operate("add", self, other)
+
+    def __radd__(self, other: Any) -> Tensor:
+        return _operate("add", other, self)
+
+    def __iadd__(self, other: Any) -> Tensor:
+        return _update("add", self, other)
+
+    def __sub__(self, other: Any) -> Tensor:
+        return _operate("subtract", self, other)
+
+    def __rsub__(self, other: Any) -> Tensor:
+        return _operate("subtract", other, self)
+
+    def __isub__(self, other: Any) -> Tensor:
+        return _update("subtract", self, other)
+
+    def __mul__(self, other: Any) -> Tensor:
+        return _operate("multiply", self, other)
+
+    def __rmul__(self, other: Any) -> Tensor:
+        return _operate("multiply", other, self)
+
+    def __imul__(self, other: Any) -> Tensor:
+        return _update("multiply", self, other)
+
+    def __truediv__(self, other: Any) -> Tensor:
+        return _operate("divide", self, other)
+
+    def __rtruediv__(self, other: Any) -> Tensor:
+        return _operate("divide", other, self)
+
+    def __itruediv__(self, other: Any) -> Tensor:
+        return _update("divide", self, other)
+
+    def __floordiv__(self, other: Any) -> Tensor:
+        return _operate("floor_divide", self, other)
+
+    def __rfloordiv__(self, other: Any) -> Tensor:
+        return _operate("floor_divide", other, self)
+
+    def __ifloordiv__(self, other: Any) -> Tensor:
+        return _update("floor_divide", self, other)
+
+    def __mod__(self, other: Any) -> Tensor:
+        return _operate("remainder", self, other)
+
+    def __rmod__(self, other: Any) -> Tensor:
+        return _operate("remainder", other, self)
+
+    def __imod__(self, other: Any) -> Tensor:
+        return _update("remainder", self, other)
+
+    def __pow__(self, other: Any, modulo: None = None) -> Tensor:
+        return _operate("pow", self, other)
+
+    def __rpow__(self, other: Any, modulo: None = None) -> Tensor:
+        return _operate("pow", other, self)
+
+    def __ipow__(self, other: Any, modulo: None = None) -> Tensor:
+        return _update("pow", self, other)
+
+    def __and__(self, other: Any) -> Tensor:
+        return _operate("bitwise_and", self, other)
+
+    def __rand__(self, other: Any) -> Tensor:
+        return _operate("bitwise_and", other, self)
+
+    def __iand__(self, other: Any) -> Tensor:
+        return _update("bitwise_and", self, other)
+
+    def __or__(self, other: Any) -> Tensor:
+        return _operate("bitwise_or", self, other)
+
+    def __ror__(self, other: Any) -> Tensor:
+        return _operate("bitwise_or", other, self)
+
+    def __ior__(self, other: Any) -> Tensor:
+        return _update("bitwise_or", self, other)
+
+    def __xor__(self, other: Any) -> Tensor:
+        return _operate("bitwise_xor", self, other)
+
+    def __rxor__(self, other: Any) -> Tensor:
+        return _operate("bitwise_xor", other, self)
+
+    def __ixor__(self, other: Any) -> Tensor:
+        return _update("bitwise_xor", self, other)
+
+    def __lshift__(self, other: Any) -> Tensor:
+        return _operate("bitwise_left_shift", self, other)
+
+    def __rlshift__(self, other: Any) -> Tensor:
+        return _operate("bitwise_left_shift", other, self)
+
+    def __ilshift__(self, other: Any) -> Tensor:
+        return _update("bitwise_left_shift", self, other)
+
+    def __rshift__(self, other: Any) -> Tensor:
+        return _operate("bitwise_right_shift", self, other)
+
+    def __rrshift__(self, other: Any) -> Tensor:
+        return _operate("bitwise_right_shift", other, self)
+
+    def __irshift__(self, other: Any) -> Tensor:
+        return _update("bitwise_right_shift", self, other)
+
+    def __lt__(self, other: Any) -> Tensor:
+        return _operate("less", self, other)
+
+    def __le__(self, other: Any) -> Tensor:
+        return _operate("less_equal", self, other)
+
+    def __gt__(self, other: Any) -> Tensor:
+        return _operate("greater", self, other)
+
+    def __ge__(self, other: Any) -> Tensor:
+        return _operate("greater_equal", self, other)
+
+    def __eq__(self, other: Any) -> Tensor:  # type: ignore[override]
+        return _operate("equal", self, other)
+
+    def __ne__(self, other: Any) -> Tensor:  # type: ignore[override]
+        return _operate("not_equal", self, other)
+
+    def __neg__(self) -> Tensor:
+        return operator_named("negative").apply((self,))
+
+    def __pos__(self) -> Tensor:
+        return operator_named("positive").apply((self,))
+
+    def __abs__(self) -> Tensor:
+        return operator_named("abs").apply((self,))
+
+    def __invert__(self) -> Tensor:
+        return operator_named("bitwise_invert").apply((self,))
+
+
+@cython.cfunc
+def operator_named(name: str) -> Operator:
+    return cython.cast(Operator, _PRIMITIVES[name])
+
+
+@cython.cfunc
+@cython.exceptval(-1, check=False)
+def _is_operand(value: Any) -> cython.bint:
+    if isinstance(value, (Arithmetic, float, int, complex, list, tuple)):
+        return True
+    return hasattr(value, "__dlpack__") or hasattr(value, "__array__")
+
+
+@cython.cfunc
+def _update(name: str, x: Any, other: Any) -> Any:
+    return x if operator_named(name).update(x, other) else tensor.ops.writes.update(x, operator_named(name), other)
+
+
+@cython.cfunc
+def _operate(name: str, left: Any, right: Any) -> Any:
+    return operator_named(name).apply((left, right)) if _is_operand(left) and _is_operand(right) else NotImplemented
