@@ -1,10 +1,12 @@
 PYTHON ?= python3
 VENV ?= .venv
 NEWEST ?= .venv-newest
+PACKAGING := build/packaging
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet
+SOURCES := setup.py $(shell find tensor autodiff interop -name '*.py' -o -name '*.pxd')
 
-.PHONY: demo test test-newest lint bench build
+.PHONY: demo test test-newest test-install prepare lint bench build dist docs
 
 demo: build
 	$(BIN)/python -m interop
@@ -12,16 +14,43 @@ demo: build
 test: lint
 	$(BIN)/python -m pytest -q -n 2
 
-# The same tests on the newest version set. It needs micromamba.
-test-newest: $(NEWEST)/.ready
-	$(NEWEST)/bin/python setup.py --quiet build_ext --inplace
-	$(NEWEST)/bin/python -m pytest -q -n 2
+# The same tests on the newest version set, against a wheel: its folder comes before the checkout. It needs micromamba.
+test-newest: $(NEWEST)/.ready $(NEWEST)/.wheel
+	PYTHONSAFEPATH=1 PYTHONPATH="$(abspath $(NEWEST))/wheel:$(CURDIR)" \
+		$(NEWEST)/bin/python -m pytest -q -n 2 -o pythonpath= -m "not install"
 
-$(NEWEST)/.ready: requirements/newest.txt requirements/build.txt requirements/test.txt
-	test -x $(NEWEST)/bin/python || \
-		micromamba create --quiet --yes --prefix $(abspath $(NEWEST)) -c conda-forge python=3.13 pytorch-cpu=2.14.1 pip
+# Every way to install, each in a fresh environment.
+test-install: dist build $(VENV)/.test
+	$(BIN)/python -m pytest -q -m "wheel or install"
+
+# All that comes before the tests of both sets. Installers use one core, so `make -j` overlaps them with compilers.
+prepare: lint $(NEWEST)/.wheel $(NEWEST)/.ready
+
+$(NEWEST)/bin/python:
+	micromamba create --quiet --yes --prefix $(abspath $(NEWEST)) -c conda-forge python=3.13 pytorch-cpu=2.14.1 pip
+
+$(NEWEST)/.ready: requirements/newest.txt requirements/build.txt requirements/test.txt | $(NEWEST)/bin/python
 	$(NEWEST)/bin/python -m pip install --quiet -r requirements/newest.txt -r requirements/test.txt
 	touch $@
+
+$(NEWEST)/.wheel: $(SOURCES) pyproject.toml MANIFEST.in | $(NEWEST)/bin/python
+	$(MAKE) dist PYTHON=$(NEWEST)/bin/python
+	rm -rf $(NEWEST)/wheel
+	$(PACKAGING)/bin/python -m pip install --quiet --no-deps --target $(NEWEST)/wheel dist/*.whl
+	touch $@
+
+# An sdist, and from it a manylinux wheel for $(PYTHON), both in dist/.
+dist:
+	rm -rf dist $(PACKAGING)
+	$(PYTHON) -m venv $(PACKAGING)
+	$(PACKAGING)/bin/python -m pip install --quiet -r requirements/dist.txt
+	$(PACKAGING)/bin/python -m build --quiet --outdir dist
+	mv dist/*.whl $(PACKAGING)
+	PATH="$(abspath $(PACKAGING))/bin:$$PATH" auditwheel repair --strip --wheel-dir dist $(PACKAGING)/*.whl
+
+# Rewrites the parts of the manual that are made from the code, or from the figures on other pages.
+docs: build
+	$(BIN)/python -m docs.generate
 
 lint: build $(VENV)/.test
 	$(BIN)/ruff check .
@@ -35,7 +64,7 @@ bench: build $(VENV)/.test
 build: $(VENV)/.built
 	$(BIN)/python -m compileall -q tensor autodiff interop
 
-$(VENV)/.built: $(VENV)/.base setup.py $(shell find tensor autodiff interop -name '*.py' -o -name '*.pxd')
+$(VENV)/.built: $(VENV)/.base $(SOURCES)
 	@# make does not notice that the first install has just compiled everything, so look again.
 	@test -e $@ && test -z "$$(find $^ -newer $@)" || $(BIN)/python setup.py --quiet build_ext --inplace
 	touch $@
@@ -47,8 +76,21 @@ $(VENV)/.base: requirements/base.txt requirements/build.txt pyproject.toml
 	$(PIP) --no-build-isolation --no-deps --editable .
 	touch $@ $(VENV)/.built
 
-$(VENV)/.test: requirements/test.txt requirements/libraries.txt $(VENV)/.base
-	$(PIP) -r requirements/base.txt -r requirements/test.txt -r requirements/libraries.txt
+$(VENV)/.test: requirements/test.txt requirements/libraries.txt requirements/notebooks.txt $(VENV)/.base
+	$(PIP) -r requirements/base.txt -r requirements/test.txt -r requirements/libraries.txt \
+		-c requirements/notebooks.txt ipykernel matplotlib nbclient
+	touch $@
+
+.PHONY: notebooks refresh-notebooks
+notebooks: build $(VENV)/.lab
+	$(BIN)/jupyter lab notebooks
+
+# Runs the notebooks and stores their output.
+refresh-notebooks: build $(VENV)/.test
+	$(BIN)/python -m tests.notebooks
+
+$(VENV)/.lab: requirements/notebooks.txt $(VENV)/.base
+	$(PIP) -r requirements/base.txt -r requirements/notebooks.txt
 	touch $@
 
 .PHONY: fuzz soak conformance

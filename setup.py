@@ -7,6 +7,7 @@ import numpy
 from Cython.Build import cythonize
 from Cython.Compiler.Code import UtilityCode
 from setuptools import Extension, setup
+from setuptools.command.build_ext import build_ext
 
 # Cython 3.3 releases a list comprehension's item twice if the list cannot grow.
 append = UtilityCode.load_cached("ListCompAppendAndDecref", "Optimize.c")
@@ -30,13 +31,21 @@ extensions = [
 ]
 cores = os.cpu_count() or 1
 
-if __name__ == "__main__":  # cythonize's worker processes import this file
-    setup(
-        ext_modules=cythonize(
-            extensions,
+
+class CythonizeAndBuild(build_ext):
+    """Makes the C only when it is to be compiled, so that an sdist or a query for metadata does not wait for it."""
+
+    def run(self) -> None:
+        translated = cythonize(
+            self.extensions,
             build_dir=f"build/cython-numpy{numpy.__version__}",  # the C depends on NumPy's declarations
             nthreads=cores,
             compiler_directives={"language_level": 3, "auto_pickle": False},
-        ),
-        options={"build_ext": {"parallel": cores}},
-    )
+        )
+        for extension, in_c in zip(self.extensions, translated, strict=True):
+            extension.sources, extension.depends = in_c.sources, in_c.depends
+        super().run()
+
+
+if __name__ == "__main__":  # cythonize's worker processes import this file
+    setup(ext_modules=extensions, cmdclass={"build_ext": CythonizeAndBuild}, options={"build_ext": {"parallel": cores}})
