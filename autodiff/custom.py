@@ -35,10 +35,12 @@ class Operation:
         vjp: Callable[[Any, Derivatives, list[bool]], Derivatives],
         jvp: Callable[[Any, Derivatives], Derivatives] | None = None,
         keeps_inputs: bool = True,
+        name: str = "function",
     ) -> None:
         self.vjp = vjp
         self.jvp = jvp
         self.keeps_inputs = keeps_inputs
+        self.name = name  # in the drawing of a tape
 
     def record(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> list[Tensor]:
         """The outputs, which were computed unseen by recorders, as Tensors that depend on the inputs."""
@@ -152,7 +154,7 @@ def custom_gradient(function: Callable[..., tuple[Any, Callable[..., Any]]]) -> 
             return [_checked(returned[place], shape, name) for place, shape in zip(places, input_shapes, strict=True)]
 
         for place, output in zip(
-            output_places, Operation(vjp, keeps_inputs=False).record(inputs, outputs), strict=True
+            output_places, Operation(vjp, keeps_inputs=False, name=name).record(inputs, outputs), strict=True
         ):
             result_leaves[place] = output
         return result_structure.unflatten(result_leaves)

@@ -15,6 +15,7 @@ cdef class Node:
     cdef Edge edges
     cdef Py_ssize_t result_count
     cdef bint is_source
+    cdef object label
 
 
 cdef class Graph(Recorder):

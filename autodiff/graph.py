@@ -44,6 +44,7 @@ class Node:
         edges: Any
         result_count: int
         is_source: bool
+        label: Any  # for display: the op's name, or the key that a source had in its nest
 
 
 @cython.cclass
@@ -118,6 +119,7 @@ class Graph(Recorder):
             return
         node: Node = self.add_node(None if type(result) is tuple else result)
         node.edges = edges
+        node.label = cython.cast(Primitive, primitive).name if type(primitive) is Primitive else primitive.name
         if type(result) is tuple:
             node.result_count = len(result)
             for part in result:

@@ -1,4 +1,5 @@
-from autodiff.graph cimport Graph
+from autodiff.graph cimport Graph, Node
+from autodiff.outline cimport Outline
 from tensor.array cimport Tensor
 
 
@@ -6,8 +7,9 @@ cdef class GradientTape:
     cdef object __weakref__
     cdef Graph _graph
     cdef dict _watched
-    cdef bint _is_used
+    cdef Outline _last_outline
 
     cdef list _backward(self, list targets, list seeds, list sources, bint keep)
-    cdef object _finish(self)
+    cdef Outline _outline_if_spent(self)
+    cdef object _finish(self, Outline outline)
     cdef object _check_unused(self)

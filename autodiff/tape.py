@@ -8,12 +8,14 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import cython
 from cython.cimports.autodiff.leaves import as_seed, flatten_tensors, hand_over, wants_zeros
+from cython.cimports.autodiff.outline import leaf_keys, outline_of
 from cython.cimports.cpython.weakref import PyWeakref_NewRef
 from cython.cimports.tensor.engine.kinds import REAL, kind_of
 from cython.cimports.tensor.engine.recording import thread_state
 
-from autodiff.graph import Graph
+from autodiff.graph import Graph, Node
 from autodiff.leaves import matching_leaves
+from autodiff.outline import Outline
 from tensor.array import Tensor
 from tensor.engine.promotion import is_complex
 from tensor.ops.casting import ASTYPE
@@ -34,18 +36,19 @@ class GradientTape:
     >>> tape.gradient(y, x).tolist()
     [2.0, 4.0]
 
-    A tape gives one gradient and frees what it kept on the way, unless it is `persistent`.
+    A tape gives one gradient and frees what it kept on the way, unless it is `persistent`. In a notebook it draws its
+    graph, before and after.
     """
 
     if TYPE_CHECKING:
         _graph: Graph
         _watched: dict  # by id: a weak reference to each watched Tensor, and the node that it had then
-        _is_used: bool
+        _last_outline: Outline | None  # of what it had recorded, once it has given its one gradient
 
     def __init__(self, persistent: bool = False) -> None:
         self._graph = Graph(persistent)
         self._watched = {}
-        self._is_used = False
+        self._last_outline = None
 
     def __enter__(self) -> GradientTape:
         self._check_unused()
@@ -58,9 +61,16 @@ class GradientTape:
     def watch(self, nest: Any) -> None:
         """Follows each Tensor of a nest from now on. Its gradient is that of the values it has now."""
         self._check_unused()
-        for leaf in flatten_tensors(nest, "source", floats_only=True)[0]:
+        leaves: list
+        leaves, structure = flatten_tensors(nest, "source", floats_only=True)
+        keys: list = leaf_keys(structure, None, [])
+        for place in range(len(leaves)):
+            leaf = leaves[place]
             if type(leaf) is Tensor:
-                self._watched[id(leaf)] = (PyWeakref_NewRef(leaf, None), self._graph.follow(leaf))
+                node: Node = self._graph.follow(leaf)
+                self._watched[id(leaf)] = (PyWeakref_NewRef(leaf, None), node)
+                if node.is_source and node.label is None:
+                    node.label = keys[place]
 
     @contextlib.contextmanager
     def stop_recording(self) -> Iterator[None]:
@@ -78,7 +88,7 @@ class GradientTape:
         """Forgets everything that was watched and recorded."""
         self._graph.clear()
         self._watched.clear()
-        self._is_used = False
+        self._last_outline = None
 
     def gradient(
         self,
@@ -105,10 +115,11 @@ class GradientTape:
             else None
             for index, leaf in enumerate(targets)
         ]
+        outline = self._outline_if_spent()
         try:
             gradients = self._backward(targets, seeds, leaves, self._graph.is_persistent)
         finally:
-            self._finish()
+            self._finish(outline)
         return structure.unflatten(hand_over(gradients, leaves, zeros, [] if output_gradients is None else seeds))
 
     def jacobian(self, target: Any, sources: Any, unconnected_gradients: Literal["none", "zero"] = "none") -> Any:
@@ -120,14 +131,31 @@ class GradientTape:
         zeros = wants_zeros(unconnected_gradients)
         targets, target_structure = flatten_tensors(target, "target", floats_only=True)
         leaves, structure = flatten_tensors(sources, "source", floats_only=True)
+        outline = self._outline_if_spent()
         try:
             blocks = [
                 structure.unflatten(self._jacobians(leaf, leaves, zeros)) if type(leaf) is Tensor else None
                 for leaf in targets
             ]
         finally:
-            self._finish()
+            self._finish(outline)
         return target_structure.unflatten(blocks)
+
+    def __repr__(self) -> str:
+        from autodiff.display import format_tape
+
+        return format_tape(self._summary())
+
+    def _repr_html_(self) -> str:
+        from autodiff.display import tape_html
+
+        return tape_html(self._summary())
+
+    def _summary(self) -> Any:
+        if self._last_outline is not None:
+            return self._last_outline.summary("used", False)
+        state = "recording" if self._graph in thread_state().recorders else "stopped"
+        return outline_of(self._graph).summary(state, self._graph.is_persistent, self._graph)
 
     def _jacobians(self, target: Tensor, sources: list[Any], zeros: bool) -> list[Any]:
         positions = POSITIONS(target)
@@ -163,14 +191,20 @@ class GradientTape:
         return graph.backward([graph.node_of(target) for target in targets], seeds, source_nodes, keep)
 
     @cython.cfunc
-    def _finish(self) -> Any:
-        if not self._graph.is_persistent:
+    def _outline_if_spent(self) -> Outline | None:
+        """What will be left to show of a tape that the coming backward pass uses up."""
+        return None if self._graph.is_persistent else outline_of(self._graph)
+
+    @cython.cfunc
+    def _finish(self, outline: Outline | None) -> Any:
+        if outline is not None:
             self.reset()
-            self._is_used = True
+            outline.drop_edges()
+            self._last_outline = outline
 
     @cython.cfunc
     def _check_unused(self) -> Any:
-        if self._is_used:
+        if self._last_outline is not None:
             raise RuntimeError(
                 "this tape has given its one gradient and freed what it kept; "
                 "make it with GradientTape(persistent=True), or call reset() and record again"

@@ -3,9 +3,6 @@
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
-from tensor.formatting import format_bytes, printable
-
-_SHOWN_ROWS = 40
 _URGENCY = {"refused": 0, "copied": 1, "shared": 2}
 
 
@@ -56,15 +53,14 @@ class Report:
         return sorted(self.rows, key=lambda row: (_URGENCY[row.status], -row.nbytes))
 
     def __repr__(self) -> str:
-        refused = sum(row.status == "refused" for row in self.rows)
-        totals = f"{format_bytes(self.bytes_shared)} shared, {format_bytes(self.bytes_copied)} copied"
-        lines = [f"To {self.target}: {totals}" + (f", {refused} refused" if refused else "")]
-        table = [_cells(row) for row in self.by_urgency()[:_SHOWN_ROWS]]
-        widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-        lines += ["  " + "  ".join(map(str.ljust, cells, widths)).rstrip() for cells in table]
-        if len(self.rows) > _SHOWN_ROWS:
-            lines.append(f"  ... and {len(self.rows) - _SHOWN_ROWS} more, in .rows")
-        return "\n".join(lines)
+        from interop.report_display import format_report
+
+        return format_report(self)
+
+    def _repr_html_(self) -> str:
+        from interop.report_display import report_html
+
+        return report_html(self)
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -74,9 +70,3 @@ class Report:
 
     def __getitem__(self, index: int) -> Row:
         return self.rows[index]
-
-
-def _cells(row: Row) -> list[str]:
-    note = "; ".join(filter(None, (row.cause, row.cure))) if row.tied_to is None else f"tied to {row.tied_to}"
-    cells = (row.path or "(the array)", row.dtype, str(row.shape), format_bytes(row.nbytes), row.status, note)
-    return [printable(cell) for cell in cells]

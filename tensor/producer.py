@@ -10,14 +10,12 @@ from cython.cimports.tensor.devices import is_host
 from cython.cimports.tensor.dlpack.abi import DL_IS_COPIED, MAJOR_VERSION
 from cython.cimports.tensor.dlpack.exporting import export_capsule
 from cython.cimports.tensor.frameworks.registry import framework_named
-from cython.cimports.tensor.packing import host_values
 from cython.cimports.tensor.pickling import reduce_view
 from cython.cimports.tensor.plan import make_plan, make_request
 from cython.cimports.tensor.view import PACKED, TRACED
 
 from tensor import causes
 from tensor.dlpack import exchange_table
-from tensor.formatting import format_tensor
 from tensor.frameworks.base import Framework
 from tensor.plan import Plan
 from tensor.streams import checked_stream
@@ -68,7 +66,14 @@ class Producer(View):
         return reduce_view(self, protocol)
 
     def __repr__(self) -> str:
-        return format_tensor(self, host_values(self) if is_host(self.dl.device) and not self.flags & TRACED else None)
+        from tensor.display.text import format_tensor
+
+        return format_tensor(self, _elements(self), self.flags & TRACED != 0)
+
+    def _repr_html_(self) -> str:
+        from tensor.display.html import tensor_html
+
+        return tensor_html(self, _elements(self), self.flags & TRACED != 0, self.is_tracked())
 
     def __getbuffer__(self, buffer: cython.pointer[cython.Py_buffer], flags: cython.int):  # type: ignore[no-untyped-def]  # noqa: ANN204
         array = _implicit_ndarray(self, False)
@@ -76,6 +81,16 @@ class Producer(View):
             PyObject_GetBuffer(array, buffer, flags)  # the buffer then belongs to that ndarray
         except ValueError as error:
             raise BufferError(f"this {self.dtype} Tensor has no such buffer: {error}") from None
+
+
+@cython.cfunc
+def _elements(view: View) -> Any:
+    """A reader of the values that does not count as a loan of the memory, or None if the host cannot read them."""
+    from tensor.display.elements import Elements
+
+    if view.flags & TRACED or not is_host(view.dl.device):
+        return None
+    return Elements(view, view.raw_bytes(view), view.address - view.span()[0], view.flags & PACKED != 0)
 
 
 @cython.cfunc

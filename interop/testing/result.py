@@ -1,11 +1,13 @@
-"""What a check found: plain data, and its form as text."""
+"""What a check found, as plain data."""
 
 import dataclasses
-from collections import Counter
 from collections.abc import Iterator
 
 from interop.testing.recipe import Recipe
 from interop.testing.rules import Status
+from tensor.formatting import abridged
+
+_DETAIL_WIDTH = 2000
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,7 +30,7 @@ class Row:
 
     def explain(self) -> str:
         """The requirement, what happened, and how to see it again."""
-        lines = [f"requires:  {self.requirement}", f"found:     {_printable(self.detail)}"]
+        lines = [f"requires:  {self.requirement}", f"found:     {abridged(self.detail, _DETAIL_WIDTH)}"]
         return "\n".join([*lines, f"reproduce: {self.reproduce}"] if self.reproduce else lines)
 
 
@@ -58,25 +60,11 @@ class Result:
         return {row.rule: row for row in self.rows}[rule]
 
     def __repr__(self) -> str:
-        counts = Counter(row.status for row in self.rows)
-        tally = ", ".join(f"{count} {status}" for status, count in sorted(counts.items()))
-        lines = [f"DLPack {self.role}: {tally}", ""]
-        width = max(len(row.rule) for row in self.rows)
-        for row in self.rows:
-            status = "FAILED" if row.status == "failed" else row.status
-            lines.append(f"  {row.rule:{width}}  {status:13}  {_note(row)}".rstrip())
-        for row in self.failures:
-            lines += ["", f"{row.rule} failed", *(f"  {line}" for line in row.explain().splitlines())]
-        return "\n".join(lines)
+        from interop.testing.result_display import format_result
 
+        return format_result(self)
 
-def _note(row: Row, width: int = 72) -> str:
-    if row.status == "passed":
-        return f"{row.skipped} of {row.inputs} inputs skipped" if row.skipped else ""
-    note = _printable(row.detail)
-    return note if len(note) <= width else note[: width - 3] + "..."
+    def _repr_html_(self) -> str:
+        from interop.testing.result_display import result_html
 
-
-def _printable(text: str) -> str:
-    """A library's message with its control characters spelled out, so that it cannot drive a terminal."""
-    return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text)
+        return result_html(self)

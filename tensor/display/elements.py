@@ -1,0 +1,43 @@
+"""Reads a few chosen values of an array, at a cost that does not depend on its size."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tensor.dlpack.dtypes import DTYPES
+
+
+class Elements:
+    """The values of a Tensor on the host, whose whole span is `memory`. Float4 pairs double the last extent."""
+
+    def __init__(self, tensor: Any, memory: np.ndarray, first_byte: int, is_packed: bool) -> None:
+        self.memory = memory
+        self.shape: tuple[int, ...] = tensor.shape
+        self.strides: tuple[int, ...] = tensor.strides
+        self.dtype = tensor.dtype
+        self.first = first_byte // self.dtype.itemsize
+        self.is_paired = self.dtype.lanes == 2
+        self.is_packed = is_packed or self.is_paired
+        if self.is_paired:
+            *leading, last = self.shape or (1,)
+            self.shape, self.strides = (*leading, 2 * last), self.strides or (1,)
+            self.dtype, self.first = DTYPES["float4_e2m1fn"], 2 * self.first
+
+    def take(self, indices: Sequence[Sequence[int]]) -> np.ndarray:
+        """A copy of the values at each combination of the indices, which are given axis by axis."""
+        positions = np.array(self.first)
+        for axis, (chosen, stride) in enumerate(zip(indices, self.strides, strict=True), start=1):
+            index = np.asarray(chosen)
+            steps = index * stride
+            if self.is_paired:
+                steps = index // 2 * 2 * stride + index % 2 if axis == len(indices) else 2 * steps
+            positions = positions[..., None] + steps
+        flat = positions.reshape(-1)
+        values = self._unpack(flat) if self.is_packed else self.memory.view(f"V{self.dtype.itemsize}")[flat]
+        return values.view(self.dtype.numpy).reshape(positions.shape)
+
+    def _unpack(self, positions: np.ndarray) -> np.ndarray:
+        byte, shift = np.divmod(positions * self.dtype.bits, 8)
+        window = self.memory[byte] | self.memory.take(byte + 1, mode="clip").astype(np.uint16) << 8
+        return (window >> shift & (1 << self.dtype.bits) - 1).astype(np.uint8)

@@ -1,0 +1,42 @@
+"""The repr of a Tensor."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from tensor.display.elements import Elements
+
+_MAX_ABRIDGED_VALUES = 1500  # NumPy's own abridgement still prints 6 ** rank
+
+
+def format_tensor(tensor: Any, elements: Elements | None, is_traced: bool) -> str:
+    """It follows NumPy's print options. `elements` is None if the host cannot read them."""
+    if elements is None:
+        place = "traced" if is_traced else f"device={str(tensor.device)!r}"
+        return f"Tensor(shape={tensor.shape}, dtype={tensor.dtype}, {place})"
+    size = math.prod(elements.shape)
+    options = np.get_printoptions()
+    is_whole = 0 < size <= options["threshold"]
+    if is_whole:
+        values = _format(elements.take([range(extent) for extent in elements.shape]))
+    else:
+        values = _format_corners(elements, options["edgeitems"]) if size else "[]"
+    shape = "" if is_whole and elements.shape == tensor.shape else f", shape={tensor.shape}"
+    return f"Tensor({values}{shape}, dtype={tensor.dtype})"
+
+
+def _format(values: np.ndarray, **options: Any) -> str:
+    return np.array2string(values, separator=", ", prefix="Tensor(", **options)
+
+
+def _format_corners(elements: Elements, edge: int) -> str:
+    """The ends of each axis. If those are too many, only of the last axes, at the start of the others."""
+    shape = elements.shape
+    fixed = 0
+    while fixed < len(shape) - 2 and math.prod(min(n, 2 * edge) for n in shape[fixed:]) > _MAX_ABRIDGED_VALUES:
+        fixed += 1
+    # One more index than is printed makes NumPy put in its dots.
+    ends = [range(n) if n <= 2 * edge else [*range(edge + 1), *range(n - edge, n)] for n in shape[fixed:]]
+    corners = elements.take([[0]] * fixed + ends)[(0,) * fixed + (...,)]
+    return _format(corners, threshold=0) + (f" at [{'0, ' * fixed}...]" if fixed else "")
