@@ -1,5 +1,10 @@
 """A test kit for any library that speaks DLPack. It needs the `testing` extra."""
 
+# ruff: noqa: E402
+from tensor.extras import require
+
+require("testing")
+
 from interop.testing.abi import IS_COPIED, IS_SUBBYTE_TYPE_PADDED, READ_ONLY
 from interop.testing.assertions import (
     address_of,

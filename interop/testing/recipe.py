@@ -10,6 +10,7 @@ import tensor
 from interop.testing import abi
 from interop.testing.descriptors import Descriptor, compact_strides, short_repr
 from interop.testing.raw_producer import aligned_copy
+from tensor import extras
 
 FRAMEWORKS = ("numpy", "torch", "jax", "tensor")
 # Each layout, and the smallest shape on which it differs from the others.
@@ -34,6 +35,8 @@ STANDARD_DTYPES = tuple(abi.DTYPES)[: tuple(abi.DTYPES).index("float16")]  # tho
 def _require_framework(framework: str) -> None:
     if framework not in FRAMEWORKS:
         raise ValueError(f"{framework!r} is not one of the frameworks {FRAMEWORKS}")
+    if framework in ("torch", "jax"):
+        extras.require(framework)
 
 
 def layout_names(framework: str = "numpy") -> tuple[str, ...]:
