@@ -5,11 +5,13 @@ import inspect
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, Protocol, TypeVar, overload
 
+from autodiff.signatures import Static, describe, is_input, is_weak, value_of
 from tensor.array import Tensor
 from tensor.engine import storage
-from tensor.engine.dispatch import as_operand, as_tensor
+from tensor.engine.dispatch import as_operand
 from tensor.engine.recording import current_trace
-from tensor.frameworks.registry import framework_named, framework_of
+from tensor.extras import require
+from tensor.frameworks.registry import framework_of
 from tensor.nests import Structure, flatten
 
 MOST_SIGNATURES = 256  # for each function; the oldest is dropped
@@ -18,13 +20,6 @@ Result = TypeVar("Result")
 
 class _Decorator(Protocol):
     def __call__(self, function: Callable[..., Result], /) -> Callable[..., Result]: ...
-
-
-class _Static:
-    """An argument that is part of the signature. To a nest it is one leaf, whatever it holds."""
-
-    def __init__(self, value: Any) -> None:
-        self.value = value
 
 
 @overload
@@ -61,20 +56,18 @@ def jit(
     def compiled(*arguments: Any, **keywords: Any) -> Any:
         if positions or names:
             arguments = tuple(
-                _Static(value) if place in positions or place - len(arguments) in positions else value
+                Static(value) if place in positions or place - len(arguments) in positions else value
                 for place, value in enumerate(arguments)
             )
-            keywords = {name: _Static(value) if name in names else value for name, value in keywords.items()}
+            keywords = {name: Static(value) if name in names else value for name, value in keywords.items()}
         return _call(function, specializations, *flatten((arguments, keywords)))
 
     return compiled
 
 
 def _call(function: Any, specializations: dict[Hashable, Any], leaves: list[Any], structure: Structure) -> Any:
-    if current_trace() is not None:
-        return _call_uncompiled(function, leaves, structure)
-    inputs, signature = _describe(leaves, structure)
-    if any(map(storage.is_traced, inputs)):
+    inputs, signature = describe(leaves, structure) if current_trace() is None else ([], None)
+    if signature is None:  # inside another trace, which this function becomes part of
         return _call_uncompiled(function, leaves, structure)
     try:
         known = specializations.get(signature)
@@ -102,23 +95,23 @@ def _call(function: Any, specializations: dict[Hashable, Any], leaves: list[Any]
 
 def _call_uncompiled(function: Any, leaves: list[Any], structure: Structure) -> Any:
     arguments, keywords = structure.unflatten(
-        [_value_of(leaf) if framework_of(leaf) is None else as_operand(leaf) for leaf in leaves]
+        [value_of(leaf) if framework_of(leaf) is None else as_operand(leaf) for leaf in leaves]
     )
     return function(*arguments, **keywords)
 
 
 def _specialize(function: Any, leaves: list[Any], structure: Structure, inputs: list[Tensor]) -> Any:
-    framework_named("jax")  # which names the extra, should JAX be missing
+    require("jax")
     from autodiff.specializations import Specialization
 
-    statics = [None if _is_input(leaf) else _Static(_value_of(leaf)) for leaf in leaves]
+    statics = [None if is_input(leaf) else Static(value_of(leaf)) for leaf in leaves]
 
     def call(tensors: Sequence[Tensor]) -> Any:
         remaining = iter(tensors)
         arguments, keywords = structure.unflatten([next(remaining) if leaf is None else leaf.value for leaf in statics])
         return function(*arguments, **keywords)
 
-    return Specialization(call, inputs, [_is_weak(leaf) for leaf in leaves if _is_input(leaf)])
+    return Specialization(call, inputs, [is_weak(leaf) for leaf in leaves if is_input(leaf)])
 
 
 def _static_parameters(function: Any, numbers: Any, names: Any) -> tuple[set[int], set[str]]:
@@ -131,41 +124,3 @@ def _static_parameters(function: Any, numbers: Any, names: Any) -> tuple[set[int
                 positions.add(place)
                 names.add(parameter.name)
     return positions, names
-
-
-def _value_of(leaf: Any) -> Any:
-    return leaf.value if type(leaf) is _Static else leaf
-
-
-def _is_input(leaf: Any) -> bool:
-    return framework_of(leaf) is not None or type(leaf) in (float, int, complex)
-
-
-def _is_weak(leaf: Any) -> bool:
-    """Whether an input is a number, which takes the dtype of the arrays that it meets."""
-    return type(leaf) is not Tensor and not getattr(leaf, "ndim", 0) and type(as_operand(leaf)) is not Tensor
-
-
-def _describe(leaves: list[Any], structure: Structure) -> tuple[list[Tensor], Hashable]:
-    """The Tensors among the leaves of a call, and all that the compiled code depends on."""
-    inputs = []
-    signature: list[Any] = [structure]
-    for leaf in leaves:
-        if _is_input(leaf):
-            x = as_tensor(leaf)
-            inputs.append(x)
-            signature += (x.dtype, x.shape, x.device, x is not leaf and _is_weak(leaf))
-        else:
-            signature.append(static_key(_value_of(leaf)))
-    return inputs, tuple(signature)
-
-
-def static_key(value: Any) -> tuple[Any, ...]:
-    """Tells apart static values that are equal but give other results: 1, 1.0 and True, or 0.0 and -0.0."""
-    if isinstance(value, float):
-        return type(value), value.hex()
-    if isinstance(value, slice):
-        return slice, value.start, value.stop, value.step
-    if isinstance(value, tuple):
-        return type(value), *map(static_key, value)
-    return type(value), value

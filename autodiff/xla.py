@@ -1,8 +1,10 @@
-"""Gets round two of XLA's costs on the CPU: the hand-over to another thread, and fresh pages for each call."""
+"""Gets round three costs of a jitted call on the CPU: the hand-over to another thread, many arguments, and fresh pages."""
 
 import math
 import weakref
+from collections import defaultdict
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import jax
@@ -13,9 +15,11 @@ from jax.extend.core import Primitive
 from jax.interpreters import mlir
 
 Flat = Callable[..., list[Any]]  # from arrays to a list of arrays
+SmallType = tuple[tuple[int, ...], Any]  # a shape and a dtype
 
 # Each argument and result of a jitted call costs microseconds, which is more than copying this many elements does.
 FEW_ELEMENTS = 4096
+_FEWEST_PACKED = 6
 _INLINE_BYTES = 4 << 20
 _FRESH_PAGES_FROM = 32 << 20  # malloc gives a block of this size back to the system as soon as it is freed
 _MOST_WORKSPACE_BYTES = 256 << 20
@@ -39,18 +43,39 @@ mlir.register_lowering(_inline_p, lambda context, array: [array])
 mlir.register_lowering(_inline_p, _lower_inline, platform="cpu")
 
 
-def jit_to_wait_for(function: Flat) -> Any:
-    """`jax.jit`, for a caller that will wait for the results."""
+def _inlined_if_small(function: Flat, *arguments: Any) -> list[Any]:
+    outputs = list(function(*arguments))
+    # A large computation gains nothing, and with a callback would miss JAX's persistent cache.
+    if outputs and sum(array.nbytes for array in (*arguments, *outputs)) < _INLINE_BYTES:
+        outputs[0] = _inline_p.bind(outputs[0])
+    return outputs
 
-    @jax.jit
-    def jitted(*arguments: Any) -> list[Any]:
-        outputs = list(function(*arguments))
-        # A large computation gains nothing, and with a callback would miss JAX's persistent cache.
-        if outputs and sum(array.nbytes for array in (*arguments, *outputs)) < _INLINE_BYTES:
-            outputs[0] = _inline_p.bind(outputs[0])
-        return outputs
 
-    return jitted
+class _Packing:
+    """Many small ndarrays of one dtype go into a call as one vector."""
+
+    def __init__(self, small: Sequence[SmallType | None]) -> None:
+        by_dtype = defaultdict(list)
+        for position, kind in enumerate(small):
+            if kind is not None:
+                by_dtype[kind[1]].append(position)
+        self.packs = [positions for positions in by_dtype.values() if len(positions) >= _FEWEST_PACKED]
+        self._alone = sorted(set(range(len(small))).difference(*self.packs))
+        self._small: Sequence[Any] = small
+
+    def pack(self, arguments: Sequence[Any]) -> list[Any]:
+        vectors = [np.concatenate([arguments[position] for position in pack], axis=None) for pack in self.packs]
+        return vectors + [arguments[position] for position in self._alone]
+
+    def unpack(self, packed: Sequence[Any]) -> list[Any]:
+        arguments = dict(zip(self._alone, packed[len(self.packs) :], strict=True))
+        for vector, pack in zip(packed, self.packs, strict=False):
+            start = 0
+            for position in pack:
+                shape = self._small[position][0]
+                arguments[position] = jax.lax.slice(vector, [start], [start + math.prod(shape)]).reshape(shape)
+                start += math.prod(shape)
+        return [arguments[position] for position in range(len(arguments))]
 
 
 _idle_blocks: weakref.WeakKeyDictionary["_WithWorkspace", list[Any]] = weakref.WeakKeyDictionary()
@@ -87,19 +112,46 @@ def _temporary_bytes(jitted: Any, arguments: Sequence[Any]) -> int:
     return jitted.lower(*arguments).compile().memory_analysis().temp_size_in_bytes
 
 
-def jit_with_workspace(function: Flat, arguments: Sequence[Any], largest_bytes: int) -> Flat:
-    """`jit_to_wait_for`, but with a few large intermediate arrays in memory that the last call has touched already.
-
-    Faulting their pages in would take as long as computing them. `largest_bytes` is the size of the largest array.
-    """
-    jitted = jit_to_wait_for(function)
-    if largest_bytes * _MOST_WORKSPACE_BLOCKS < _FRESH_PAGES_FROM or jax.default_backend() != "cpu":
+def _with_workspace_if_it_helps(jitted: Any, function: Flat, arguments: Sequence[Any]) -> Flat:
+    """Faulting in the pages of a few large intermediate arrays takes as long as computing them."""
+    if sum(array.nbytes for array in arguments) < _INLINE_BYTES or jax.default_backend() != "cpu":
         return jitted
     temporary_bytes = _temporary_bytes(jitted, arguments)
-    block_count = math.ceil(temporary_bytes / largest_bytes - 0.1)  # small temporaries need no block of their own
-    if temporary_bytes < _FRESH_PAGES_FROM or not 0 < block_count <= _MOST_WORKSPACE_BLOCKS:
+    if not _FRESH_PAGES_FROM <= temporary_bytes <= _MOST_WORKSPACE_BYTES:
         return jitted
-    if block_count * largest_bytes > _MOST_WORKSPACE_BYTES:
+    jaxpr = jitted.trace(*arguments).jaxpr
+    block_bytes = _largest_bytes(jaxpr.jaxpr)
+    block_count = math.ceil(temporary_bytes / block_bytes - 0.1)  # small temporaries need no block of their own
+    if jaxpr.effects or not 0 < block_count <= _MOST_WORKSPACE_BLOCKS:
         return jitted
-    candidate = _WithWorkspace(function, arguments, largest_bytes, block_count)
+    candidate = _WithWorkspace(function, arguments, block_bytes, block_count)
     return candidate if candidate.temporary_bytes <= temporary_bytes / 2 else jitted
+
+
+def _largest_bytes(jaxpr: Any) -> int:
+    avals = [variable.aval for equation in jaxpr.eqns for variable in equation.outvars]
+    sizes = [aval.size * aval.dtype.itemsize for aval in avals if hasattr(aval, "dtype")]
+    return max([1, *sizes, *map(_largest_bytes, jax.extend.core.subjaxprs(jaxpr))])
+
+
+class Compiled:
+    """`jax.jit`, for a caller that will wait for the results.
+
+    `small` has the shape and dtype of each argument that always comes as a small ndarray, and None for the others.
+    `run` is the quickest way to call the function, and `jitted` a plain one, which keeps nothing between calls.
+    """
+
+    def __init__(self, function: Flat, small: Sequence[SmallType | None] = ()) -> None:
+        self.jitted = jax.jit(partial(_inlined_if_small, function))
+        self._function = function
+        self._packing = _Packing(small)
+        self.run: Flat = self._run_first
+
+    def _run_first(self, *arguments: Any) -> list[Any]:
+        packing, function = self._packing, self._function
+        if not packing.packs:
+            self.run = _with_workspace_if_it_helps(self.jitted, function, arguments)
+        else:
+            jitted = jax.jit(partial(_inlined_if_small, lambda *packed: function(*packing.unpack(packed))))
+            self.run = lambda *arguments: jitted(*packing.pack(arguments))
+        return self.run(*arguments)

@@ -3,25 +3,24 @@
 import contextlib
 import functools
 import importlib
-import sys
-import types
+import itertools
 import uuid
 import weakref
-from collections import OrderedDict
 from collections.abc import Callable, Hashable
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
-from autodiff.compiling import static_key
+from autodiff.signatures import static_key
 from interop.bridges.call import Call, Wrappings
 from interop.bridges.callees.callee import Callee
 from interop.bridges.callers.caller import Caller
-from interop.bridges.signature import MAX_SIGNATURES, Layout, Positions, Spec, jax_narrows, take_apart
+from interop.bridges.signature import MAX_SIGNATURES, Layout, Positions, Spec, jax_narrows, signature_of, take_apart
 from interop.bridges.traits import studies
 from tensor.frameworks.registry import framework_of
-from tensor.nests import flatten
 
 BRIDGES: weakref.WeakValueDictionary[str, "Bridge"] = weakref.WeakValueDictionary()
 _WITH_AUTODIFF = ("torch", "jax", "tensor")
+_uses = itertools.count()
 
 
 @functools.cache
@@ -29,10 +28,12 @@ def caller_named(name: str) -> Caller:
     return importlib.import_module(f"interop.bridges.callers.{name}").CALLER
 
 
-class _Entry(NamedTuple):
+@dataclass(slots=True)
+class _Entry:
     caller: Caller
     call: Call
     guests: Positions  # the arrays that are not the caller's
+    last_use: int = 0
 
 
 class Bridge:
@@ -40,18 +41,19 @@ class Bridge:
         self.fn = fn
         self.callee: Callee = importlib.import_module(f"interop.bridges.callees.{callee_name}").CALLEE
         self.key = uuid.uuid4().hex
-        self._entries: OrderedDict[Hashable, _Entry] = OrderedDict()
+        self._entries: dict[Hashable, _Entry] = {}
         BRIDGES[self.key] = self
 
     def call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        arrays, signature = _signature_of(args, kwargs)
+        arrays, signature = signature_of(args, kwargs, self.callee)
+        if signature is None:
+            return self.fn(*args, **kwargs)
         entry = self._known(signature)
         if entry is None:
             return self._call_afresh(args, kwargs, signature)
-        caller, call, guests = entry
-        if guests:
-            self._convert_guests(caller, arrays, guests)
-        return _apply(caller, call, arrays)
+        if entry.guests:
+            self._convert_guests(entry.caller, arrays, entry.guests)
+        return _apply(entry.caller, entry.call, arrays)
 
     def call_in_graph(self, caller: Caller, arrays: list[Any], layout: Layout, specs: list[Spec]) -> Call:
         """The program for a caller that is being compiled. Its `specs` may be symbolic."""
@@ -65,17 +67,18 @@ class Bridge:
 
     def _known(self, signature: Hashable) -> _Entry | None:
         try:
-            self._entries.move_to_end(signature)
             entry = self._entries[signature]
         except (KeyError, TypeError):  # a static value may have no hash
             return None
+        entry.last_use = next(_uses)
         return None if entry.call.may_go_stale and entry.call.traits.is_stale() else entry
 
     def _remember(self, signature: Hashable, entry: _Entry) -> None:
+        entry.last_use = next(_uses)
         with contextlib.suppress(TypeError):
             self._entries[signature] = entry
         if len(self._entries) > MAX_SIGNATURES:
-            self._entries.popitem(last=False)
+            self._entries.pop(min(list(self._entries.items()), key=lambda item: item[1].last_use)[0], None)
 
     def _call_afresh(self, args: tuple[Any, ...], kwargs: dict[str, Any], signature: Hashable) -> Any:
         arrays, layout = take_apart((args, kwargs))
@@ -84,17 +87,18 @@ class Bridge:
         guests = tuple(position for position, name in enumerate(names) if name != caller.name)
         wrappings = self._convert_guests(caller, arrays, guests)
         if caller.name == self.callee.name:
-            args, kwargs = layout.fill(arrays) if guests else (args, kwargs)
+            args, kwargs = layout.fill(arrays)
             return self.fn(*args, **kwargs)
         for_real = not self.callee.is_traced and studies.innermost is None and caller.is_plain(arrays)
         call = self._study(caller, arrays, list(map(Spec.of, arrays)), layout, wrappings, for_real)
-        outputs, call.first_outputs = call.first_outputs, None
+        first_run, call.first_run = call.first_run, None
         if all(hasattr(array, "shape") and hasattr(array, "dtype") for array in take_apart((args, kwargs))[0]):
             self._remember(signature, _Entry(caller, call, guests))
-        if outputs is None:
+        if first_run is None:
             return _apply(caller, call, arrays)
         caller.check_closure(call)
-        return call.nest([caller.receive(output) for output in outputs])
+        outputs, results = first_run
+        return results.fill([caller.receive(output) for output in outputs])
 
     def _choose_caller(self, names: list[str]) -> Caller:
         """The framework that is not the callee's. NumPy's arrays, and the callee's own, can come along as constants."""
@@ -103,7 +107,7 @@ class Bridge:
             raise TypeError(f"the arguments mix {others[0]} and {others[1]} arrays; convert them to one of the two")
         if others:
             return caller_named(others[0])
-        return caller_named(self.callee.name if self.callee.name in names or not names else "numpy")
+        return caller_named(self.callee.name if self.callee.name in names else "numpy")
 
     def _convert_guests(self, caller: Caller, arrays: list[Any], guests: Positions) -> Wrappings:
         """Makes all arrays the caller's. Returns what the callee needs to get back those of a type of its own."""
@@ -130,19 +134,6 @@ class Bridge:
             return caller.outside_transforms(make, arrays)
 
 
-def _signature_of(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[list[Any], Hashable]:
-    leaves, structure = flatten((args, kwargs))
-    arrays, signature = [], [structure, jax_narrows()]
-    for leaf in leaves:
-        framework = framework_of(leaf)
-        if framework is None:
-            signature.append(static_key(leaf))
-        else:
-            arrays.append(leaf)
-            signature.append((framework, getattr(leaf, "shape", None), getattr(leaf, "dtype", None)))
-    return arrays, tuple(signature)
-
-
 def _apply(caller: Caller, call: Call, arrays: list[Any]) -> Any:
     if call.has_captured:
         caller.check_closure(call)
@@ -154,23 +145,3 @@ def _apply(caller: Caller, call: Call, arrays: list[Any]) -> Any:
     with study.in_bridge():
         study.absorb(call.traits)
         return call.nest_eagerly(caller.run, arrays) if caller.is_plain(arrays) else caller.apply(call, arrays)
-
-
-def wrap(fn: Callable[..., Any], callee_name: str) -> Any:
-    if not callable(fn):
-        raise TypeError(f"expected a function written in {callee_name}, not {type(fn).__name__}")
-    bridge = Bridge(fn, callee_name)
-    key, call, is_torch = bridge.key, bridge.call, callee_name == "torch"
-
-    def bridged(*args: Any, **kwargs: Any) -> Any:
-        if "torch._dynamo" in sys.modules and sys.modules["torch"].compiler.is_dynamo_compiling():
-            if is_torch:
-                return fn(*args, **kwargs)
-            from interop.bridges.callers.torch_compile import call_in_graph
-
-            return call_in_graph(key, args, kwargs)
-        return call(args, kwargs)
-
-    # Dynamo counts recompilations per code object, so each bridge gets its own.
-    own = types.FunctionType(bridged.__code__.replace(), globals(), closure=bridged.__closure__)
-    return functools.update_wrapper(own, fn, updated=())

@@ -1,16 +1,25 @@
 """An `nn.Module` as a function of its weights."""
 
+from __future__ import annotations
+
 import contextlib
 import threading
 import weakref
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any, Literal, overload
 
 import torch
 
-from interop.bridges.bridge import caller_named, wrap
+from interop.bridges.bridge import caller_named
 from interop.bridges.turns import turn
+from interop.bridges.wrappers import BridgedFunction
 from tensor.frameworks.registry import framework_named
+
+if TYPE_CHECKING:
+    import jax
+    import numpy as np
+
+    from tensor import Tensor
 
 _locks: weakref.WeakKeyDictionary[torch.nn.Module, Any] = weakref.WeakKeyDictionary()
 
@@ -22,23 +31,42 @@ def _exclusively(module: torch.nn.Module) -> Any:
     return turn.holding(_locks.setdefault(module, threading.RLock()))
 
 
-def wrap_module(module: torch.nn.Module) -> Any:
-    def apply(parameters: Mapping[str, Any], /, *args: Any, **kwargs: Any) -> Any:
-        """Runs the module with `parameters` in place of its own. Those that are left out stay the module's."""
+class _WithParameters:
+    """Runs the module with `parameters` in place of its own. Those that are left out stay the module's."""
+
+    def __init__(self, module: torch.nn.Module) -> None:
+        self.module = module
+        self.__name__ = type(module).__name__
+
+    def __call__(self, parameters: Mapping[str, Any], /, *args: Any, **kwargs: Any) -> Any:
+        module = self.module
         unknown = parameters.keys() - dict(module.named_parameters(remove_duplicate=False)).keys()
         if unknown:
             raise KeyError(f"{type(module).__name__} has no parameter {min(unknown)!r}")
         with _exclusively(module):
             return torch.func.functional_call(module, dict(parameters), args, kwargs)
 
-    def parameters(to: str = "jax") -> dict[str, Any]:
+
+class BridgedModule(BridgedFunction):
+    """A call runs the module on its own weights, and `apply(parameters, ...)` on a dict like that of `parameters()`."""
+
+    apply: BridgedFunction
+
+    def __setstate__(self, state: tuple[Any, str]) -> None:
+        super().__setstate__(state)
+        self._module = state[0]
+        self.apply = BridgedFunction(_WithParameters(self._module), "torch")
+
+    @overload
+    def parameters(self, to: Literal["jax"] = "jax") -> dict[str, jax.Array]: ...
+    @overload
+    def parameters(self, to: Literal["tensor"]) -> dict[str, Tensor]: ...
+    @overload
+    def parameters(self, to: Literal["numpy"]) -> dict[str, np.ndarray]: ...
+    @overload
+    def parameters(self, to: Literal["torch"]) -> dict[str, torch.Tensor]: ...
+    def parameters(self, to: str = "jax") -> dict[str, Any]:
         """Copies of the module's trainable weights, by name. A tied weight appears once."""
         caller = caller_named(framework_named(to).name)
-        weights = module.named_parameters()
+        weights = self._module.named_parameters()
         return {name: caller.receive(weight, copy=True) for name, weight in weights if weight.requires_grad}
-
-    apply.__name__ = type(module).__name__
-    bridged = wrap(module, "torch")
-    bridged.apply = wrap(apply, "torch")
-    bridged.parameters = parameters
-    return bridged

@@ -104,7 +104,7 @@ class Program:
         return function
 
     def _require_weights(self, fingerprint: int) -> None:
-        if fingerprint != self.traits.weights_fingerprint():
+        if self.traits.weights and fingerprint != self.traits.weights_fingerprint():
             raise RuntimeError(
                 f"a weight of {self.name} was modified in place between the forward pass and this derivative; "
                 "take the gradient before updating the weights"

@@ -16,6 +16,7 @@ import numpy as np
 
 from interop import to_numpy
 from interop.bridges.signature import Positions
+from tensor.devices import CPU
 
 MAX_KEPT_GRAPHS = 64
 MAX_KEPT_BYTES = 512 << 20
@@ -38,7 +39,7 @@ class Receipt(NamedTuple):
     @classmethod
     def from_array(cls, array: Any, state_bytes: int) -> "Receipt":
         """Of a batch of receipts, this is the first."""
-        packed = (array if type(array) is np.ndarray else to_numpy(array, device="cpu")).tobytes()
+        packed = (array if type(array) is np.ndarray else to_numpy(array, device=CPU)).tobytes()
         ticket, weights_fingerprint, magnitude = _HEADER.unpack_from(packed)
         return cls(ticket, weights_fingerprint, magnitude, packed[HEADER_BYTES : HEADER_BYTES + state_bytes])
 

@@ -4,8 +4,12 @@ import sys
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
-from tensor import nests
-from tensor.frameworks.registry import framework_of
+import cython
+from cython.cimports.autodiff.signatures import static_key
+from cython.cimports.tensor.frameworks.registry import framework_of
+from cython.cimports.tensor.nests import flatten
+
+from tensor.frameworks.base import Framework
 
 MAX_SIGNATURES = 64  # that a bridge keeps programs for
 
@@ -51,18 +55,60 @@ class Layout:
             return self.structure.unflatten(list(arrays))
         return self.structure.unflatten(replaced(self.statics, self.positions, arrays))
 
-    def path(self, array_index: int) -> str:
-        return self.structure.path(self.positions[array_index])
+    def with_statics(self, positions: Positions, values: Iterable[Any]) -> "Layout":
+        return Layout(self.structure, replaced(self.statics, positions, values), self.positions)
 
-    def matches(self, other: "Layout") -> bool:
-        return self.structure == other.structure and self.positions == other.positions and self.statics == other.statics
+    def matches(self, other: "Layout", ignored: Positions = ()) -> bool:
+        if self.structure != other.structure or self.positions != other.positions:
+            return False
+        statics = replaced(self.statics, ignored, selected(other.statics, ignored)) if ignored else self.statics
+        return statics == other.statics
 
 
 def take_apart(nest: Any) -> tuple[list[Any], Layout]:
     """A nest's arrays, and the rest of it."""
-    leaves, structure = nests.flatten(nest)
+    leaves, structure = flatten(nest)
     positions = tuple([position for position, leaf in enumerate(leaves) if framework_of(leaf) is not None])
     return selected(leaves, positions), Layout(structure, leaves, positions)
+
+
+def signature_of(args: tuple, kwargs: dict, callee: Any) -> tuple:
+    """A call's arrays, and all that its program depends on. That is None if each array is the callee's own."""
+    leaves: Any = args
+    structure = None
+    if kwargs or not _are_arrays(args):
+        leaves, structure = flatten((args, kwargs))
+    if not _has_other_arrays(leaves, callee.name):
+        return (), None
+    arrays: list = []
+    signature: list = [structure, callee.settings(), jax_narrows()]
+    for leaf in leaves:
+        framework: Framework = framework_of(leaf)
+        if framework is None:
+            signature.append(static_key(leaf))
+        else:
+            arrays.append(leaf)
+            signature.append(framework)
+            signature.append(getattr(leaf, "shape", None))
+            signature.append(getattr(leaf, "dtype", None))
+    return arrays, tuple(signature)
+
+
+@cython.cfunc
+def _are_arrays(items: tuple) -> cython.bint:
+    for item in items:  # noqa: SIM110 (a generator would cost more than the loop)
+        if framework_of(item) is None:
+            return False
+    return True
+
+
+@cython.cfunc
+def _has_other_arrays(leaves: Any, name: str) -> cython.bint:
+    for leaf in leaves:
+        framework: Framework = framework_of(leaf)
+        if framework is not None and framework.name != name:
+            return True
+    return False
 
 
 def jax_narrows() -> bool:

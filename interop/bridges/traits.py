@@ -65,6 +65,7 @@ class Traits:
     captured: Watched = field(default_factory=Watched)  # arrays used without being detached, Tensors too
     modes: list[bool] = field(default_factory=list)
     constants_version: int = 0
+    fingerprints: dict[int, int] = field(default_factory=dict)  # of the weights, by their ids
 
     # how a torch function treats its arrays
     reads_outside: bool = False  # it reads memory that is neither an input nor its own, be that a weight or not
@@ -97,7 +98,10 @@ class Traits:
         )
 
     def weights_fingerprint(self) -> int:
-        return fingerprint_of(self.weights.alive()) if self.weights else 0
+        """A weight that has been freed, such as a cache that has grown, counts as it was last seen."""
+        for weight in self.weights.alive():
+            self.fingerprints[id(weight)] = fingerprint_of(weight)
+        return hash(tuple(self.fingerprints.values()))
 
     def save_state(self) -> bytes:
         state = b"".join([slot.save() for slot, _ in self.slots])

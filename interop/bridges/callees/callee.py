@@ -56,6 +56,10 @@ class Callee(ABC):
     def magnitude(self, outputs: Arrays) -> float:
         """A number that tells one run's outputs from another's, or NaN."""
 
+    def settings(self) -> Hashable:
+        """This thread's settings that change what a function computes, and so are part of its signature."""
+        return None
+
     def write(self, destination: Any, array: Any) -> None:
         """Fills one of XLA's output buffers, which on the host is an ndarray."""
         destination[...] = to_numpy(array, dtype=destination.dtype.name)

@@ -70,7 +70,7 @@ class JaxCallee(Callee):
         return function, study.traits, list(traced.out_avals)
 
     def runner(self, function: Flat, traits: Traits, inputs: Sequence[Spec], is_derivative: bool) -> Runner:
-        run, feeds = compiled(function, traits), [feed_for(spec) for spec in inputs]
+        run, feeds = compiled(function, traits, inputs), [feed_for(spec) for spec in inputs]
         return lambda operands, loans: run(*map(operator.call, feeds, operands))
 
     def recorder(self, function: Flat, traits: Traits, inputs: Sequence[Spec], wanted: Positions) -> Recorder:

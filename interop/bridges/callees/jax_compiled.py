@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import find_top_trace
 
-from autodiff.xla import jit_to_wait_for
+from autodiff.xla import Compiled
 from interop import to_jax, to_numpy
 from interop.bridges.callees.callee import Flat, Loans
 from interop.bridges.callees.jax_nested import run_nested
@@ -48,17 +48,20 @@ def feed_for(spec: Spec) -> Feed:
     return _as_ndarray if is_plain and is_small(spec.shape) and jax.default_backend() == "cpu" else to_jax
 
 
-def compiled(function: Flat, traits: Traits) -> Flat:
-    """Each call waits for its results, since the caller may overwrite the inputs on its next line."""
-    jitted = jit_to_wait_for(function)
+def compiled(function: Flat, traits: Traits, inputs: Sequence[Spec] = ()) -> Flat:
+    """Each call waits for its results, since the caller may overwrite the inputs on its next line.
+
+    If `inputs` are given, the arguments have come through their feeds.
+    """
+    program = Compiled(function, [spec if feed_for(spec) is _as_ndarray else None for spec in inputs])
 
     def run(*arguments: Any) -> list[Any]:
         if not is_eager():  # the caller's arrays are constants of a trace, but it needs values
             with jax.core.eval_context():
                 return run(*arguments)
         if turn.holds_up_xla:
-            return run_nested(jitted, arguments)
-        outputs = jitted(*arguments)
+            return run_nested(program.jitted, arguments)
+        outputs = program.run(*arguments)
         for output in outputs:
             output.block_until_ready()
         return outputs
@@ -78,7 +81,7 @@ class Linearization:
         self._traits = traits
         self._wanted = wanted
         self._feeds = [feed_for(spec) for spec in inputs]
-        self._forward = compiled(self._trace_forward, traits)
+        self._forward = compiled(self._trace_forward, traits, inputs)
         self._backward: dict[Positions, Flat] = {}
 
     def _linearize(self, *inputs: Any) -> tuple[list[Any], Any]:

@@ -2,8 +2,8 @@
 
 import math
 import warnings
-from collections.abc import Callable, Sequence
-from contextlib import nullcontext
+from collections.abc import Callable, Hashable, Sequence
+from contextlib import ExitStack, nullcontext
 from functools import partial
 from typing import Any
 
@@ -31,6 +31,30 @@ def _widened(function: Flat, inputs: list[Spec]) -> Flat:
     if not jax_narrows() or all(spec.dtype != "int32" for spec in inputs):
         return function
     return lambda *tensors: function(*[tensor.long() if tensor.dtype is torch.int32 else tensor for tensor in tensors])
+
+
+def _autocast_dtypes() -> tuple[torch.dtype | None, torch.dtype | None]:
+    return (
+        torch.get_autocast_dtype("cpu") if torch.is_autocast_enabled("cpu") else None,
+        torch.get_autocast_dtype("cuda") if torch.is_autocast_enabled("cuda") else None,
+    )
+
+
+def _with_present_autocast(function: Flat) -> Flat:
+    """XLA's threads, and a derivative's rerun, are outside the `torch.autocast` block that the call is in."""
+    dtypes = _autocast_dtypes()
+
+    def run(*inputs: torch.Tensor) -> list[Any]:
+        present = _autocast_dtypes()
+        if present == dtypes:
+            return function(*inputs)
+        with ExitStack() as stack:
+            for device, dtype, other in zip(("cpu", "cuda"), dtypes, present, strict=True):
+                if dtype != other:
+                    stack.enter_context(torch.autocast(device, dtype, enabled=dtype is not None))
+            return function(*inputs)
+
+    return run
 
 
 class _CopyOnWrite(OpMode):
@@ -149,6 +173,9 @@ class TorchCallee(Callee):
     def own(self, array: Any) -> Any:
         return array if isinstance(array, torch.Tensor) else to_torch(array)
 
+    def settings(self) -> Hashable:
+        return _autocast_dtypes()
+
     def recall(self, loans: list[Any]) -> None:
         torch_graph.recall(loans)
 
@@ -169,7 +196,7 @@ class TorchCallee(Callee):
             return study.traits, outputs
 
         traits, outputs = rehearse(run, inputs, samples)
-        return _guarded(_widened(function, inputs), traits), traits, outputs
+        return _guarded(_widened(_with_present_autocast(function), inputs), traits), traits, outputs
 
     def runner(self, function: Flat, traits: Traits, inputs: Sequence[Spec], is_derivative: bool) -> Runner:
         def run(operands: Arrays, loans: Loans) -> list[Any]:

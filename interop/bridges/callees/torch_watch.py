@@ -134,11 +134,14 @@ class Watch:
         self._claim_generator(torch.default_generator)
         python_random_state = _python_random_state()
         hook = torch.nn.modules.module.register_module_forward_pre_hook(self._saw_module)
+        caches_casts = torch.is_autocast_cache_enabled()
+        torch.set_autocast_cache_enabled(False)  # a cached cast would hide its weight
         try:
             with torch.no_grad(), _Functions(self), _Ops(self):
                 yield
         finally:
             hook.remove()
+            torch.set_autocast_cache_enabled(caches_casts)
             self.traits.is_unpredictable |= python_random_state != _python_random_state()
             self._settle_state()
 

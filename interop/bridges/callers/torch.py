@@ -12,6 +12,7 @@ from torch.autograd import forward_ad
 from interop import to_torch
 from interop.bridges.call import Call
 from interop.bridges.callers.caller import Caller, Result
+from interop.bridges.callers.torch_rows import is_batch, over_rows
 from interop.bridges.programs import Program, Recording
 from interop.bridges.signature import Arrays, Positions, Spec, jax_narrows, present, replaced, selected
 from interop.bridges.turns import turn
@@ -74,13 +75,19 @@ def step(execute: Execute, program: Program, operands: Arrays) -> list[Any]:
     return list(_Step.apply(execute, recording, *operands)[: len(program.outputs)])
 
 
+def _multiply(execute: Execute, derivative: Program, point: Arrays, vectors: Arrays) -> list[Any]:
+    if any(map(is_batch, vectors)):
+        return over_rows(lambda *rows: step(execute, derivative, [*point, *rows]), vectors)
+    return step(execute, derivative, [*point, *vectors])
+
+
 def _pull_back(
     execute: Execute, program: Program, receipt: Any, operands: Arrays, wanted: Positions, cotangents: Arrays
 ) -> list[Any]:
     seeded = tuple(position for position in present(cotangents) if program.outputs[position].is_differentiable)
     if not (seeded and wanted):
         return [None] * len(operands)
-    gradients = step(execute, program.vjp(wanted, seeded), [receipt, *operands, *selected(cotangents, seeded)])
+    gradients = _multiply(execute, program.vjp(wanted, seeded), [receipt, *operands], selected(cotangents, seeded))
     return replaced([None] * len(operands), wanted, gradients)
 
 
@@ -110,7 +117,7 @@ class _Step(torch.autograd.Function):
         program = ctx.program
         wanted = tuple(position for position in present(tangents) if program.inputs[position].is_differentiable)
         seeded = program.differentiable_outputs
-        pushed = step(ctx.execute, program.jvp(wanted, seeded), [*ctx.saved_tensors, *selected(tangents, wanted)])
+        pushed = _multiply(ctx.execute, program.jvp(wanted, seeded), ctx.saved_tensors, selected(tangents, wanted))
         return tuple(replaced([None] * len(program.outputs), seeded, pushed))
 
     @staticmethod
@@ -145,19 +152,15 @@ class _Bridged(torch.autograd.Function):
         operands = ctx.saved_tensors
         recording, receipt, pull_back = ctx.forward_pass
         ctx.forward_pass[2] = None  # frees the residuals; a second backward pass reruns the forward one
-        if pull_back is None or torch.is_grad_enabled() or under_transform():
+        seeded = present(cotangents)
+        vectors = selected(cotangents, seeded)
+        if pull_back is None or torch.is_grad_enabled() or under_transform() or any(map(is_batch, vectors)):
             receipt = to_torch(receipt.to_array())
             return None, *_pull_back(CALLER.run, recording, receipt, operands, recording.wanted, cotangents)
-        seeded = present(cotangents)
         gradients: list[Any] = [None] * (1 + len(operands))
         if seeded:
             copy = None if recording.callee.is_traced else True
-            try:
-                pulled = pull_back(operands, seeded, selected(cotangents, seeded), None)
-            except BufferError as error:
-                error.add_note("Bridges lack `vectorize=True` and `is_grads_batched`; use torch.func.jacrev or vmap.")
-                raise
-            for position, gradient in zip(recording.wanted, pulled, strict=True):
+            for position, gradient in zip(recording.wanted, pull_back(operands, seeded, vectors, None), strict=True):
                 gradients[1 + position] = to_torch(gradient, copy=copy)
         return tuple(gradients)
 

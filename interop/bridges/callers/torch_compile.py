@@ -2,6 +2,7 @@
 
 import contextlib
 import uuid
+import weakref
 from typing import Any
 
 import torch
@@ -17,6 +18,8 @@ from interop.bridges.signature import Arrays, Layout, Spec, take_apart
 # Compiled graphs name a program by its key. torch caches them on disk, so no other process may use the same one.
 _programs: dict[str, Program] = {}
 _keys: dict[Program, str] = {}
+_MODULE_PREFIX = f"module {uuid.uuid4().hex} "
+_modules: weakref.WeakValueDictionary[str, torch.nn.Module] = weakref.WeakValueDictionary()
 
 
 @torch.library.custom_op("tensorferry::bridge", mutates_args=())
@@ -53,6 +56,8 @@ def _execute(program: Program, operands: Arrays) -> list[Any]:
 
 def _specialized(value: Any) -> Any:
     """Dynamo turns a number that varies into a symbol. Asking for its value makes the graph depend on that."""
+    if type(value) is str:
+        return _modules.get(value, value)
     plain_type = {torch.SymInt: int, torch.SymFloat: float, torch.SymBool: bool}.get(type(value))
     return value if plain_type is None else plain_type(value)
 
@@ -68,9 +73,25 @@ def _call_for(bridge: Bridge, tensors: list[Any], layout: Layout) -> Call:
     return bridge.call_in_graph(CALLER, tensors, layout, exact)
 
 
+@torch.compiler.assume_constant_result  # which has Dynamo run it, rather than trace it
+def _register(module: torch.nn.Module) -> None:
+    _modules[f"{_MODULE_PREFIX}{id(module)}"] = module
+
+
+def _name_of(module: torch.nn.Module) -> str:
+    _register(module)
+    return f"{_MODULE_PREFIX}{id(module)}"
+
+
+def call_from_dynamo(bridge_key: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """A graph cannot take a module, such as a method's `self`, so it takes a name. `id` ties it to that module."""
+    args = tuple(_name_of(arg) if isinstance(arg, torch.nn.Module) else arg for arg in args)
+    return _call_in_graph(bridge_key, args, kwargs)
+
+
 # One function for all bridges: Dynamo would take closures that share their code for one and the same.
 @getattr(torch.compiler, "nonstrict_trace", torch._dynamo.nonstrict_trace)  # public from torch 2.14
-def call_in_graph(bridge_key: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def _call_in_graph(bridge_key: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     tensors, layout = take_apart((args, kwargs))
     layout.statics = [_specialized(value) for value in layout.statics]
     call = _call_for(BRIDGES[bridge_key], tensors, layout)

@@ -222,3 +222,23 @@ def test_dropout_inside_jax_inside_torch():
     torch.testing.assert_close([first, second], [2 * y, 2 * y])
     torch.manual_seed(0)
     torch.testing.assert_close(y, nn.functional.dropout(x))
+
+
+def test_an_object_that_each_run_makes_is_withheld_under_a_transform():
+    class Cache:
+        def __init__(self, x):
+            self.keys = x + 1
+
+    settings = Cache(0)
+    f = torch_function(lambda x: {"loss": x.square().sum(), "cache": Cache(x), "settings": settings})
+    first, second = f(ONES), f(2 * ONES)
+    assert (first["cache"].keys[0], second["cache"].keys[0]) == (2, 3)
+
+    def loss(x):
+        results = f(x)
+        assert results["settings"] is settings
+        with pytest.raises(AttributeError, match="Cache, which cannot leave"):
+            _ = results["cache"].keys
+        return results["loss"]
+
+    assert (jax.jit(jax.grad(loss))(ONES) == 2).all()

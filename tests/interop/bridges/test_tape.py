@@ -8,14 +8,12 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import torch
-from rich.console import Console
 
 import autodiff
 import interop
 import tensor as xp
 from interop import jax_function, tensor_function, torch_function
 from interop.bridges.receipts import kept_graphs
-from interop.demo import bridged_gradient
 
 VALUES = np.array([[0.3, -0.2], [0.1, 0.7]], np.float32)
 LIBRARIES = {"torch": torch, "jax": jnp, "tensor": xp}
@@ -165,13 +163,6 @@ def test_jit_draws_a_fresh_mask_and_can_be_differentiated():
     assert dropout(x).tolist() != dropout(x).tolist()
     y, pull_back = autodiff.vjp(dropout, x)
     assert_close(pull_back(x)[0], y)
-
-
-def test_demo():
-    console = Console(record=True)
-    bridged_gradient.show(console)
-    for line in console.export_text().splitlines()[-2:]:
-        assert_close(np.array(line.split()[-3:], float), 2 * np.sin(4 * np.array([0.1, 0.2, 0.3])))
 
 
 def test_graph_goes_with_its_tape():

@@ -105,3 +105,10 @@ def test_the_checksum_for_devices_tells_values_and_positions_apart():
     variants = [weight, -weight, weight.T, weight.flip(0), weight.nextafter(weight + 1)]
     assert len({device_checksum(variant) for variant in variants}) == len(variants)
     assert device_checksum(weight) == device_checksum(weight.clone())
+
+
+def test_a_cache_may_be_replaced_between_the_passes():
+    cache = [torch.tensor(VALUES)]
+    finish = pull_back_in_jax(torch_function(lambda x: x * cache[0][:2]))
+    cache[0] = torch.tensor([*VALUES, 3.0])
+    assert finish().tolist() == VALUES

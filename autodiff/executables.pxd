@@ -1,0 +1,1 @@
+from tensor.array cimport Tensor

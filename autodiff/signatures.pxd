@@ -1,0 +1,7 @@
+from tensor.array cimport Tensor
+from tensor.frameworks.base cimport Framework
+
+
+cpdef bint is_input(object leaf) except -1
+cpdef bint is_weak(object leaf) except -1
+cpdef tuple static_key(object value)

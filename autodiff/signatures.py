@@ -1,0 +1,66 @@
+"""Which leaves of a jitted call are traced, and what its compiled code depends on."""
+
+from typing import Any
+
+import cython
+from cython.cimports.tensor.engine.dispatch import as_operand, as_tensor
+from cython.cimports.tensor.frameworks.registry import framework_of
+from cython.cimports.tensor.view import TRACED
+
+from tensor.array import Tensor
+
+
+class Static:
+    """An argument that is part of the signature. To a nest it is one leaf, whatever it holds."""
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+
+def value_of(leaf: Any) -> Any:
+    return leaf.value if type(leaf) is Static else leaf
+
+
+@cython.ccall
+@cython.exceptval(-1, check=False)
+def is_input(leaf: Any) -> cython.bint:
+    return type(leaf) is float or type(leaf) is int or type(leaf) is complex or framework_of(leaf) is not None
+
+
+@cython.ccall
+@cython.exceptval(-1, check=False)
+def is_weak(leaf: Any) -> cython.bint:
+    """Whether an input is a number, which takes the dtype of the arrays that it meets."""
+    return type(leaf) is not Tensor and not getattr(leaf, "ndim", 0) and type(as_operand(leaf)) is not Tensor
+
+
+def describe(leaves: list, structure: Any) -> tuple:
+    """The Tensors among the leaves of a call, and its signature. That is None if any of them is traced already."""
+    inputs: list = []
+    signature: list = [structure]
+    for leaf in leaves:
+        if not is_input(leaf):
+            signature.append(static_key(value_of(leaf)))
+            continue
+        x: Tensor = as_tensor(leaf)
+        if x.flags & TRACED:
+            return inputs, None
+        inputs.append(x)
+        signature.append(x.element_type)
+        signature.append(x.extents())
+        signature.append(cython.cast(cython.int, x.dl.device.device_type))
+        signature.append(x.dl.device.device_id)
+        signature.append(x.dl.ndim == 0 and is_weak(leaf))
+    return inputs, tuple(signature)
+
+
+@cython.ccall
+def static_key(value: Any) -> tuple:
+    """Tells apart static values that are equal but give other results: 1, 1.0 and True, or 0.0 and -0.0."""
+    if isinstance(value, float):
+        return type(value), value.hex()
+    if isinstance(value, slice):
+        return slice, value.start, value.stop, value.step
+    if isinstance(value, tuple):
+        return type(value), tuple([static_key(item) for item in value])
+    return type(value), value

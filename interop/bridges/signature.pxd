@@ -1,0 +1,1 @@
+from tensor.frameworks.base cimport Framework
