@@ -13,7 +13,6 @@ import torch
 
 import interop
 from benchmarks.timing import Results, race
-from tensor.memory import aligned_empty
 
 FROM_DLPACK = {"numpy": np.from_dlpack, "torch": torch.from_dlpack, "jax": jax.dlpack.from_dlpack}
 OURS = {"numpy": interop.to_numpy, "torch": interop.to_torch, "jax": interop.to_jax}
@@ -23,7 +22,7 @@ SHORTCUTS = {
     ("jax", "numpy"): ("np.asarray", np.asarray),
 }
 MAKERS = {
-    "numpy": lambda shape: aligned_empty(shape, np.dtype(np.float32)),  # unaligned, it would be copied into JAX
+    "numpy": lambda shape: torch.empty(shape).numpy(),  # unaligned, it would be copied into JAX
     "torch": torch.empty,
     "jax": lambda shape: jax.device_put(np.zeros(shape, np.float32)).block_until_ready(),
 }

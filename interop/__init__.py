@@ -3,7 +3,8 @@
 from typing import TYPE_CHECKING, Any
 
 from interop.bridges import jax_function, tensor_function, torch_function
-from interop.inspection import explain, shares_memory
+from interop.inspection import explain
+from interop.overlap import shares_memory
 from interop.report import Report
 
 if TYPE_CHECKING:

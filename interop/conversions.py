@@ -9,7 +9,8 @@ from cython.cimports.tensor.frameworks.registry import framework_named, framewor
 from cython.cimports.tensor.nests import flatten
 from cython.cimports.tensor.plan import comes_back_unread, make_plan, make_request
 
-from interop.leaves import Ties, at_path
+from interop.leaves import at_path
+from interop.ties import Ties
 from tensor.dlpack.dtypes import find_dtype
 from tensor.frameworks.base import Framework
 from tensor.frameworks.registry import TARGETS
@@ -70,29 +71,35 @@ def to_like(x: Any, reference: Any, /, *, copy: Any = None) -> Any:
     >>> to_like(np.array([0.5]), torch.zeros(3, dtype=torch.bfloat16))
     tensor([0.5000], dtype=torch.bfloat16)
     """
-    if framework_of(reference) is not None:
-        target, dtype, device = _traits(reference)
+    target: Framework = framework_of(reference)
+    if target is not None:
+        dtype, device = _traits(reference, target)
         return _convert(x, target, dtype, device, copy)
-    reference_leaves, reference_structure = open_nest(reference)
+    models: list
+    leaves: list
+    models, reference_structure = open_nest(reference)
     leaves, structure = flatten(x)
     if structure != reference_structure:
-        reference_leaves = _match(
-            structure.paths(), dict(zip(reference_structure.paths(), reference_leaves, strict=True))
-        )
-    ties = Ties()
-    for index, (leaf, model) in enumerate(zip(leaves, reference_leaves, strict=True)):
-        source: Framework = framework_of(leaf)
-        if source is not None and framework_of(model) is not None and not _are_opaque_alike(leaf, model):
+        models = _match(structure.paths(), dict(zip(reference_structure.paths(), models, strict=True)))
+    ties: Ties = Ties(len(leaves))
+    requests: dict = {}  # one for each kind of reference, which keeps its leaves tied
+    for index in range(len(leaves)):
+        source: Framework = framework_of(leaves[index])
+        target = framework_of(models[index])
+        if source is not None and target is not None and not _are_opaque_alike(leaves[index], models[index]):
             try:
-                target, dtype, device = traits = _traits(model)
-                request: Request = make_request(dtype, device, copy, False)
-                leaves[index] = _convert_leaf(leaf, source, target, request, ties, traits)
+                dtype, device = _traits(models[index], target)
+                request = requests.get((target, dtype, device))
+                if request is None:
+                    request = requests[target, dtype, device] = make_request(dtype, device, copy, False)
+                _convert_leaf(leaves, index, source, target, request, ties)
             except BufferError as error:
                 raise at_path(error, structure.path(index)) from error.__cause__
     return structure.unflatten(leaves)
 
 
-def _are_opaque_alike(leaf: Any, model: Any) -> bool:
+@cython.cfunc
+def _are_opaque_alike(leaf: Any, model: Any) -> cython.bint:
     """Whether both are, say, JAX random keys: arrays of one dtype that DLPack lacks."""
     return (
         type(leaf) is type(model)
@@ -102,14 +109,15 @@ def _are_opaque_alike(leaf: Any, model: Any) -> bool:
     )
 
 
-def _traits(reference: Any) -> tuple[Any, Any, Any]:
-    framework: Framework = framework_of(reference)
+@cython.cfunc
+def _traits(reference: Any, framework: Framework) -> tuple:
+    """What to pass as `dtype=` and `device=`."""
     if framework.name not in TARGETS:
         raise TypeError(
             f"the reference must be an array of NumPy, torch, JAX or Tensor, not {type(reference).__name__}"
         )
     view: View = framework.peek(reference, False)
-    return framework, view.dtype, framework.placement_of(reference) or view.device
+    return view.element_type, framework.placement_of(reference) or view.device
 
 
 def _match(paths: list[str], references: dict[str, Any]) -> list[Any]:
@@ -129,25 +137,27 @@ def _convert(x: Any, target: Framework, dtype: Any, device: Any, copy: Any) -> A
         return convert_array(x, source, target, request)
     leaves: list
     leaves, structure = open_nest(x)
-    ties: Ties = Ties()
+    ties: Ties = Ties(len(leaves))
     for index in range(len(leaves)):
         source = framework_of(leaves[index])
         if source is not None:
             try:
-                leaves[index] = _convert_leaf(leaves[index], source, target, request, ties, None)
+                _convert_leaf(leaves, index, source, target, request, ties)
             except BufferError as error:
                 raise at_path(error, structure.path(index)) from error.__cause__
     return structure.unflatten(leaves)
 
 
 @cython.cfunc
-def _convert_leaf(leaf: Any, source: Framework, target: Framework, request: Request, ties: Ties, traits: Any) -> Any:
+def _convert_leaf(
+    leaves: list, index: cython.Py_ssize_t, source: Framework, target: Framework, request: Request, ties: Ties
+) -> cython.int:
+    """Replaces one of the leaves by its result."""
+    leaf = leaves[index]
     if comes_back_unread(leaf, source, target, request):
-        return leaf
+        return 0
     plan: Plan = make_plan(leaf, source.read(leaf, request.copy is False), source, target, request)
-    if plan.keeps_array:
-        return leaf
-    slot: list = ties.slot(plan, traits)
-    if slot[0] is None:
-        slot[0] = carry_out(plan, target)
-    return slot[0]
+    if not plan.keeps_array:
+        first = ties.first_like(index, leaf, source, plan, request)
+        leaves[index] = carry_out(plan, target) if first == index else leaves[first]
+    return 0

@@ -11,6 +11,7 @@ cdef extern from "numpy/arrayobject.h":
 
 cdef extern from "Python.h":
     PyObject* PyEval_GetGlobals()
+    void PyObject_GC_UnTrack(void*)
     Py_ssize_t Py_REFCNT(PyObject*)
 
 cdef extern from "<stdatomic.h>" nogil:

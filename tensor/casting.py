@@ -22,6 +22,49 @@ class _Range(NamedTuple):
     has_nan: bool
 
 
+class Screen(NamedTuple):
+    """Masks that test every value in a word of eight bytes at once. They may raise a false alarm, but miss nothing.
+
+    A float's `magnitude` bits order as its size does. Adding `reach_limit` to them sets its bit of `carries` if it is
+    too large, and adding `reach_exempt` does so if it is an infinity or NaN that the target has. An integer fits if it
+    has no `forbidden` bit, where a bit of `neighbours` counts only if it differs from the one below.
+    """
+
+    magnitude: int = 0
+    reach_limit: int = 0
+    reach_exempt: int = 0
+    carries: int = 0
+    neighbours: int = 0
+    forbidden: int = 0
+
+
+def screen_for(source: DType, target: DType) -> Screen | None:
+    """A test for the values that surely fit, or None for the rare dtypes that have no such test."""
+    room = _range_of(target)
+    is_complex = source.kind == "complex floating"
+    width = source.bits // 2 if is_complex else source.bits
+    if width < (8 if source.kind.endswith("integer") else 16) or room.below >= 0:
+        return None
+    if is_complex and target.kind != source.kind:
+        return None
+    sign = 1 << (width - 1)
+    has_negatives = room.below < -1
+    if source.kind.endswith("integer"):
+        is_signed = source.kind == "signed integer"
+        digits = min(int(room.above).bit_length() - 1, width - is_signed)
+        if is_signed and has_negatives:  # the bits above the digits must all repeat the sign
+            screen = Screen(neighbours=2 * sign - 1, forbidden=2 * sign - (2 << digits))
+        else:
+            screen = Screen(forbidden=2 * sign - (1 << digits))
+    else:
+        floats = _limits_of(source).finfo(source.numpy)
+        edges = np.array([min(room.above, float(floats.max)), math.inf]).astype(floats.dtype)
+        limit, infinity = edges.view(f"u{width // 8}").tolist()
+        exempt = sign - infinity if room.has_infinity and room.has_nan else 0
+        screen = Screen(sign - 1, sign - limit, exempt, sign, forbidden=0 if has_negatives else sign)
+    return Screen(*[mask * ((2**64 - 1) // (2**width - 1)) for mask in screen])
+
+
 def find_loss(values: np.ndarray[Any, Any], source: DType, target: DType) -> str | None:
     """What a cast of `values` would lose, or None."""
     if is_lossless(source, target):
@@ -62,7 +105,7 @@ def is_lossless(source: DType, target: DType) -> bool:
 
 @functools.cache
 def _range_of(dtype: DType) -> _Range:
-    limits: Any = np if dtype.numpy.isbuiltin == 1 else importlib.import_module("ml_dtypes")
+    limits = _limits_of(dtype)
     if dtype.kind == "bool":
         return _Range(-1, 2, False, False)
     if dtype.kind.endswith("integer"):
@@ -75,6 +118,11 @@ def _range_of(dtype: DType) -> _Range:
         infinity, nan = np.array([np.inf, np.nan], np.float32).astype(floats.dtype).astype(np.float64)
     above = largest + half_step
     return _Range(-above if floats.min < 0 else 0.0, above, math.isinf(infinity), math.isnan(nan))
+
+
+def _limits_of(dtype: DType) -> Any:
+    """The module whose `finfo` and `iinfo` know the dtype."""
+    return np if dtype.numpy.isbuiltin == 1 else importlib.import_module("ml_dtypes")
 
 
 def _blocks(values: np.ndarray[Any, Any], dtype: DType) -> Iterator[np.ndarray[Any, Any]]:

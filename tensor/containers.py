@@ -7,9 +7,11 @@ import copy
 import dataclasses
 import functools
 import sys
-from collections import UserDict, UserList
+from collections import OrderedDict, UserDict, UserList
 from collections.abc import Mapping
 from typing import Any
+
+from cython.cimports.cpython.object import PyObject_GenericSetAttr
 
 Opened = tuple[tuple[Any, ...], list[Any], Any]
 
@@ -20,13 +22,13 @@ class Kind:
     blueprint_is_static = False  # whether nests with different blueprints have different structures
 
     def open(self, container: Any) -> Opened:
-        return (), list(container), dict(getattr(container, "__dict__", {}))
+        return (), list(container), dict(vars(container)) if type(container).__dictoffset__ else None
 
     def rebuild(self, container_type: Any, blueprint: Any, keys: tuple[Any, ...], items: list[Any]) -> Any:
         if issubclass(container_type, list):
             rebuilt: Any = list.__new__(container_type)
             list.extend(rebuilt, items)
-        elif hasattr(container_type, "n_fields") or container_type.__module__ == "torch":  # tuples written in C
+        elif not hasattr(container_type, "_make") and _is_written_in_c(container_type):
             rebuilt = container_type(items)
         else:  # past a constructor that may take other arguments, as a namedtuple's does
             rebuilt = tuple.__new__(container_type, items)
@@ -38,8 +40,12 @@ class Kind:
         return f"[{key!r}]"
 
 
+def _is_written_in_c(tuple_type: type) -> bool:
+    return hasattr(tuple_type, "n_fields") or tuple_type.__module__ == "torch"
+
+
 class _Dicts(Kind):
-    """Subclasses of dict and UserDict, whose shallow copies keep a default factory or a state dict's `_metadata`."""
+    """Subclasses of dict and UserDict, whose shallow copies keep a default factory and other attributes."""
 
     def open(self, container: Any) -> Opened:
         keys, items = tuple(container), list(container.values())
@@ -63,6 +69,18 @@ class _Dicts(Kind):
             if vars(original)[key] is original[key]:  # or are mirrored in them
                 vars(duplicate)[key] = duplicate[key]
         return duplicate
+
+
+class _OrderedDicts(Kind):
+    """The class of state dicts, which is several times quicker to build anew than to copy."""
+
+    def open(self, container: Any) -> Opened:
+        return tuple(container), list(container.values()), dict(vars(container))
+
+    def rebuild(self, container_type: Any, blueprint: Any, keys: tuple[Any, ...], items: list[Any]) -> Any:
+        rebuilt = OrderedDict(zip(keys, items, strict=True))
+        vars(rebuilt).update(blueprint)
+        return rebuilt
 
 
 class _Mappings(Kind):
@@ -90,19 +108,26 @@ class _Dataclasses(Kind):
     """Rebuilt without `__init__`, so frozen classes, `init=False` fields and `__post_init__` need no care."""
 
     def open(self, container: Any) -> Opened:
-        names = tuple(field.name for field in dataclasses.fields(container) if hasattr(container, field.name))
-        others = {name: value for name, value in getattr(container, "__dict__", {}).items() if name not in names}
-        others = {name: value for name, value in others.items() if not _is_cached(container, name)}
+        names = tuple([name for name in _field_names(type(container)) if hasattr(container, name)])
+        attributes = getattr(container, "__dict__", {}).items()
+        others = {name: value for name, value in attributes if name not in names and not _is_cached(container, name)}
         return names, [getattr(container, name) for name in names], others
 
     def rebuild(self, container_type: Any, blueprint: Any, keys: tuple[Any, ...], items: list[Any]) -> Any:
         rebuilt = object.__new__(container_type)
-        for name, value in (*zip(keys, items, strict=True), *blueprint.items()):
-            object.__setattr__(rebuilt, name, value)
+        for position in range(len(keys)):
+            PyObject_GenericSetAttr(rebuilt, keys[position], items[position])
+        for name, value in blueprint.items():
+            PyObject_GenericSetAttr(rebuilt, name, value)
         return rebuilt
 
     def step(self, key: Any) -> str:
         return f".{key}"
+
+
+@functools.lru_cache(maxsize=256)
+def _field_names(dataclass: Any) -> tuple[str, ...]:
+    return tuple(field.name for field in dataclasses.fields(dataclass))
 
 
 def _is_cached(container: Any, name: str) -> bool:
@@ -157,6 +182,7 @@ def _all_but(root: Any) -> Any:
 
 SEQUENCE = Kind()
 DICT = _Dicts()
+_ORDERED_DICT = _OrderedDicts()
 _MAPPING = _Mappings()
 _USER_LIST = _UserLists()
 _DATACLASS = _Dataclasses()
@@ -166,7 +192,7 @@ _PYTREES = (_Pytrees("jax.tree_util"), _Pytrees("torch.utils._pytree"))
 def kind_of(node: Any) -> Kind | None:
     """The kind of container that `node` is, or None for a leaf."""
     if isinstance(node, dict) and type(node).__module__ == "collections":  # the frameworks would sort or strip these
-        return DICT
+        return _ORDERED_DICT if type(node) is OrderedDict else DICT
     if isinstance(node, tuple) and (hasattr(node, "_fields") or type(node).__module__.startswith("torch")):
         return SEQUENCE
     for pytrees in _PYTREES:

@@ -3,15 +3,14 @@
 from typing import Any
 
 import cython
-from cython.cimports.tensor.copying import private_copy
+from cython.cimports.tensor.copying import cast_into, empty_like, private_copy, surely_fits
 from cython.cimports.tensor.devices import is_host
-from cython.cimports.tensor.packing import FLOAT4_PAIR, host_values, pack_pairs, retyped, value_dtype
+from cython.cimports.tensor.packing import FLOAT4_PAIR, pack_pairs, unpacked, value_dtype
 from cython.cimports.tensor.plan import comes_back_unread, make_plan
 from cython.cimports.tensor.view import DEFERRED
 
 from tensor.casting import find_loss, is_lossless
 from tensor.devices import CPU
-from tensor.dlpack.dtypes import DTYPES
 from tensor.frameworks.base import Framework
 from tensor.plan import Plan, Request
 from tensor.transfers import copy_by_producer, engine_for
@@ -58,11 +57,16 @@ def make_copy(plan: Plan, target: Framework) -> View:
 @cython.cfunc
 def _copy_on_host(view: View, plan: Plan) -> View:
     if view.element_type is FLOAT4_PAIR and plan.dtype is FLOAT4_PAIR:
-        return retyped(private_copy(retyped(view, DTYPES["uint8"]).ndarray(), DTYPES["uint8"]), FLOAT4_PAIR)
-    values = host_values(view)
-    _require_fit(values, plan)
-    copy: View = private_copy(values, value_dtype(plan.dtype))
-    return pack_pairs(copy.array) if plan.dtype is FLOAT4_PAIR else copy
+        return private_copy(view)
+    values: View = unpacked(view)
+    copy: View
+    if values.element_type is value_dtype(plan.dtype):
+        copy = private_copy(values)
+    else:
+        copy = empty_like(values, value_dtype(plan.dtype))
+        if not cast_into(copy, values, True):
+            _require_fit(values.ndarray(), plan)
+    return pack_pairs(copy.ndarray()) if plan.dtype is FLOAT4_PAIR else copy
 
 
 @cython.cfunc
@@ -89,15 +93,18 @@ def _may_lose(plan: Plan) -> cython.bint:
 
 @cython.cfunc
 def _check_view(view: View, plan: Plan) -> cython.int:
-    if _may_lose(plan):
-        _require_fit(host_values(view) if is_host(view.dl.device) else engine_for(view).witnesses(view), plan)
-    return 0
+    if not _may_lose(plan):
+        return 0
+    if not is_host(view.dl.device):
+        return _require_fit(engine_for(view).witnesses(view), plan)
+    values: View = unpacked(view)
+    return 0 if surely_fits(values, value_dtype(plan.dtype)) else _require_fit(values.ndarray(), plan)
 
 
 @cython.cfunc
 def _require_fit(values: Any, plan: Plan) -> cython.int:
     given, wanted = value_dtype(plan.view.element_type), value_dtype(plan.dtype)
-    loss = None if given is wanted else find_loss(values, given, wanted)
+    loss = find_loss(values, given, wanted)
     if loss is None:
         return 0
     if plan.is_narrowing:

@@ -1,10 +1,11 @@
 """Devices: DLPack's types, their names, and the spellings that `device=` takes."""
 
 import sys
+from operator import attrgetter
 from typing import TYPE_CHECKING, Any
 
 import cython
-from cython.cimports.tensor.dlpack.abi import DLDevice
+from cython.cimports.tensor.dlpack.abi import DL_CPU, DLDevice
 
 from tensor.errors import DLPackError
 
@@ -54,10 +55,13 @@ class Device:
         return self.dl.device_type, self.dl.device_id
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Device) and self.__dlpack_device__() == other.__dlpack_device__()
+        if not isinstance(other, Device):
+            return False
+        theirs: DLDevice = cython.cast(Device, other).dl
+        return self.dl.device_type == theirs.device_type and self.dl.device_id == theirs.device_id
 
     def __hash__(self) -> int:
-        return hash(self.__dlpack_device__())
+        return self.dl.device_id * 32 + self.dl.device_type
 
     def __reduce__(self) -> tuple[Any, ...]:
         return as_device, (str(self),)
@@ -72,6 +76,8 @@ class Device:
 @cython.cfunc
 def device_from_dl(dl: DLDevice) -> Device:
     """The device of a descriptor, or a DLPackError with the offending numbers."""
+    if dl.device_type == DL_CPU and dl.device_id == 0:
+        return _cpu
     if dl.device_type not in _TYPE_NAMES:
         raise DLPackError(f"invalid device: DLPack 1.4 has no device type {dl.device_type}")
     if dl.device_id < 0:
@@ -88,13 +94,17 @@ def as_device(spec: Any) -> Device:
         return spec
     if isinstance(spec, tuple) and len(spec) == 2:
         return device_from_dl(DLDevice(device_type=spec[0], device_id=spec[1]))
-    name, _, index = _name_of(spec).partition(":")
+    name = _name_of(spec)
+    if name == "cpu":
+        return CPU
+    name, _, index = name.partition(":")
     name = _TORCH_SPELLINGS.get(name, name)
     if name not in DEVICE_TYPES or not (index or "0").isdecimal():
         raise ValueError(f"{spec!r} is not a device; use a name such as 'cpu' or 'cuda:1'")
     return device_from_dl(DLDevice(device_type=DEVICE_TYPES[name], device_id=0 if name == "cpu" else int(index or 0)))
 
 
+@cython.cfunc
 def _name_of(spec: Any) -> str:
     if isinstance(spec, str):
         return spec
@@ -105,8 +115,10 @@ def _name_of(spec: Any) -> str:
             return str(spec)
         index = torch.cuda.current_device() if spec.index is None else spec.index
         return f"{'rocm' if torch.version.hip else 'cuda'}:{index}"
+    if library == "jaxlib" and getattr(spec, "platform", None) == "cpu":
+        return "cpu"
     if hasattr(spec, "addressable_devices"):  # a JAX Sharding stands for its first device
-        return _name_of(min(spec.addressable_devices, key=lambda device: device.id))
+        return _name_of(min(spec.addressable_devices, key=attrgetter("id")))
     if library == "jaxlib" and hasattr(spec, "platform"):
         gpu = "rocm" if "rocm" in spec.client.platform_version else "cuda"
         return f"{gpu if spec.platform == 'gpu' else spec.platform}:{spec.local_hardware_id or 0}"
@@ -115,4 +127,6 @@ def _name_of(spec: Any) -> str:
     raise TypeError(f"device= takes a name such as 'cuda:1' or a framework's device, not {type(spec).__name__}")
 
 
-CPU = as_device("cpu")
+_cpu = cython.declare(Device, Device.__new__(Device))
+_cpu.dl = DLDevice(device_type=DL_CPU, device_id=0)
+CPU = _cpu

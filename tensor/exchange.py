@@ -20,6 +20,12 @@ def from_dlpack(x: Any, /, *, device: Any = None, copy: bool | None = None) -> T
     """A Tensor with the values of any array, on the same memory wherever that is sound.
 
     `copy=False` raises CopyRequiredError instead of copying, and `copy=True` always copies.
+
+    >>> import torch
+    >>> source = torch.zeros(2)
+    >>> from_dlpack(source)[0] = 5
+    >>> source
+    tensor([5., 0.])
     """
     return import_array(x, None, device, copy)
 

@@ -33,4 +33,3 @@ cdef Memory private_memory(object owner)
 cdef cnp.ndarray ndarray_over(
     void* data, cnp.dtype dtype, int ndim, cnp.npy_intp* shape, cnp.npy_intp* byte_strides, bint writable, object owner
 )
-cpdef cnp.ndarray aligned_empty(tuple shape, cnp.dtype dtype)

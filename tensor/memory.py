@@ -1,18 +1,14 @@
-"""Who owns a block of memory, who else can write to it, and how we allocate our own."""
+"""Who owns a block of memory, and who else can write to it."""
 
 from __future__ import annotations
 
-import math
 from typing import TYPE_CHECKING, Any
 
 import cython
-import numpy as np
 from cython.cimports import numpy as cnp
 from cython.cimports.cpython.buffer import PyBuffer_Release
 from cython.cimports.cpython.ref import Py_INCREF
 from cython.cimports.tensor.capi import PyArray_NewFromDescr, PyArray_Type
-from cython.cimports.tensor.dlpack.abi import MAX_RANK
-from cython.cimports.tensor.memory import ALIGNMENT
 
 cnp.import_array()
 
@@ -133,18 +129,3 @@ def ndarray_over(
     )
     cnp.set_array_base(array, owner)
     return array
-
-
-@cython.ccall
-def aligned_empty(shape: tuple, dtype: cnp.dtype) -> cnp.ndarray:
-    """An uninitialised C-ordered ndarray that JAX can share."""
-    extents = cython.declare(cnp.npy_intp[MAX_RANK])
-    if len(shape) > MAX_RANK:
-        raise ValueError(f"an array has at most {MAX_RANK} dimensions, not {len(shape)}")
-    axis: cython.int
-    for axis in range(len(shape)):
-        extents[axis] = shape[axis]
-    block: cnp.ndarray = np.empty(math.prod(shape) * dtype.itemsize + ALIGNMENT, np.uint8)
-    start: cython.p_char = cnp.PyArray_BYTES(block)
-    start += -cython.cast(cython.size_t, start) % ALIGNMENT
-    return ndarray_over(start, dtype, len(shape), extents, cython.NULL, True, block)

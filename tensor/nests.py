@@ -51,26 +51,27 @@ class Structure:
         if self.container_type is tuple:
             return tuple(items)
         if self.container_type is dict:
-            return dict(zip(self.keys, items, strict=True))
+            return {self.keys[position]: items[position] for position in range(len(items))}
         return self.kind.rebuild(self.container_type, self.blueprint, self.keys, items)
 
     def paths(self) -> list[str]:
         """Where each leaf is, as Python would index it: `['layers'][0].weight`."""
-        if self is _LEAF:
-            return [""]
-        steps = [self.kind.step(key) for key in (self.keys or range(len(self.children)))]
-        return [step + rest for step, child in zip(steps, self.children, strict=True) for rest in child.paths()]
+        paths: list[str] = []
+        _add_paths(self, "", paths)
+        return paths
 
     def path(self, index: int) -> str:
         """Where one leaf is. It takes as long as `paths`, so it is for error messages."""
         return self.paths()[index]
 
-    def _identity(self) -> tuple[Any, ...]:
-        blueprint = self.blueprint if self.kind is not None and self.kind.blueprint_is_static else None
-        return self.container_type, self.keys, self.children, blueprint
-
     def __eq__(self, other: object) -> bool:
-        return self is other or (isinstance(other, Structure) and self._identity() == other._identity())
+        if self is other or not isinstance(other, Structure):
+            return self is other
+        theirs: Structure = other
+        if self.container_type is not theirs.container_type or self.keys != theirs.keys:
+            return False
+        is_static = self.kind is not None and self.kind.blueprint_is_static
+        return self.children == theirs.children and (not is_static or self.blueprint == theirs.blueprint)
 
     def __hash__(self) -> int:
         return hash((self.container_type, self.keys, self.children))
@@ -90,16 +91,28 @@ _DICT = cython.declare(object, containers.DICT)
 _PLAIN_LEAF_TYPES = cython.declare(frozenset, frozenset({type(None), bool, int, float, complex, str, bytes}))
 
 
+@cython.cfunc
+def _add_paths(structure: Structure, prefix: str, paths: list) -> cython.int:
+    if structure is _LEAF:
+        paths.append(prefix)
+        return 0
+    for position in range(len(structure.children)):
+        step = structure.kind.step(structure.keys[position] if structure.keys else position)
+        _add_paths(structure.children[position], prefix + step, paths)
+    return 0
+
+
 @cython.ccall
 def flatten(nest: Any) -> tuple:
     """The leaves, arrays or not, in the containers' own order, and the Structure that puts them back."""
     leaves: list = []
-    structure = _walk(nest, leaves, [])
+    structure = _walk(nest, leaves, [], {})
     return leaves, structure
 
 
 @cython.cfunc
-def _walk(node: Any, leaves: list, ancestors: list) -> Structure:
+def _walk(node: Any, leaves: list, ancestors: list, kinds: dict) -> Structure:
+    """`kinds` lasts for one walk only, since a class can be registered as a pytree at any time."""
     node_type: type = type(node)
     keys: tuple = ()
     blueprint = None
@@ -108,8 +121,11 @@ def _walk(node: Any, leaves: list, ancestors: list) -> Structure:
     elif node_type is dict:
         kind, keys, items = _DICT, tuple(node), list(node.values())
     else:
-        is_leaf = framework_of(node) is not None or node_type in _PLAIN_LEAF_TYPES
-        kind = None if is_leaf else containers.kind_of(node)
+        kind = None
+        if framework_of(node) is None and node_type not in _PLAIN_LEAF_TYPES:
+            if node_type not in kinds:
+                kinds[node_type] = containers.kind_of(node)
+            kind = kinds[node_type]
         if kind is None:
             leaves.append(node)
             return _LEAF
@@ -123,7 +139,7 @@ def _walk(node: Any, leaves: list, ancestors: list) -> Structure:
     ancestors.append(node)
     first_leaf: cython.Py_ssize_t = len(leaves)
     structure: Structure = Structure.__new__(Structure)
-    structure.children = tuple([_walk(item, leaves, ancestors) for item in items])
+    structure.children = tuple([_walk(item, leaves, ancestors, kinds) for item in items])
     structure.leaf_count = len(leaves) - first_leaf
     structure.kind, structure.container_type, structure.keys, structure.blueprint = kind, node_type, keys, blueprint
     ancestors.pop()

@@ -6,7 +6,7 @@ from typing import Any
 import cython
 import numpy as np
 from cython.cimports import numpy as cnp
-from cython.cimports.tensor.memory import aligned_empty, private_memory
+from cython.cimports.tensor.copying import empty_view
 from cython.cimports.tensor.view import PACKED
 
 from tensor.dlpack.dtypes import DTYPES, DType
@@ -40,8 +40,19 @@ def host_values(view: View) -> cnp.ndarray:
         codes = np.empty((*pairs.shape[:-1], 2 * pairs.shape[-1]), np.uint8)
         codes[..., ::2], codes[..., 1::2] = pairs & 0xF, pairs >> 4
         return codes.view(FLOAT4.numpy)
-    unpacked = _unpack(view.raw_bytes(view), view.dtype.bits).view(view.dtype.numpy)
-    return np.lib.stride_tricks.as_strided(unpacked, view.shape, view.strides)
+    elements = _unpack(view.raw_bytes(view), view.dtype.bits).view(view.dtype.numpy)
+    return np.lib.stride_tricks.as_strided(elements, view.shape, view.strides)
+
+
+@cython.cfunc
+def unpacked(view: View) -> View:
+    """A view on the host with one value in each element, to be read only."""
+    if not is_packed(view):
+        return view
+    values: View = View.__new__(View)
+    values.array = host_values(view)
+    values.describe_ndarray(values.array, value_dtype(view.element_type))
+    return values
 
 
 @cython.cfunc
@@ -59,14 +70,14 @@ def _unpack(raw: Any, bits: int) -> Any:
     """A byte for each element. DLPack puts the first element in the lowest bits."""
     group_bytes = math.lcm(bits, 8) // 8
     groups = np.pad(raw, (0, -raw.size % group_bytes)).reshape(-1, group_bytes)
-    unpacked = np.empty((len(groups), group_bytes * 8 // bits), np.uint8)
-    for position in range(unpacked.shape[1]):
+    elements = np.empty((len(groups), group_bytes * 8 // bits), np.uint8)
+    for position in range(elements.shape[1]):
         byte, shift = divmod(position * bits, 8)
         field = groups[:, byte] >> shift
         if shift + bits > 8:
             field |= groups[:, byte + 1] << (8 - shift)
-        unpacked[:, position] = field & ((1 << bits) - 1)
-    return unpacked.reshape(-1)
+        elements[:, position] = field & ((1 << bits) - 1)
+    return elements.reshape(-1)
 
 
 @cython.cfunc
@@ -85,9 +96,6 @@ def pack_pairs(values: Any) -> View:
     if values.ndim == 0 or values.shape[-1] % 2:
         raise BufferError(f"float4 pairs run along the last dimension, which must be even, not shape {values.shape}")
     codes = values.view(np.uint8)
-    packed = aligned_empty((*values.shape[:-1], values.shape[-1] // 2), np.dtype(np.uint8))
-    np.bitwise_or(codes[..., ::2] & 0xF, codes[..., 1::2] << 4, out=packed)
-    pairs: View = View.__new__(View)
-    pairs.describe_ndarray(packed, FLOAT4_PAIR)
-    pairs.held_memory = private_memory(packed)
-    return pairs
+    pairs: View = empty_view((*values.shape[:-1], values.shape[-1] // 2), DTYPES["uint8"])
+    np.bitwise_or(codes[..., ::2] & 0xF, codes[..., 1::2] << 4, out=pairs.ndarray())
+    return retyped(pairs, FLOAT4_PAIR)

@@ -43,7 +43,9 @@ def restore(version: int, *fields: Any) -> Any:
         raise pickle.UnpicklingError(f"this Tensor has format version {version}; upgrade tensorferry to read it")
     dtype, shape, strides, is_packed, data = fields
     raw = np.frombuffer(data, np.uint8)
-    block: View = private_copy(raw, as_dtype("uint8")) if isinstance(data, bytes) else read_ndarray(raw, "pickle")
+    block: View = read_ndarray(raw, "pickle")
+    if isinstance(data, bytes):
+        block = private_copy(block)
     if len(shape) != len(strides) or len(shape) > MAX_RANK:
         raise pickle.UnpicklingError(f"this Tensor is damaged: shape {shape} with strides {strides}")
     extents = cython.declare(int64_t[MAX_RANK])

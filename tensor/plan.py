@@ -20,6 +20,7 @@ from tensor.transfers import require_transfer
 from tensor.view import Deferred, Shard, View
 
 
+@cython.freelist(4)
 @cython.cclass
 class Request:
     """The keywords of a conversion.
@@ -80,10 +81,10 @@ def make_request(dtype: Any, device: Any, copy: Any, in_nest: cython.bint) -> Re
     if device is not None:
         request.device = as_device(device)
         request.placement = device
-        request.spreads = getattr(device, "num_devices", 1) > 1
+        request.spreads = not isinstance(device, (str, Device)) and getattr(device, "num_devices", 1) > 1
     if dtype is None:
         return request
-    if not isinstance(dtype, (str, DType)) and isinstance(dtype, Mapping):
+    if not isinstance(dtype, (str, DType)) and hasattr(dtype, "items") and isinstance(dtype, Mapping):
         request.casts = {as_dtype(given): as_dtype(wanted) for given, wanted in dtype.items()}
     elif in_nest:
         request.casts = dict.fromkeys(_SAME_KIND[as_dtype(dtype)], as_dtype(dtype))

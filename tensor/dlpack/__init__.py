@@ -2,12 +2,20 @@
 
 from typing import TYPE_CHECKING, Any
 
+import tensor
+
 if TYPE_CHECKING:
     from tensor.dlpack.descriptor import Descriptor
 
+__all__ = ["describe"]
+
 
 def describe(x: Any, /) -> "Descriptor":
-    """The validated descriptor of any array or capsule. It copies no element, and leaves a capsule unused."""
-    from tensor.exchange import descriptor_of  # which stands on this package
+    """The validated descriptor of any array or capsule. It copies no element, and leaves a capsule unused.
 
-    return descriptor_of(x)
+    >>> import torch
+    >>> descriptor = describe(torch.ones(2, 3, dtype=torch.bfloat16).T)
+    >>> descriptor.dtype, descriptor.strides
+    (bfloat16(code=4, bits=16, lanes=1), (1, 3))
+    """
+    return tensor.exchange.descriptor_of(x)  # that module stands on this package, so it is looked up late

@@ -124,6 +124,7 @@ DTYPES: dict[str, DType] = {row[0]: DType(*row) for row in _ROWS}
 
 _OPAQUE_HANDLE_CODE = 3
 _by_code = cython.declare(list, [[d for d in DTYPES.values() if d.code == code] for code in range(256)])
+_by_torch_dtype = cython.declare(dict, {})
 _by_numpy_number = cython.declare(list, [None] * 512)  # NumPy numbers the types of other libraries from 256
 
 
@@ -163,8 +164,13 @@ def find_dtype(spec: Any) -> DType | None:
     """The dtype that `spec` stands for, if any: a name, or a dtype object of any framework."""
     if isinstance(spec, DType):
         return spec
-    name = str(spec) if type(spec).__module__ == "torch" else spec
-    found = DTYPES.get(name.removeprefix("torch.")) if isinstance(name, str) else None
+    found = None
+    if isinstance(spec, str):
+        found = DTYPES.get(spec) or DTYPES.get(spec.removeprefix("torch."))
+    elif type(spec).__module__ == "torch":
+        found = _by_torch_dtype.get(spec)
+        if found is None and str(spec).removeprefix("torch.") in DTYPES:
+            found = _by_torch_dtype[spec] = DTYPES[str(spec).removeprefix("torch.")]
     if found is None and spec is not None:  # NumPy would take None for float64
         try:
             found = dtype_from_numpy(np.dtype(spec))

@@ -1,7 +1,6 @@
 """Tensor's C exchange table, through which native code takes and makes Tensors without a Python call."""
 
 import cython
-import numpy as np
 from cython.cimports.cpython.pycapsule import PyCapsule_New
 from cython.cimports.cpython.ref import Py_INCREF
 from cython.cimports.libc.stdint import int32_t
@@ -19,8 +18,9 @@ from cython.cimports.tensor.dlpack.abi import (
 from cython.cimports.tensor.dlpack.consuming import take_versioned
 from cython.cimports.tensor.dlpack.exporting import new_export
 from cython.cimports.tensor.dlpack.validation import validated_view
+from cython.cimports.tensor.engine.allocation import give_memory
 from cython.cimports.tensor.frameworks.registry import framework_named
-from cython.cimports.tensor.memory import aligned_empty, foreign_memory, private_memory
+from cython.cimports.tensor.memory import foreign_memory
 
 from tensor.streams import default_stream
 from tensor.view import View
@@ -52,9 +52,7 @@ def _new_view_like(prototype: DLTensor) -> View:
     view: View = validated_view(cython.address(prototype), 0)
     if view.dl.device.device_type != DL_CPU:
         raise BufferError(f"Tensor allocates only on the cpu, not on {view.device}")
-    block = aligned_empty((view.nbytes,), np.dtype(np.uint8))
-    view.dl.data = cython.cast(cython.p_void, cython.cast(cython.size_t, block.ctypes.data))
-    view.held_memory = private_memory(block)
+    give_memory(view, view.element_type)
     return view
 
 

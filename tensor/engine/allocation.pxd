@@ -1,3 +1,7 @@
+from tensor.dlpack.dtypes cimport DType
+from tensor.memory cimport Memory
+from tensor.view cimport View
+
 cdef enum:
     LARGEST_POOLED = 32 << 20  # bytes
 
@@ -8,7 +12,6 @@ ctypedef struct Header:  # sits just before the aligned bytes of each block
     Header* next_idle
 
 
-cdef void* allocate(size_t size) noexcept nogil
-cdef void release(void* data) noexcept nogil
+cdef int give_memory(View view, DType dtype) except -1
 cdef object enter_numpy_context()
 cdef int leave_numpy_context(object context) except -1

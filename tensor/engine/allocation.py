@@ -1,4 +1,4 @@
-"""Aligned, pooled memory for results, and the context in which NumPy allocates from it.
+"""Aligned, pooled memory for results and copies, and the context in which NumPy allocates from it.
 
 Fresh pages cost more to fault in than most ops cost to run, so freed blocks wait in a pool for the next result of
 their size. The GIL guards the pool: even the functions marked `nogil` are called with it held.
@@ -14,6 +14,7 @@ from cython.cimports import numpy as cnp
 from cython.cimports.cpython.pycapsule import PyCapsule_New
 from cython.cimports.libc.stdlib import calloc, free, malloc
 from cython.cimports.libc.string import memcpy, memset, strcpy
+from cython.cimports.tensor.dlpack.abi import DL_CPU
 from cython.cimports.tensor.engine.allocation import LARGEST_POOLED, Header
 from cython.cimports.tensor.engine.native import (
     PyContext_Enter,
@@ -22,11 +23,16 @@ from cython.cimports.tensor.engine.native import (
     PyDataMem_SetHandler,
     madvise,
 )
-from cython.cimports.tensor.memory import ALIGNMENT
+from cython.cimports.tensor.memory import ALIGNMENT, private_memory
+
+from tensor.dlpack.dtypes import DType
+from tensor.memory import Memory
+from tensor.view import View
 
 cnp.import_array()
 
 MOST_IDLE_BYTES = cython.declare(cython.size_t, 128 << 20)
+_LARGEST_SIZE = cython.declare(cython.double, 2.0**52)  # no machine has as much, and a double counts it exactly
 _HUGE_PAGES_FROM = cython.declare(cython.size_t, 4 << 20)  # NumPy's own threshold
 _HUGE_PAGE_ADVICE = cython.declare(cython.int, getattr(mmap, "MADV_HUGEPAGE", mmap.MADV_NORMAL))
 _PAGE_SIZE = cython.declare(cython.size_t, mmap.PAGESIZE)
@@ -119,17 +125,30 @@ def _obtain(size: cython.size_t, zeroed: cython.bint) -> cython.p_void:
 
 
 @cython.cfunc
-@cython.nogil
-@cython.exceptval(check=False)
-def allocate(size: cython.size_t) -> cython.p_void:
-    """`size` aligned bytes, or null."""
-    return _obtain(size, False)
+@cython.exceptval(-1, check=False)
+def give_memory(view: View, dtype: DType) -> cython.int:
+    """Completes a new view that has its shape and compact strides, with uninitialised private memory on the CPU."""
+    view.dl.device.device_type = DL_CPU
+    view.dl.dtype = dtype.dl
+    view.element_type = dtype
+    size: cython.double = dtype.itemsize  # an integer could overflow
+    axis: cython.int
+    for axis in range(view.dl.ndim):
+        size *= view.dl.shape[axis]
+    memory: Memory = private_memory(None)
+    view.dl.data = _obtain(cython.cast(cython.size_t, size), False) if size < _LARGEST_SIZE else cython.NULL
+    if not view.dl.data:
+        raise MemoryError(f"cannot allocate {size:.0f} bytes for shape {view.shape}")
+    memory.release = _release
+    memory.release_argument = view.dl.data
+    view.held_memory = memory
+    return 0
 
 
 @cython.cfunc
 @cython.nogil
 @cython.exceptval(check=False)
-def release(data: cython.p_void) -> cython.void:
+def _release(data: cython.p_void) -> cython.void:
     global _idle_bytes, _live_bytes
     header: cython.pointer[Header] = _header_of(data)
     if header.size_class >= 0:
@@ -158,7 +177,7 @@ def _allocate_zeroed(_context: cython.p_void, count: cython.size_t, itemsize: cy
 @cython.exceptval(check=False)
 def _free(_context: cython.p_void, data: cython.p_void, _size: cython.size_t) -> cython.void:
     if data:
-        release(data)
+        _release(data)
 
 
 @cython.cfunc
@@ -168,7 +187,7 @@ def _reallocate(_context: cython.p_void, data: cython.p_void, size: cython.size_
     moved: cython.p_void = _obtain(size, False)
     if moved and data:
         memcpy(moved, data, min(size, _header_of(data).capacity))
-        release(data)
+        _release(data)
     return moved
 
 

@@ -8,20 +8,16 @@ from typing import Any
 import cython
 from cython.cimports.cpython.long import PyLong_AsLongAndOverflow
 from cython.cimports.libc.stdint import int32_t, int64_t
-from cython.cimports.tensor.dlpack.abi import DL_CPU
-from cython.cimports.tensor.engine.allocation import allocate, release
+from cython.cimports.tensor.engine.allocation import give_memory
 from cython.cimports.tensor.engine.kinds import BOOLEAN, REAL, kind_of
 from cython.cimports.tensor.engine.sweep import MAX_AXES, Sweep
-from cython.cimports.tensor.memory import private_memory
 
 from tensor.array import Tensor
 from tensor.dlpack.dtypes import DTYPES, DType
-from tensor.memory import Memory
 
 _FLOAT32 = cython.declare(DType, DTYPES["float32"])
 _FLOAT64 = cython.declare(DType, DTYPES["float64"])
 _COMPLEX64 = cython.declare(DType, DTYPES["complex64"])
-_LARGEST_COUNT = cython.declare(cython.double, 2.0**48)  # past this, NumPy is left to refuse
 
 
 @cython.cfunc
@@ -29,22 +25,10 @@ def new_tensor(dtype: DType, ndim: cython.int, shape: cython.pointer[cython.Py_s
     """An uninitialised C-ordered Tensor, with no ndarray until one is needed."""
     result: Tensor = Tensor.__new__(Tensor)
     result.set_rank(ndim)
-    count: cython.double = 1
     for axis in range(ndim):
         result.dl.shape[axis] = shape[axis]
-        count *= shape[axis]
     result.set_compact_strides()
-    result.dl.device.device_type = DL_CPU
-    result.dl.dtype = dtype.dl
-    result.element_type = dtype
-    memory: Memory = private_memory(None)
-    if count < _LARGEST_COUNT:
-        result.dl.data = allocate(result.count() * dtype.itemsize)
-    if not result.dl.data:
-        raise MemoryError(f"cannot allocate {count * dtype.itemsize:.0f} bytes for shape {result.shape}")
-    memory.release = release
-    memory.release_argument = result.dl.data
-    result.held_memory = memory
+    give_memory(result, dtype)
     return result
 
 

@@ -111,11 +111,20 @@ def _copy(
     data: cython.p_void,
 ) -> cython.void:
     itemsize: cython.Py_ssize_t = cython.cast(cython.pointer[Step], data).itemsizes[0]
-    source: cython.p_char = pointers[0]
-    target: cython.p_char = pointers[1]
-    count: cython.Py_ssize_t = extents[0]
-    source_stride: cython.Py_ssize_t = strides[0]
-    target_stride: cython.Py_ssize_t = strides[1]
+    copy_row(pointers[0], strides[0], pointers[1], strides[1], extents[0], itemsize)
+
+
+@cython.cfunc
+@cython.nogil
+@cython.exceptval(check=False)
+def copy_row(
+    source: cython.p_char,
+    source_stride: cython.Py_ssize_t,
+    target: cython.p_char,
+    target_stride: cython.Py_ssize_t,
+    count: cython.Py_ssize_t,
+    itemsize: cython.Py_ssize_t,
+) -> cython.void:
     index: cython.Py_ssize_t
     if source_stride == itemsize and target_stride == itemsize:
         memcpy(target, source, count * itemsize)
@@ -127,14 +136,37 @@ def _copy(
             memcpy(target + index * itemsize, target, length * itemsize)
             index += length
     elif itemsize == 4:  # a constant size lets the compiler turn each memcpy into a move
-        for index in range(count):
-            memcpy(target + index * target_stride, source + index * source_stride, 4)
+        _copy_each(source, source_stride, target, target_stride, count, 4)
     elif itemsize == 8:
-        for index in range(count):
-            memcpy(target + index * target_stride, source + index * source_stride, 8)
+        _copy_each(source, source_stride, target, target_stride, count, 8)
+    elif itemsize == 2:
+        _copy_each(source, source_stride, target, target_stride, count, 2)
+    elif itemsize == 1:
+        _copy_each(source, source_stride, target, target_stride, count, 1)
     else:
-        for index in range(count):
-            memcpy(target + index * target_stride, source + index * source_stride, itemsize)
+        _copy_each(source, source_stride, target, target_stride, count, itemsize)
+
+
+@cython.cfunc
+@cython.inline
+@cython.nogil
+@cython.exceptval(check=False)
+def _copy_each(
+    source: cython.p_char,
+    source_stride: cython.Py_ssize_t,
+    target: cython.p_char,
+    target_stride: cython.Py_ssize_t,
+    count: cython.Py_ssize_t,
+    itemsize: cython.Py_ssize_t,
+) -> cython.void:
+    index: cython.Py_ssize_t
+    for index in range(0, count - 3, 4):  # four at a time, or the counting takes as long as the moves
+        memcpy(target + index * target_stride, source + index * source_stride, itemsize)
+        memcpy(target + (index + 1) * target_stride, source + (index + 1) * source_stride, itemsize)
+        memcpy(target + (index + 2) * target_stride, source + (index + 2) * source_stride, itemsize)
+        memcpy(target + (index + 3) * target_stride, source + (index + 3) * source_stride, itemsize)
+    for index in range(count & ~3, count):
+        memcpy(target + index * target_stride, source + index * source_stride, itemsize)
 
 
 @cython.cfunc

@@ -8,7 +8,8 @@ import cython
 import jax
 import numpy as np
 from cython.cimports.cpython.buffer import PyBUF_RECORDS_RO, PyObject_GetBuffer
-from cython.cimports.tensor.copying import private_copy
+from cython.cimports.tensor.capi import PyObject_GC_UnTrack
+from cython.cimports.tensor.copying import empty_view
 from cython.cimports.tensor.devices import is_host, plain_device
 from cython.cimports.tensor.dlpack.abi import DL_CPU, MAX_RANK, DLDevice
 from cython.cimports.tensor.dlpack.consuming import take_capsule
@@ -54,7 +55,7 @@ class Jax(Framework):
 
     def adopt_internals(self) -> None:
         """Uses jaxlib's own entry points, several times as fast as the public calls, if they pass a round trip."""
-        sample: View = private_copy(np.arange(6, dtype=np.int8).reshape(2, 3), DTYPES["int8"])
+        sample: View = empty_view((2, 3), DTYPES["int8"])
         try:
             native = importlib.import_module("jaxlib._jax")
             self.import_capsule = native.dlpack_managed_tensor_to_buffer
@@ -205,6 +206,7 @@ class _Exported:
 def _read_buffer(array: Any, dtype: DType) -> View | None:
     """Unlike a capsule, a buffer lets go of the array at once when released. JAX has one for C order on one CPU."""
     memory: Memory = foreign_memory(None, "jax")
+    PyObject_GC_UnTrack(cython.cast(cython.p_void, memory))  # a JAX array leads to no cycle, so collections may skip it
     try:
         PyObject_GetBuffer(array, cython.address(memory.buffer), PyBUF_RECORDS_RO)
     except BufferError:
@@ -247,7 +249,7 @@ def _gather_on(device: Any, array: Any) -> View:
 
 
 def _gather(array: Any, dtype: DType) -> View:
-    whole: View = private_copy(np.broadcast_to(np.zeros((), dtype.numpy), array.shape), dtype)
+    whole: View = empty_view(array.shape, dtype)
     for shard in array.addressable_shards:
         if shard.replica_id == 0:
             whole.ndarray()[shard.index] = np.asarray(shard.data)

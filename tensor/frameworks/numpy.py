@@ -1,11 +1,12 @@
 """NumPy, through its C API. That serves ml_dtypes' types too, which NumPy's own DLPack refuses."""
 
+from functools import partial
 from typing import Any
 
 import cython
 import numpy as np
 from cython.cimports import numpy as cnp
-from cython.cimports.tensor.copying import private_copy
+from cython.cimports.tensor.copying import empty_like
 from cython.cimports.tensor.devices import is_host
 from cython.cimports.tensor.dlpack.abi import DL_CUDA_MANAGED
 from cython.cimports.tensor.dlpack.dtypes import dtype_from_numpy
@@ -80,8 +81,15 @@ def read_ndarray(array: cnp.ndarray, origin: str | None) -> View:
     return view
 
 
+@cython.cfunc
 def _deferred(view: View, array: Any, cause: causes.Cause) -> View:
-    return defer(view, cause, lambda: private_copy(np.asarray(array), view.dtype), (array.strides, array.dtype))
+    return defer(view, cause, partial(_resolve, view, array), (array.strides, array.dtype))
+
+
+def _resolve(view: View, array: cnp.ndarray) -> View:
+    copy: View = empty_like(view, view.element_type)
+    cnp.PyArray_CopyInto(copy.ndarray(), array)
+    return copy
 
 
 def _refuse_added_meaning(array: Any) -> None:

@@ -8,6 +8,7 @@ import cython
 from cython.cimports.cpython.buffer import PyObject_CheckBuffer
 from cython.cimports.cpython.pycapsule import PyCapsule_CheckExact
 
+from tensor import extras
 from tensor.frameworks import others
 from tensor.frameworks.base import Framework
 
@@ -44,14 +45,9 @@ def framework_named(name: str) -> Framework:
     if found is None:
         if name not in TARGETS:
             raise ValueError(f"unknown framework {name!r}; use one of {', '.join(TARGETS)}")
-        try:
-            importlib.import_module(name)
-            found = _by_name[name] = importlib.import_module(f"tensor.frameworks.{name}").FRAMEWORK
-        except ModuleNotFoundError as error:
-            if error.name != name:
-                raise
-            message = f"{name} is not installed; install it, or tensorferry with its extra: tensorferry[{name}]"
-            raise ModuleNotFoundError(message, name=name) from None
+        if name in extras.REQUIREMENTS:
+            extras.require(name)
+        found = _by_name[name] = importlib.import_module(f"tensor.frameworks.{name}").FRAMEWORK
     _last_named = found
     return found
 

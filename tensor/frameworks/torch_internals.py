@@ -11,7 +11,7 @@ import cython
 import numpy as np
 import torch
 from cython.cimports.libc.stdlib import free, malloc
-from cython.cimports.tensor.capi import atomic_fetch_add, atomic_store
+from cython.cimports.tensor.capi import PyObject_GC_UnTrack, atomic_fetch_add, atomic_store
 from cython.cimports.tensor.dlpack.abi import Deleter
 from cython.cimports.tensor.frameworks.torch_internals import Guard, StorageImpl, impl_of
 from cython.cimports.tensor.memory import foreign_memory
@@ -82,6 +82,7 @@ def guarded_memory(storage: cython.pointer[StorageImpl]) -> Memory | None:
         return None
     guard = cython.cast(cython.pointer[Guard], storage.deleter_argument)
     memory: Memory = foreign_memory(None, "torch")
+    PyObject_GC_UnTrack(cython.cast(cython.p_void, memory))  # it will refer to no object, so collections may skip it
     atomic_fetch_add(cython.address(guard.holders), 1)
     memory.release = _let_go
     memory.release_argument = guard

@@ -116,9 +116,10 @@ def test_a_missing_framework_names_its_extra():
             try:
                 convert(numpy.ones(1))
             except ImportError as error:
-                print(str(error).split()[-1])
+                print(error)
     """
-    assert run_isolated(program).split() == ["tensorferry[torch]", "tensorferry[jax]"]
+    for extra, message in zip(("torch", "jax"), run_isolated(program).splitlines(), strict=True):
+        assert f'"{extra}" extra' in message and f'pip install "{extra}>=' in message
 
 
 def test_importing_brings_in_nothing_heavy():

@@ -1,0 +1,72 @@
+"""`shares_memory`. NumPy solves for a common byte, given ndarrays that have the geometry of the two arrays."""
+
+from typing import Any
+
+import cython
+import numpy as np
+from cython.cimports import numpy as cnp
+from cython.cimports.tensor.devices import has_addresses, is_host
+from cython.cimports.tensor.dlpack.abi import MAX_RANK
+from cython.cimports.tensor.frameworks.registry import framework_of
+from cython.cimports.tensor.memory import ndarray_over
+from cython.cimports.tensor.view import PACKED
+
+from tensor.frameworks.base import Framework
+from tensor.view import View
+
+cnp.import_array()
+_RAW_ELEMENTS = cython.declare(dict, {size: np.dtype((np.void, size)) for size in (1, 2, 4, 8, 16)})
+_have_common_byte = cython.declare(object, np.shares_memory)
+
+
+def shares_memory(a: Any, b: Any, /) -> bool:
+    """Whether two arrays, of any frameworks, have a byte in common. Interleaved slices have none.
+
+    No element is read, so it works on any device.
+
+    >>> import torch
+    >>> x = torch.arange(4)
+    >>> shares_memory(x, x.numpy()[1:]), shares_memory(x[::2], x[1::2])
+    (True, False)
+    """
+    others = _footprints(b)
+    for space, footprint in _footprints(a):
+        for other_space, other in others:
+            if space == other_space and _have_common_byte(footprint, other):
+                return True
+    return False
+
+
+@cython.cfunc
+def _footprints(array: Any) -> list:
+    """For each block of the array, its address space and an ndarray with its geometry, which must not be read."""
+    source: Framework = framework_of(array)
+    if source is None:
+        raise TypeError(f"shares_memory takes two arrays, not {type(array).__name__}")
+    if source.name == "numpy":
+        return [("host", array if cnp.PyArray_CheckExact(array) else np.asarray(array))]
+    is_spread = source.name == "jax" and hasattr(type(array), "addressable_shards") and array.sharding.num_devices > 1
+    pieces = [shard.data for shard in array.addressable_shards] if is_spread else [array]
+    return [_footprint(source.peek(piece, False)) for piece in pieces]
+
+
+@cython.cfunc
+def _footprint(view: View) -> tuple:
+    if not view.dl.data:  # empty, or without memory that can be shared
+        return None, np.empty(0)
+    space: Any = "host" if is_host(view.dl.device) else view.device
+    if not has_addresses(view.dl.device):
+        space = (space, cython.cast(cython.size_t, view.dl.data))
+    shape = cython.declare(cnp.npy_intp[MAX_RANK])
+    byte_strides = cython.declare(cnp.npy_intp[MAX_RANK])
+    ndim: cython.int = view.dl.ndim
+    for axis in range(ndim):
+        shape[axis] = view.dl.shape[axis]
+        byte_strides[axis] = view.dl.strides[axis] * view.element_type.itemsize
+    if view.flags & PACKED:
+        start: cython.size_t
+        stop: cython.size_t
+        start, stop = view.span()
+        ndim, shape[0], byte_strides[0] = 1, stop - start, 1
+    first: cython.p_char = cython.cast(cython.p_char, view.dl.data) + view.dl.byte_offset
+    return space, ndarray_over(first, _RAW_ELEMENTS[view.element_type.itemsize], ndim, shape, byte_strides, False, view)

@@ -1,0 +1,1 @@
+# Compiled, since it runs once for each container of a nest.
