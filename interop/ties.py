@@ -34,7 +34,7 @@ class Ties:
         oddities: dict[Any, int]  # numbers for what is no integer, in the rare leaves that have it
         kept: list[Any]
 
-    def __cinit__(self, leaf_count: cython.size_t) -> None:
+    def __init__(self, leaf_count: cython.size_t) -> None:
         self.place_bits = 1
         while leaf_count >> (self.place_bits - 1):
             self.place_bits += 1
@@ -64,9 +64,8 @@ class Ties:
         place: uint64_t = mixed >> (64 - self.place_bits)
         while self.table[place].key_length:
             seen: Sighting = self.table[place]
-            if seen.key_length == length and not memcmp(
-                self.keys + seen.key_start, key, length * cython.sizeof(int64_t)
-            ):
+            size: cython.size_t = length * cython.sizeof(int64_t)
+            if seen.key_length == length and not memcmp(self.keys + seen.key_start, key, size):
                 return seen.leaf_index
             place = (place + 1) & (cython.cast(uint64_t, -1) >> (64 - self.place_bits))
         # The address must not come up again for other values, and only a framework's own array surely holds its memory.

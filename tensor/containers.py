@@ -108,7 +108,8 @@ class _Dataclasses(Kind):
     """Rebuilt without `__init__`, so frozen classes, `init=False` fields and `__post_init__` need no care."""
 
     def open(self, container: Any) -> Opened:
-        names = tuple([name for name in _field_names(type(container)) if hasattr(container, name)])
+        dataclass: Any = type(container)
+        names = tuple([name for name in _field_names(dataclass) if hasattr(container, name)])
         attributes = getattr(container, "__dict__", {}).items()
         others = {name: value for name, value in attributes if name not in names and not _is_cached(container, name)}
         return names, [getattr(container, name) for name in names], others

@@ -1,9 +1,10 @@
 """The protocols through which other libraries and people read a Tensor."""
 
+import sys
 from typing import Any
 
 import cython
-from cython.cimports.cpython.buffer import PyObject_GetBuffer
+from cython.cimports.cpython.buffer import PyBUF_FORMAT, PyBUF_WRITABLE, PyObject_GetBuffer
 from cython.cimports.tensor.capi import PyEval_GetGlobals
 from cython.cimports.tensor.conversion import convert_array, make_copy
 from cython.cimports.tensor.devices import is_host
@@ -76,11 +77,32 @@ class Producer(View):
         return tensor_html(self, _elements(self), self.flags & TRACED != 0, self.is_tracked())
 
     def __getbuffer__(self, buffer: cython.pointer[cython.Py_buffer], flags: cython.int):  # type: ignore[no-untyped-def]  # noqa: ANN204
+        if not flags & PyBUF_FORMAT:
+            _refuse_reinterpretation(self, flags)
         array = _implicit_ndarray(self, False)
         try:
             PyObject_GetBuffer(array, buffer, flags)  # the buffer then belongs to that ndarray
         except ValueError as error:
             raise BufferError(f"this {self.dtype} Tensor has no such buffer: {error}") from None
+
+
+_refused_call = cython.declare(tuple, ())
+
+
+@cython.cfunc
+def _refuse_reinterpretation(view: View, flags: cython.int) -> cython.int:
+    """Stops `torch.asarray`, which takes the bytes of any buffer for a row of float32.
+
+    It asks for writable bare bytes, and then for any. Whatever only reads bytes, as a file or a hash does, is served.
+    """
+    global _refused_call
+    if PyEval_GetGlobals():  # there is a calling frame
+        caller = sys._getframe()
+        call = id(view), caller.f_code, caller.f_lasti
+        if flags & PyBUF_WRITABLE or call == _refused_call:
+            _refused_call = call
+            raise BufferError("this would take a Tensor for bare bytes; use interop.to_torch(x), or memoryview(x)")
+    return 0
 
 
 @cython.cfunc

@@ -20,7 +20,7 @@ from cython.cimports.tensor.packing import FLOAT4, is_packed, retyped, value_dty
 from cython.cimports.tensor.view import JAX_OWNED, READ_ONLY, defer, shard_of
 
 from tensor import causes
-from tensor.devices import Device, as_device
+from tensor.devices import CPU, Device, as_device
 from tensor.dlpack.dtypes import DTYPES, DType
 from tensor.frameworks.base import USE_A_BRIDGE, Framework
 from tensor.memory import Memory
@@ -131,7 +131,8 @@ class Jax(Framework):
 
     @cython.cfunc
     def choose_device(self, view: View, asked: Device | None) -> Device | None:
-        if asked is not None or not is_host(view.dl.device):
+        stays_on_host = is_host(view.dl.device) if asked is None else asked is CPU
+        if not stays_on_host:
             device = view.device if asked is None else asked
             if find_device(device) is None:
                 raise BufferError(f"this JAX has no device {device}; pass device='cpu'")

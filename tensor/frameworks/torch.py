@@ -20,7 +20,7 @@ from cython.cimports.tensor.packing import FLOAT4, FLOAT4_PAIR, as_pairs, retype
 from cython.cimports.tensor.view import PACKED, defer, shard_of
 
 from tensor import causes
-from tensor.devices import Device
+from tensor.devices import CPU, Device
 from tensor.dlpack.dtypes import DTYPES, DType
 from tensor.frameworks import torch_internals
 from tensor.frameworks.base import USE_A_BRIDGE, Framework
@@ -166,7 +166,8 @@ class Torch(Framework):
 
     @cython.cfunc
     def choose_device(self, view: View, asked: Device | None) -> Device | None:
-        if asked is not None or not is_host(view.dl.device):
+        stays_on_host = is_host(view.dl.device) if asked is None else asked is CPU
+        if not stays_on_host:
             device = view.device if asked is None else asked
             if not ENGINES[self.name].reaches(device) and not (view.origin == self.name and device == view.device):
                 raise BufferError(f"this torch has no device {device}; pass device='cpu'")

@@ -1,11 +1,13 @@
 """Tensor as others read it."""
 
 import ctypes
+import hashlib
 import sys
 
 import ml_dtypes
 import numpy as np
 import pytest
+import torch
 
 import tensor as xp
 from interop.testing import IS_COPIED, IS_SUBBYTE_TYPE_PADDED, READ_ONLY, RawConsumer, Recipe, read_capsule
@@ -91,6 +93,16 @@ def test_array_and_buffer_share_and_keep_the_flag():
         memoryview(tensor_of("bfloat16"))
     with pytest.raises(ValueError, match="cast"):
         tensor.__array__(np.int8, copy=False)
+
+
+def test_torch_cannot_take_a_tensor_for_bare_bytes():
+    values = np.arange(4.0)
+    tensor = xp.from_dlpack(values)
+    with pytest.raises(RuntimeError, match="buffer"):
+        torch.asarray(tensor)
+    assert torch.frombuffer(memoryview(tensor), dtype=torch.float64).tolist() == values.tolist()
+    assert np.frombuffer(tensor).tolist() == values.tolist()
+    assert hashlib.sha256(tensor).digest() == hashlib.sha256(values).digest()
 
 
 def test_repr():
