@@ -85,6 +85,9 @@ class Producer(View):
         except ValueError as error:
             raise BufferError(f"this {self.dtype} Tensor has no such buffer: {error}") from None
 
+    def __releasebuffer__(self, buffer: cython.pointer[cython.Py_buffer]):  # type: ignore[no-untyped-def]  # noqa: ANN204
+        """Has nothing to do. Seeing it, `np.frombuffer` holds the buffer through a memoryview, as it should."""
+
 
 _refused_call = cython.declare(tuple, ())
 
