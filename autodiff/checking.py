@@ -29,6 +29,10 @@ def gradcheck(
     """Returns True if the derivatives of `function` at `arguments` are right up to `order`, or raises AssertionError.
 
     Every float in the arguments is varied, in double precision.
+
+    >>> import autodiff, tensor
+    >>> autodiff.gradcheck(tensor.nn.softmax, tensor.asarray([0.5, 1.0, -2.0]), order=2)
+    True
     """
     if order < 1 or not modes or set(modes) - {"reverse", "forward"}:
         raise ValueError(f"gradcheck needs an order of 1 or more and modes among 'reverse' and 'forward', not {modes}")

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, ParamSpec, TypeVar, overload
 
 from autodiff.forward import transpose
 from autodiff.graph import Graph
@@ -19,6 +19,8 @@ from tensor.ops.casting import ASTYPE
 from tensor.ops.filling import FULL_LIKE
 
 Derivatives = Sequence[Tensor | None]
+Parameters = ParamSpec("Parameters")
+Result = TypeVar("Result")
 
 
 class Operation:
@@ -104,7 +106,9 @@ class _ClosureGuard(Recorder):
         self.own_keys.update(part._key for part in results)
 
 
-def custom_gradient(function: Callable[..., tuple[Any, Callable[..., Any]]]) -> Callable[..., Any]:
+def custom_gradient(
+    function: Callable[Parameters, tuple[Result, Callable[..., Any]]],
+) -> Callable[Parameters, Result]:
     """Decorates a function that returns its result and a function for its gradient, as TensorFlow's does.
 
     The gradient function takes a gradient for each Tensor of the result. It returns one for each positional argument,
@@ -187,8 +191,17 @@ def _checked(gradient: Any, shape: tuple[int, ...], name: str) -> Tensor | None:
     return ASTYPE(gradient, gradient.dtype)  # it may be an array that the function goes on using
 
 
+@overload
+def stop_gradient(nest: Tensor) -> Tensor: ...
+@overload
+def stop_gradient(nest: object) -> Any: ...
 def stop_gradient(nest: Any) -> Any:
-    """A copy of each array in a nest, through which no gradient flows."""
+    """A copy of each array in a nest, through which no gradient flows.
+
+    >>> import autodiff
+    >>> autodiff.grad(lambda x: x * autodiff.stop_gradient(x))(3.0).item()
+    3.0
+    """
     leaves, structure = flatten(nest)
     for place, leaf in enumerate(leaves):
         if framework_of(leaf) is not None or (structure.is_leaf and is_numeric(leaf)):

@@ -2,23 +2,30 @@
 
 from __future__ import annotations
 
-import functools
-import operator
 import weakref
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Literal
 
-from autodiff.edges import fit, select
+import cython
+from cython.cimports.autodiff.edges import fit, has_shape, select
+from cython.cimports.tensor.engine.kinds import REAL, kind_of
+from cython.cimports.tensor.engine.recording import thread_state
+
+from autodiff.graph import Graph
 from autodiff.leaves import as_seed, flatten_tensors, hand_over, matching_leaves, wants_zeros
-from autodiff.rules.table import Form, Rule, rule_for
-from autodiff.tape import GradientTape
+from autodiff.rules.table import Form, rule_for
 from tensor.array import Tensor
 from tensor.engine.dispatch import Primitive
-from tensor.engine.promotion import is_floating
-from tensor.engine.recording import Key, Recorder, thread_state
+from tensor.engine.recording import Key, Recorder
 from tensor.ops.casting import ASTYPE
 from tensor.ops.filling import FULL_LIKE
 from tensor.ops.shapes import BROADCAST_TO
+
+PullBack = Callable[[list[Any]], Sequence[Any]]
+
+_GENERAL = cython.declare(object, Form.GENERAL)
+_ELEMENTWISE = cython.declare(object, Form.ELEMENTWISE)
+_LINEAR = cython.declare(object, Form.LINEAR)
 
 
 class ForwardAccumulator(Recorder):
@@ -39,10 +46,11 @@ class ForwardAccumulator(Recorder):
             primal = leaves[index]
             if type(primal) is not Tensor or tangent is None:
                 continue
-            if self._tangent_of(primal) is not None:
+            if _tangent_of(self._tangents, primal) is not None:
                 raise ValueError("a Tensor is among the primals twice; give it once, with the sum of its tangents")
             # A copy, since the caller may go on to write to theirs.
-            self._attach(primal, ASTYPE(as_seed(tangent, primal, "tangent", structure, index), primal.dtype))
+            tangent = ASTYPE(as_seed(tangent, primal, "tangent", structure, index), primal.dtype)
+            _attach(self._tangents, primal, tangent)
         self._primal_keys = {leaf._key for leaf in leaves if type(leaf) is Tensor}
 
     def __enter__(self) -> ForwardAccumulator:
@@ -52,10 +60,10 @@ class ForwardAccumulator(Recorder):
     def __exit__(self, *exception: object) -> None:
         thread_state().stop(self)
 
-    def jvp(self, primals: Any, unconnected_gradients: str = "none") -> Any:
+    def jvp(self, primals: Any, unconnected_gradients: Literal["none", "zero"] = "none") -> Any:
         """The tangents of a nest of Tensors. One that depends on no primal gets None, or zeros if asked."""
         leaves, structure = flatten_tensors(primals, "result", floats_only=False)
-        tangents = [self._tangent_of(leaf) for leaf in leaves]
+        tangents = [_tangent_of(self._tangents, leaf) for leaf in leaves]
         return structure.unflatten(hand_over(tangents, leaves, wants_zeros(unconnected_gradients), tangents))
 
     def tracks(self, key: Key) -> bool:
@@ -65,89 +73,146 @@ class ForwardAccumulator(Recorder):
         return key in self._primal_keys
 
     def record(self, primitive: Any, arguments: tuple, result: Any) -> None:
-        is_primitive = type(primitive) is Primitive
-        operands = arguments[: len(arguments) - len(primitive.parameter_names)] if is_primitive else arguments
-        tangents = [self._tangent_of(operand) for operand in operands]
-        results = result if type(result) is tuple else (result,)
-        if all(tangent is None for tangent in tangents) or not any(is_floating(part.dtype) for part in results):
+        results: tuple = result if type(result) is tuple else (result,)
+        if not any([_is_floating(part) for part in results]):
             return
-        if not is_primitive:
+        count: cython.Py_ssize_t = len(arguments)
+        if type(primitive) is Primitive:
+            count -= len(cython.cast(Primitive, primitive).parameter_names)
+        known = self._tangents
+        tangents: list = [_tangent_of(known, operand) for operand in arguments[:count]]
+        if all([tangent is None for tangent in tangents]):
+            return
+        if type(primitive) is not Primitive:
             pushed = primitive.push_forward(arguments, results, tangents)
         elif (rule := rule_for(primitive)) is not None:
             pushed = _push_forward(primitive, rule, arguments, result, tangents)
         else:
             return
-        for part, tangent in zip(results, pushed, strict=True):
-            if tangent is not None and is_floating(part.dtype):
-                if tangent.shape != part.shape:
-                    tangent = BROADCAST_TO(tangent, part.shape)
-                self._attach(part, fit(tangent, part.shape, part.dtype))
-
-    def _tangent_of(self, value: Any) -> Tensor | None:
-        return self._tangents.get(value._key) if type(value) is Tensor and value._key is not None else None
-
-    def _attach(self, value: Tensor, tangent: Tensor) -> None:
-        if value._key is None:
-            value._key = Key()
-        self._tangents[value._key] = tangent
+        for place in range(len(results)):
+            part: Tensor = results[place]
+            tangent = pushed[place]
+            if tangent is not None and _is_floating(part):
+                shape: tuple = part.extents()
+                if not has_shape(tangent, shape):
+                    tangent = BROADCAST_TO(tangent, shape)
+                _attach(known, part, fit(tangent, shape, part.element_type))
 
 
-def _push_forward(
-    primitive: Primitive, rule: Rule, arguments: tuple, result: Any, tangents: list[Any]
-) -> Sequence[Any]:
+@cython.cfunc
+@cython.exceptval(-1, check=False)
+def _is_floating(x: Tensor) -> cython.bint:
+    return kind_of(x.element_type) >= REAL
+
+
+@cython.cfunc
+def _tangent_of(tangents: Any, value: Any) -> Tensor | None:
+    if type(value) is not Tensor or cython.cast(Tensor, value)._key is None:
+        return None
+    return tangents.get(cython.cast(Tensor, value)._key)
+
+
+@cython.cfunc
+def _attach(tangents: Any, value: Tensor, tangent: Tensor) -> Any:
+    if value._key is None:
+        value._key = Key.__new__(Key)
+    tangents[value._key] = tangent
+
+
+@cython.cfunc
+def _applied(partial: Any, gradient: Any, primitive: Primitive, arguments: tuple, result: Any) -> Any:
+    selected: list = select(partial[1], primitive, arguments, result)
+    selected[0] = gradient
+    return partial[0](*selected)
+
+
+@cython.cfunc
+def _push_forward(primitive: Primitive, rule: Any, arguments: tuple, result: Any, tangents: list) -> Any:
     """The tangents of the results of one op."""
-    partials = [*rule.partials, *rule.partials[-1:] * len(tangents)][: len(tangents)]
-    moving = [place for place, tangent in enumerate(tangents) if tangent is not None and partials[place] is not None]
-    results = result if type(result) is tuple else (result,)
+    partials: tuple = rule[0]
+    form = rule[1]
+    last: cython.Py_ssize_t = len(partials) - 1  # it stands for all the operands of a variadic op from there on
+    place: cython.Py_ssize_t
+    moving: list = [
+        place
+        for place in range(len(tangents))
+        if tangents[place] is not None and partials[min(place, last)] is not None
+    ]
     if not moving:
-        return [None] * len(results)
-
-    def apply_partial(place: int, gradient: Any) -> Any:
-        partial: Any = partials[place]
-        return partial.function(gradient, *select(partial.kept, primitive, arguments, result)[1:])
-
-    if rule.form is Form.LINEAR:
-        replaced = list(arguments)
-        for place, partial in enumerate(partials):
-            if partial is not None:
+        return [None] * (len(result) if type(result) is tuple else 1)
+    if form is _GENERAL:
+        return _push_by_transposing(primitive, partials, arguments, result, tangents, moving)
+    if form is _LINEAR:
+        replaced: list = list(arguments)
+        for place in range(len(tangents)):
+            if partials[min(place, last)] is not None:
                 replaced[place] = _zero_like(arguments[place]) if tangents[place] is None else tangents[place]
-        pushed = primitive(*replaced)
+        pushed = primitive.apply(tuple(replaced))
         return pushed if type(pushed) is tuple else [pushed]
-    if rule.form is Form.ELEMENTWISE:
-        return [_total([apply_partial(place, tangents[place]) for place in moving])]
-    if rule.form is Form.PRODUCT:
-        return [_total([primitive(*arguments[:place], tangents[place], *arguments[place + 1 :]) for place in moving])]
 
+    total = None
+    for place in moving:
+        if form is _ELEMENTWISE:
+            term = _applied(partials[place], tangents[place], primitive, arguments, result)
+        else:
+            term = primitive.apply((*arguments[:place], tangents[place], *arguments[place + 1 :]))
+        total = term if total is None else total if term is None else total + term
+    return [total]
+
+
+def _push_by_transposing(
+    primitive: Primitive, partials: tuple, arguments: tuple, result: Any, tangents: list, moving: list
+) -> list[Any]:
     def pull_back(seeds: list[Any]) -> list[Any]:
         gradient = tuple(seeds) if type(result) is tuple else seeds[0]
-        fixed_count = len(rule.partials) - primitive.is_variadic
-        gradients = [apply_partial(place, gradient) if place in moving else None for place in range(fixed_count)]
+        fixed_count = len(partials) - primitive.is_variadic
+        gradients = [
+            _applied(partials[place], gradient, primitive, arguments, result) if place in moving else None
+            for place in range(fixed_count)
+        ]
         if moving[-1] >= fixed_count:
-            gradients += apply_partial(fixed_count, gradient)
+            gradients += _applied(partials[fixed_count], gradient, primitive, arguments, result)
         return gradients
 
-    return transpose(pull_back, arguments, results, tangents)
+    return transpose(pull_back, arguments, result if type(result) is tuple else (result,), tangents)
 
 
-def transpose(
-    pull_back: Callable[[list[Any]], Sequence[Any]], operands: Sequence[Any], results: Sequence[Tensor], tangents: list
-) -> list[Any]:
-    """The tangents of `results`. `pull_back` is linear in their gradients, so its own gradient is its transpose."""
-    seeds = [FULL_LIKE(part, part.shape, 1, part.dtype) if is_floating(part.dtype) else None for part in results]
-    gradients, weights = [], []
-    with GradientTape() as tape:
-        tape.watch(seeds)
-        for operand, gradient, tangent in zip(operands, pull_back(seeds), tangents, strict=False):
-            if gradient is not None and tangent is not None:
-                gradients.append(fit(gradient, operand.shape, operand.dtype))
-                weights.append(tangent)
-    return tape.gradient(gradients, seeds, weights)
+def transpose(pull_back: PullBack, operands: Sequence[Any], results: Sequence[Tensor], tangents: list) -> list[Any]:
+    """The tangents of `results`, given those of `operands` and the function that gives their gradients."""
+
+    def fitted(seeds: list[Any]) -> list[Any]:
+        return [
+            None if gradient is None or tangent is None else fit(gradient, operand.shape, operand.dtype)
+            for operand, gradient, tangent in zip(operands, pull_back(seeds), tangents, strict=False)
+        ]
+
+    return Transpose(fitted, results)(tangents)
+
+
+class Transpose:
+    """`pull_back` is linear in the gradients of `results`, so its own backward pass is its transpose: forward mode."""
+
+    def __init__(self, pull_back: PullBack, results: Sequence[Tensor]) -> None:
+        seeds = [FULL_LIKE(part, part.shape, 1, part.dtype) if _is_floating(part) else None for part in results]
+        graph: Graph = Graph(False)
+        self._graph = graph
+        self._seed_nodes = [None if seed is None else graph.follow(seed) for seed in seeds]
+        thread_state().start(graph, True)
+        try:
+            self.gradients = pull_back(seeds)
+        finally:
+            thread_state().stop(graph)
+
+    def __call__(self, tangents: list) -> list[Any]:
+        """The tangent of each result, from one for each gradient. It can be called once."""
+        graph: Graph = self._graph
+        return graph.backward([graph.node_of(each) for each in self.gradients], tangents, self._seed_nodes, False)
+
+    def of_one(self, place: int) -> Callable[[Tensor], list[Any]]:
+        """The function from a tangent for just the gradient at `place` to those of the results."""
+        node = self._graph.node_of(self.gradients[place])
+        return lambda tangent: self._graph.backward([node], [tangent], self._seed_nodes, True)
 
 
 def _zero_like(operand: Any) -> Any:
     return FULL_LIKE(operand, operand.shape, 0, operand.dtype) if type(operand) is Tensor else type(operand)()
-
-
-def _total(terms: list[Any]) -> Any:
-    present = [term for term in terms if term is not None]
-    return functools.reduce(operator.add, present) if present else None

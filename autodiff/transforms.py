@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Literal, TypeVar, overload
 
 from autodiff.forward import ForwardAccumulator
 from autodiff.leaves import is_numeric
@@ -15,6 +15,9 @@ from tensor.ops.shapes import RESHAPE
 
 Function = Callable[..., Any]
 Argnums = int | Sequence[int]
+PullBack = Callable[[Any], tuple[Any, ...]]
+Result = TypeVar("Result")
+Aux = TypeVar("Aux")
 
 
 def _as_tensors(nest: Any) -> Any:
@@ -54,10 +57,17 @@ def _split_aux(result: Any) -> tuple[Any, Any]:
     return result[0], result[1]
 
 
-def value_and_grad(function: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
+def value_and_grad(
+    function: Callable[..., Result], argnums: Argnums = 0, has_aux: bool = False
+) -> Callable[..., tuple[Result, Any]]:
     """A function that returns the value of `function`, a float scalar, and its gradient for the arguments `argnums`.
 
     With `has_aux`, `function` returns a pair, of which only the first part is differentiated.
+
+    >>> import autodiff
+    >>> value, gradients = autodiff.value_and_grad(lambda p: p["a"] * p["b"])({"a": 2.0, "b": 5.0})
+    >>> value.item(), gradients["a"].item()
+    (10.0, 5.0)
     """
 
     @functools.wraps(function)
@@ -93,8 +103,22 @@ def grad(function: Function, argnums: Argnums = 0, has_aux: bool = False) -> Fun
     return gradient
 
 
+@overload
+def vjp(function: Callable[..., Result], *primals: Any, has_aux: Literal[False] = False) -> tuple[Result, PullBack]: ...
+@overload
+def vjp(
+    function: Callable[..., tuple[Result, Aux]], *primals: Any, has_aux: Literal[True]
+) -> tuple[Result, PullBack, Aux]: ...
+@overload
+def vjp(function: Function, *primals: Any, has_aux: bool) -> tuple[Any, ...]: ...
 def vjp(function: Function, *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
-    """`function(*primals)`, and a function from gradients of that result to a tuple of gradients of the primals."""
+    """`function(*primals)`, and a function from gradients of that result to a tuple of gradients of the primals.
+
+    >>> import autodiff, tensor
+    >>> squares, pull_back = autodiff.vjp(tensor.square, tensor.asarray([1.0, 2.0]))
+    >>> pull_back(tensor.asarray([1.0, 10.0]))[0].tolist()
+    [2.0, 40.0]
+    """
     variables = _as_variables(primals)
     leaves, structure = flatten(variables)
     with GradientTape(persistent=True) as tape:
@@ -109,8 +133,14 @@ def vjp(function: Function, *primals: Any, has_aux: bool = False) -> tuple[Any, 
     return (result, pull_back, aux) if has_aux else (result, pull_back)
 
 
-def jvp(function: Function, primals: Sequence[Any], tangents: Sequence[Any]) -> tuple[Any, Any]:
-    """`function(*primals)`, and its derivative in the direction of `tangents`."""
+def jvp(function: Callable[..., Result], primals: Sequence[Any], tangents: Sequence[Any]) -> tuple[Result, Result]:
+    """`function(*primals)`, and its derivative in the direction of `tangents`.
+
+    >>> import autodiff
+    >>> value, slope = autodiff.jvp(lambda x, y: x * y, (2.0, 5.0), (1.0, 0.0))
+    >>> value.item(), slope.item()
+    (10.0, 5.0)
+    """
     if not isinstance(primals, (tuple, list)) or not isinstance(tangents, (tuple, list)):
         raise TypeError("jvp takes its primals and its tangents as tuples, with an entry for each argument")
     variables = _as_variables(tuple(primals))
@@ -120,7 +150,12 @@ def jvp(function: Function, primals: Sequence[Any], tangents: Sequence[Any]) -> 
 
 
 def jacobian(function: Function, argnums: Argnums = 0) -> Function:
-    """A function that returns the derivative of each element of the result by each element of the arguments."""
+    """A function that returns the derivative of each element of the result by each element of the arguments.
+
+    >>> import autodiff, tensor
+    >>> autodiff.jacobian(lambda x: x * x[0])(tensor.asarray([2.0, 3.0])).tolist()
+    [[4.0, 0.0], [3.0, 2.0]]
+    """
 
     @functools.wraps(function)
     def jacobians(*arguments: Any, **keywords: Any) -> Any:
@@ -131,5 +166,10 @@ def jacobian(function: Function, argnums: Argnums = 0) -> Function:
 
 
 def hessian(function: Function, argnums: Argnums = 0) -> Function:
-    """A function that returns the second derivatives: the Jacobian of the Jacobian."""
+    """A function that returns the second derivatives: the Jacobian of the Jacobian.
+
+    >>> import autodiff, tensor
+    >>> autodiff.hessian(lambda x: x[0] ** 2 * x[1])(tensor.asarray([2.0, 3.0])).tolist()
+    [[6.0, 4.0], [4.0, 0.0]]
+    """
     return jacobian(jacobian(function, argnums), argnums)

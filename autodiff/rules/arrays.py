@@ -1,6 +1,6 @@
 """Derivatives of the ops that rearrange, select, sort and accumulate elements."""
 
-from autodiff.rules.support import conjugate
+from autodiff.rules.support import can_divide_out, conjugate
 from autodiff.rules.table import define, define_elementwise, define_linear, define_product, not_differentiable
 from tensor.array import Tensor
 from tensor.ops import creation, searching
@@ -9,10 +9,11 @@ from tensor.ops.creation import RANGE_LIKE, TRIL, TRIU
 from tensor.ops.elementwise import WHERE
 from tensor.ops.filling import FULL_LIKE
 from tensor.ops.indexing import ARRAY, SCATTER_ADD
-from tensor.ops.manipulation import REPEAT, REPEAT_EACH, ROLL, STACK, TILE, expand_dims, flip, moveaxis, unstack
+from tensor.ops.manipulation import REPEAT, REPEAT_EACH, ROLL, STACK, TILE, expand_dims, moveaxis, unstack
+from tensor.ops.matrices import CROSS
 from tensor.ops.operands import along
 from tensor.ops.reductions import SUM
-from tensor.ops.searching import TAKE, TAKE_ALONG_AXIS
+from tensor.ops.searching import ADD_ALONG_AXIS, TAKE, TAKE_ALONG_AXIS
 from tensor.ops.shapes import CONCAT, RESHAPE
 from tensor.ops.sorting import ARGSORT, GROUP_STARTS, ISIN, SORT
 from tensor.ops.statistics import CUMULATIVE_PROD, CUMULATIVE_SUM, NORM_POWER
@@ -34,6 +35,8 @@ def _sum_of_repeats(g: Tensor, x_shape: Shape, repeats: int, axis: int) -> Tenso
 
 
 def _put_back(g: Tensor, indices: Tensor, x_shape: Shape, axis: int) -> Tensor:
+    if indices.ndim == 1 and axis == len(x_shape) - 1:
+        return ADD_ALONG_AXIS(g, RESHAPE(indices, (1,) * axis + indices.shape), axis, x_shape)
     return SCATTER_ADD(g, indices, along(axis, ARRAY), x_shape)
 
 
@@ -41,22 +44,12 @@ def _sum_of_uneven_repeats(g: Tensor, counts: Tensor, x_shape: Shape, axis: int)
     return _put_back(g, REPEAT_EACH(RANGE_LIKE(g, x_shape[axis]), counts, 0), x_shape, axis)
 
 
-def _put_back_along_axis(g: Tensor, indices: Tensor, x_shape: Shape, axis: int) -> Tensor:
-    ndim = len(x_shape)
-    arrays = [
-        indices if other == axis else RESHAPE(RANGE_LIKE(g, extent), (extent,) + (1,) * (ndim - 1 - other))
-        for other, extent in enumerate(x_shape)
-    ]
-    return SCATTER_ADD(g, *arrays, (ARRAY,) * ndim, x_shape)
-
-
-def _unsorted(g: Tensor, x: Tensor, axis: int, descending: bool) -> Tensor:
-    return _put_back_along_axis(g, ARGSORT(x, axis, descending, True), x.shape, axis)
-
-
 def _on_diagonal(g: Tensor, x_shape: Shape, offset: int) -> Tensor:
-    steps = RANGE_LIKE(g, g.shape[-1])
-    return SCATTER_ADD(g, steps + max(-offset, 0), steps + max(offset, 0), (Ellipsis, ARRAY, ARRAY), x_shape)
+    """In a flattened matrix a diagonal is a slice."""
+    rows, columns = x_shape[-2:]
+    start = offset if offset > 0 else -offset * columns
+    diagonal = slice(start, start + g.shape[-1] * (columns + 1), columns + 1)
+    return RESHAPE(SCATTER_ADD(g, (Ellipsis, diagonal), (*x_shape[:-2], rows * columns)), x_shape)
 
 
 def _factor_gradient(g: Tensor, other: Tensor, subscripts: str, position: int) -> Tensor:
@@ -81,10 +74,16 @@ def _solve_recurrence(factors: Tensor, terms: Tensor) -> Tensor:
     return RESHAPE(STACK(even, odd, even.ndim), terms.shape)[..., :count]
 
 
+def _sums_from_the_end(x: Tensor, axis: int) -> Tensor:
+    backwards = along(axis, slice(None, None, -1))
+    return CUMULATIVE_SUM(x[backwards], axis)[backwards]
+
+
 def _running_product_gradient(g: Tensor, x: Tensor, out: Tensor, axis: int) -> Tensor:
-    """It never divides, so zeros are no exception."""
     if not x.size:
         return g
+    if can_divide_out(out):
+        return _sums_from_the_end(g * out, axis) / x
     g, x, out = (moveaxis(array, axis, -1) for array in (g, conjugate(x), conjugate(out)))
     before = CONCAT(FULL_LIKE(x, (*x.shape[:-1], 1), 1, x.dtype), out[..., :-1], x.ndim - 1)
     return moveaxis(before * _solve_recurrence(_followed_by_zero(x[..., 1:]), g), -1, axis)
@@ -109,16 +108,20 @@ define_linear(TRIU, lambda g, k: TRIU(g, k))
 define_linear(DIAGONAL, _on_diagonal)
 
 define_linear(TAKE, _put_back, None)
-define_linear(TAKE_ALONG_AXIS, _put_back_along_axis, None)
-define(SORT, _unsorted)
+define_linear(TAKE_ALONG_AXIS, lambda g, indices, x_shape, axis: ADD_ALONG_AXIS(g, indices, axis, x_shape), None)
+define_linear(ADD_ALONG_AXIS, lambda g, indices, axis: TAKE_ALONG_AXIS(g, indices, axis), None)
+define(SORT, lambda g, x, axis, descending: ADD_ALONG_AXIS(g, ARGSORT(x, axis, descending, True), axis, x.shape))
 
-define_linear(CUMULATIVE_SUM, lambda g, axis: flip(CUMULATIVE_SUM(flip(g, axis=axis), axis), axis=axis))
+define_linear(CUMULATIVE_SUM, lambda g, axis: _sums_from_the_end(g, axis))
 define(CUMULATIVE_PROD, _running_product_gradient)
 define_elementwise(NORM_POWER, _norm_power_gradient)
 define_product(
     PAIRWISE,
     lambda g, x2, subscripts: _factor_gradient(g, x2, subscripts, 0),
     lambda g, x1, subscripts: _factor_gradient(g, x1, subscripts, 1),
+)
+define_product(
+    CROSS, lambda g, x2, axis: CROSS(conjugate(x2), g, axis), lambda g, x1, axis: CROSS(g, conjugate(x1), axis)
 )
 define(
     VECDOT,

@@ -3,7 +3,7 @@
 import itertools
 import math
 
-from autodiff.rules.support import adjoint, conjugate, with_kept_axes
+from autodiff.rules.support import adjoint, can_divide_out, conjugate, with_kept_axes
 from autodiff.rules.table import (
     define,
     define_adder,
@@ -56,7 +56,9 @@ def _products_of_the_others(x: Tensor) -> Tensor:
     return CONCAT(other_pairs * right, other_pairs * left, x.ndim - 1)[..., :count]
 
 
-def _product_gradient(g: Tensor, x: Tensor, axis: Shape) -> Tensor:
+def _product_gradient(g: Tensor, x: Tensor, out: Tensor, axis: Shape) -> Tensor:
+    if can_divide_out(out):
+        return with_kept_axes(out, x.shape, axis) / x * with_kept_axes(g, x.shape, axis)
     order = (*[other for other in range(x.ndim) if other not in axis], *axis)
     moved = PERMUTE_DIMS(x, order)
     rows = RESHAPE(moved, (*moved.shape[: x.ndim - len(axis)], reduced_count(x.shape, axis)))

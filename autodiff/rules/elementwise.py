@@ -7,6 +7,7 @@ from autodiff.rules.support import conjugate
 from autodiff.rules.table import define, define_elementwise, define_linear, not_differentiable
 from tensor.array import Tensor
 from tensor.engine.promotion import is_complex
+from tensor.nn import SIGMOID
 from tensor.ops.casting import ASTYPE
 from tensor.ops.elementwise import WHERE, abs, copysign, cos, cosh, exp, fused, imag, log, real, sign, sin, sinh, sqrt
 from tensor.ops.filling import FULL_LIKE
@@ -44,12 +45,9 @@ def _sign_gradient(g: Tensor, x: Tensor, out: Tensor) -> Tensor:
 
 
 def _share_of_sum(g: Tensor, x: Any, other: Any) -> Tensor:
-    """`g * exp(x) / (exp(x) + exp(other))`, with every exponent at most zero."""
+    """`g * exp(x) / (exp(x) + exp(other))`."""
     gap = x - other
-    gap = WHERE((x == other) & (gap != 0), 0, gap)  # equal infinities
-    is_larger = gap >= 0
-    smaller = exp(WHERE(is_larger, -gap, gap))
-    return g * WHERE(is_larger, 1, smaller) / (1 + smaller)
+    return SIGMOID(WHERE((x == other) & (gap != 0), 0, gap)) * g  # the gap between equal infinities is NaN
 
 
 define_elementwise("acos", lambda g, x: -g / sqrt(1 - x * x))

@@ -40,3 +40,4 @@ cdef class Place(Shortcut):
 
 
 cpdef bint add_at(Tensor total, Tensor values, tuple arrays, object index) except -1
+cdef Tensor float_zeros(DType dtype, tuple extents)

@@ -177,7 +177,7 @@ def add_at(total: Tensor, values: Tensor, arrays: tuple, index: Any) -> cython.b
 
 
 @cython.cfunc
-def _zeros(dtype: DType, extents: tuple) -> Tensor | None:
+def float_zeros(dtype: DType, extents: tuple) -> Tensor | None:
     if (dtype is not _FLOAT32 and dtype is not _FLOAT64) or len(extents) > MAX_AXES:
         return None
     shape = cython.declare(cython.Py_ssize_t[MAX_AXES])
@@ -194,7 +194,7 @@ class ScatterAdd(Shortcut):
     def run(self, primitive: Primitive, arguments: tuple, dtype: DType) -> Tensor | None:
         if len(arguments) > 3 and arguments[-2] != ONE_ARRAY:
             return None
-        total = _zeros(dtype, arguments[-1])
+        total = float_zeros(dtype, arguments[-1])
         if total is None or not add_at(total, arguments[0], arguments[1:-2], arguments[-2]):
             return None
         total._family = None  # its one view has gone
@@ -294,7 +294,7 @@ class Place(Shortcut):
             return None
         if values.extents() != labels.extents() or not _are_within(labels, 0, arguments[2]):
             return None
-        scores = _zeros(dtype, (*labels.extents(), arguments[2]))
+        scores = float_zeros(dtype, (*labels.extents(), arguments[2]))
         if scores is not None:
             _move_labelled(scores, labels, values, True)
         return scores

@@ -52,7 +52,8 @@ _POWERS = {
     3: lambda x: np.square(x) * x,
     4: lambda x: np.square(np.square(x)),
 }
-_OWN_SHORTCUTS = {"pow": Power(_POWERS), "real": Component(0), "imag": Component(1), "round": None}
+POWER = Power(_POWERS)
+_OWN_SHORTCUTS = {"pow": POWER, "real": Component(0), "imag": Component(1), "round": None}
 
 
 def _named(function: Any, name: str, meaning: str) -> Any:

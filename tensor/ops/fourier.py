@@ -4,10 +4,12 @@ import operator
 from collections.abc import Sequence
 from typing import Any, Literal
 
+import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from tensor.array import Tensor
 from tensor.dlpack.dtypes import as_dtype
+from tensor.engine.backends import device_of
 from tensor.engine.dispatch import Primitive, as_tensor
 from tensor.engine.promotion import COMPLEX64, FLOAT64, is_complex, promote_types
 from tensor.ops.casting import astype
@@ -31,6 +33,19 @@ def _transform(name: str) -> Primitive:
     return Primitive(name, kernel, promote="floating", widen=True)
 
 
+def _weigh_mirrored(xp: Any, x: Any, *, factor: float, n: int, axis: int) -> Any:
+    """Scales the terms of a half spectrum that stand for their mirror images too, as the transposed transforms must."""
+    terms = xp.reshape(xp.arange(x.shape[axis], device=device_of(x)), (-1,) + (1,) * (x.ndim - 1 - axis))
+    return xp.where((terms > 0) & (2 * terms < n), x * factor, x)
+
+
+def _weigh_mirrored_on_host(x: np.ndarray, *, factor: float, n: int, axis: int) -> np.ndarray:
+    weights = np.ones((x.shape[axis],) + (1,) * (x.ndim - 1 - axis), x.dtype)
+    weights[1 : (n + 1) // 2] = factor
+    return x * weights
+
+
+WEIGH_MIRRORED = Primitive("weigh_mirrored", _weigh_mirrored, on_host=_weigh_mirrored_on_host)
 FFT = _transform("fft")
 IFFT = _transform("ifft")
 RFFT = _transform("rfft")

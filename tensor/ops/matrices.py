@@ -42,6 +42,14 @@ def _cofactors_on_host(x: np.ndarray) -> np.ndarray:
     return _cofactors(np, x)
 
 
+def _cross(x1: Tensor, x2: Tensor, *, axis: int) -> Tensor:
+    """`axis` is counted from the end."""
+    trailing = (slice(None),) * (-1 - axis)
+    first, second = ([x[(..., position, *trailing)] for position in range(3)] for x in (x1, x2))
+    components = [first[one] * second[other] - first[other] * second[one] for one, other in ((1, 2), (2, 0), (0, 1))]
+    return STACK(*components, components[0].ndim + 1 + axis)
+
+
 def matrix_primitive(name: str, kernel: Any, on_host: Any = None) -> Primitive:
     """An op of LAPACK's, which has only floats of 32 bits and more."""
     return Primitive(name, kernel, on_host=on_host, promote="floating", widen=True)
@@ -52,6 +60,7 @@ SLOGDET = matrix_primitive("slogdet", lambda xp, x: xp.linalg.slogdet(x), np.lin
 INV = matrix_primitive("inv", lambda xp, x: xp.linalg.inv(x), np.linalg.inv)
 SOLVE = matrix_primitive("solve", lambda xp, x1, x2: xp.linalg.solve(x1, x2), np.linalg.solve)  # x2 holds matrices
 COFACTORS = matrix_primitive("cofactors", _cofactors, _cofactors_on_host)  # the derivative of det
+CROSS = Primitive("cross", _cross, promote="common", widen=True, composed=True)
 
 
 def as_square_matrices(x: Any) -> Tensor:
@@ -129,7 +138,4 @@ def cross(x1: Any, x2: Any, /, *, axis: int = -1) -> Tensor:
         axis -= x1.ndim
     if not -min(x1.ndim, x2.ndim) <= axis < 0 or x1.shape[axis] != 3 or x2.shape[axis] != 3:
         raise ValueError(f"cross needs three elements along axis {axis} of both shapes, {x1.shape} and {x2.shape}")
-    trailing = (slice(None),) * (-1 - axis)
-    first, second = ([x[(..., position, *trailing)] for position in range(3)] for x in (x1, x2))
-    components = [first[one] * second[other] - first[other] * second[one] for one, other in ((1, 2), (2, 0), (0, 1))]
-    return STACK(*components, components[0].ndim + 1 + axis)
+    return CROSS(x1, x2, axis)

@@ -6,9 +6,10 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from tensor.array import Tensor
-from tensor.engine.backends import library_of
+from tensor.engine.backends import device_of, library_of
 from tensor.engine.dispatch import Primitive, as_tensor, as_values
-from tensor.ops.indexing import ARRAY, GATHER
+from tensor.engine.lanes import AddAlongAxis, TakeAlongAxis
+from tensor.ops.indexing import ARRAY, GATHER, SCATTER_ADD
 from tensor.ops.operands import along, integer_array, ordered
 from tensor.ops.reductions import Axis
 from tensor.ops.shapes import as_axes
@@ -45,6 +46,15 @@ def _take_along_axis(xp: Any, x: Any, indices: Any, *, axis: int) -> Any:
     return xp.take_along_axis(x, xp.astype(indices, xp.int64, copy=False), axis=axis)
 
 
+def _add_along_axis(xp: Any, values: Any, indices: Any, *, axis: int, shape: tuple[int, ...]) -> Any:
+    arrays = [
+        xp.reshape(xp.arange(extent, device=device_of(values)), (extent,) + (1,) * (len(shape) - 1 - other))
+        for other, extent in enumerate(shape)
+    ]
+    arrays[axis] = indices
+    return SCATTER_ADD.kernel(xp, values, *arrays, index=(ARRAY,) * len(shape), shape=shape)
+
+
 ARGMAX = _position_of_extreme("argmax")
 ARGMIN = _position_of_extreme("argmin")
 ALL = _truth_reduction("all", np.logical_and.reduce)
@@ -59,7 +69,9 @@ SEARCHSORTED = Primitive(
     values_only=True,
 )
 TAKE = Primitive("take", _take, on_host=np.ndarray.take)
-TAKE_ALONG_AXIS = Primitive("take_along_axis", _take_along_axis, on_host=np.take_along_axis)
+TAKE_ALONG_AXIS = Primitive("take_along_axis", _take_along_axis, on_host=np.take_along_axis, shortcut=TakeAlongAxis())
+# Its transpose: zeros of `shape`, plus `values` at the indices.
+ADD_ALONG_AXIS = Primitive("add_along_axis", _add_along_axis, shortcut=AddAlongAxis(), widen=True)
 
 
 def argmax(x: Any, /, *, axis: int | None = None, keepdims: bool = False) -> Tensor:

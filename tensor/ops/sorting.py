@@ -42,7 +42,15 @@ def _sort_on_host(x: np.ndarray, *, axis: int, descending: bool, stable: bool) -
     return result[along(axis, _REVERSED)] if descending else result
 
 
+def _are_distinct(x: np.ndarray, axis: int) -> bool:
+    """Whether no line has a tie or a NaN. Finding that out, and then an unstable argsort, beat a stable one."""
+    in_order = np.sort(x, axis)
+    return bool((in_order[along(axis, slice(-1))] < in_order[along(axis, slice(1, None))]).all())
+
+
 def _argsort_on_host(x: np.ndarray, *, axis: int, descending: bool, stable: bool) -> np.ndarray:
+    if stable and x.size >= _WORTH_A_SEARCH and x.dtype.kind == "f" and _are_distinct(x, axis):
+        stable = False
     if not descending:
         return x.argsort(axis, stable=stable)
     backwards = along(axis, _REVERSED)

@@ -13,7 +13,7 @@ from tensor.engine.dispatch import Primitive, as_operand, as_tensor
 from tensor.engine.promotion import BOOL, is_complex
 from tensor.ops.casting import astype
 from tensor.ops.data_types import result_type
-from tensor.ops.elementwise import imag, real, square
+from tensor.ops.elementwise import POWER, imag, real, square
 from tensor.ops.filling import FULL_LIKE, full
 from tensor.ops.indexing import SLICE
 from tensor.ops.operands import along, cast, in_working_precision, rounded_like
@@ -31,7 +31,7 @@ def _running(name: str, ufunc: np.ufunc) -> Primitive:
 CUMULATIVE_SUM = _running("cumulative_sum", np.add)
 CUMULATIVE_PROD = _running("cumulative_prod", np.multiply)
 # `x ** exponent` for x >= 0, as a step of a norm: where the slope at zero would be infinite, it counts as zero.
-NORM_POWER = Primitive("norm_power", lambda xp, x, *, exponent: x**exponent)
+NORM_POWER = Primitive("norm_power", lambda xp, x, *, exponent: x**exponent, shortcut=POWER)
 
 
 def _accumulate(primitive: Primitive, x: Any, axis: int | None, dtype: Any, initial: int | None) -> Tensor:

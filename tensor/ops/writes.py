@@ -5,6 +5,7 @@ living view of the same elements, takes the key of an op that would have compute
 immutable, as under a trace, they take that op's elements too.
 """
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -26,7 +27,7 @@ from tensor.ops.shapes import RESHAPE
 Change = tuple[Tensor, Tensor]  # a member of the written family, and the value that it becomes
 
 EVERYTHING = (Ellipsis,)
-_OVERLAP_EFFORT = 100  # the steps after which NumPy stops looking, and says that two views may overlap
+_may_overlap = functools.partial(np.may_share_memory, max_work=100)  # it says yes if 100 steps do not settle it
 
 
 def assign(x: Tensor, index: Any, values: Any) -> None:
@@ -122,7 +123,7 @@ def _after_plain_changes(
     written = SLICE(storage.alias_of(x), index if Ellipsis in index else (*index, Ellipsis))
     remaining = []
     for member in relatives:
-        if not np.may_share_memory(storage.backend_array(written), storage.backend_array(member), _OVERLAP_EFFORT):
+        if not _may_overlap(storage.backend_array(written), storage.backend_array(member)):
             continue
         if member is values and _placement(member) == _placement(written):  # the last step of `x[index] += y`
             continue

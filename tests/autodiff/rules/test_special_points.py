@@ -73,3 +73,9 @@ def test_a_bound_that_has_a_gradient_is_not_taken_for_a_plain_number():
     with pytest.raises(TypeError, match="gradient"):
         autodiff.grad(lambda stop: xp.sum(xp.arange(stop)))(2.5)
     assert autodiff.grad(lambda stop: xp.sum(xp.linspace(1.0, stop, 5)))(3.0).item() == 2.5
+
+
+@pytest.mark.parametrize("product", [xp.prod, lambda x: xp.cumulative_prod(x)[-1]])
+def test_a_product_that_underflows_has_the_gradient_of_its_factors(product):
+    gradient = autodiff.grad(product)(xp.asarray([1e-30, 1e-30, 2.0], dtype=xp.float32))
+    assert gradient.tolist() == pytest.approx([2e-30, 2e-30, 0], rel=1e-6, abs=0)

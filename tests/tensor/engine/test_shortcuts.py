@@ -151,6 +151,30 @@ def test_rows_are_gathered_and_added_back(shape, seed):
     assert_same_bits(pull_back((weights, weights, 1))[0], expected)
 
 
+@pytest.mark.parametrize("shape", [(5,), (4, 3), (300, 400), (2, 70_000), (70_000, 2)])
+@pytest.mark.parametrize("axis", [0, -1])
+def test_elements_are_taken_along_an_axis_and_added_back(shape, axis):
+    table, weights = laid_out(shape, 0), laid_out(shape, 1)
+    indices = np.random.default_rng(0).integers(-shape[axis], shape[axis], shape)
+    picked, pull_back = autodiff.vjp(lambda x: xp.take_along_axis(x, indices, axis=axis), table)
+    index = list(np.indices(shape))
+    index[axis] = indices
+    expected = np.zeros(shape)
+    np.add.at(expected, tuple(index), weights)
+    assert_same_bits(picked, table[tuple(index)])
+    assert_same_bits(pull_back(weights)[0], expected)
+
+
+@pytest.mark.parametrize("descending", [False, True])
+@pytest.mark.parametrize("tie", [None, 0.5, np.nan])
+def test_a_long_argsort_is_stable(descending, tie):
+    x = np.random.default_rng(0).normal(size=(2, 3000))
+    if tie is not None:
+        x[1, ::7] = tie
+    keys = np.where(np.isnan(x), np.inf, x) * (-1 if descending else 1)
+    assert_same_bits(xp.argsort(x, descending=descending), keys.argsort(stable=True))
+
+
 def test_unaligned_operands():
     a = np.frombuffer(bytearray(81), "float64", offset=1)
     a[:] = range(10)
@@ -173,6 +197,7 @@ def test_an_update_from_an_overlapping_view():
     [
         (lambda x: x[2], IndexError),
         (lambda x: x[xp.asarray([0, 2])], IndexError),
+        (lambda x: xp.take_along_axis(x, xp.asarray([[0], [3]])), IndexError),
         (lambda x: x[0, 0, 0], IndexError),
         (lambda x: x[..., ...], IndexError),
         (lambda x: x[1.0], IndexError),

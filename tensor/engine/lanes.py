@@ -1,0 +1,101 @@
+# cython: infer_types=True
+"""Shortcuts for `take_along_axis` and its transpose, which NumPy would do with an index array for every axis."""
+
+from __future__ import annotations
+
+import cython
+from cython.cimports.libc.stdint import int64_t
+from cython.cimports.libc.string import memcpy
+from cython.cimports.tensor.array import tensor_on
+from cython.cimports.tensor.engine.gathers import float_zeros
+from cython.cimports.tensor.engine.lanes import Lane
+from cython.cimports.tensor.engine.layout import broadcast_into, has_extents, is_aligned, lay_out, new_tensor
+from cython.cimports.tensor.engine.sweep import MAX_AXES, Program, Sweep, plan_split, run, simplify
+
+from tensor.array import Tensor
+from tensor.dlpack.dtypes import DTYPES, DType
+from tensor.engine.dispatch import Primitive, Shortcut
+
+_INT64 = cython.declare(DType, DTYPES["int64"])
+
+
+@cython.cfunc
+@cython.nogil
+@cython.exceptval(check=False)
+def _move(
+    pointers: cython.pp_char,
+    extents: cython.pointer[cython.Py_ssize_t],
+    strides: cython.pointer[cython.Py_ssize_t],
+    data: cython.p_void,
+) -> cython.void:
+    """An inner loop over the starts of the table's lanes, the indices into them, and the picked elements."""
+    lane = cython.declare(Lane, cython.cast(cython.pointer[Lane], data)[0])
+    for step in range(extents[0]):
+        index: int64_t = cython.cast(cython.pointer[int64_t], pointers[1] + step * strides[1])[0]
+        index += lane.length if index < 0 else 0
+        if not 0 <= index < lane.length:
+            cython.cast(cython.pointer[Lane], data).has_bad_index = True
+            return
+        element: cython.p_char = pointers[0] + step * strides[0] + index * lane.stride
+        picked: cython.p_char = pointers[2] + step * strides[2]
+        if lane.is_adding and lane.itemsize == 4:
+            cython.cast(cython.p_float, element)[0] += cython.cast(cython.p_float, picked)[0]
+        elif lane.is_adding:
+            cython.cast(cython.p_double, element)[0] += cython.cast(cython.p_double, picked)[0]
+        elif lane.itemsize == 4:
+            memcpy(picked, element, 4)
+        else:
+            memcpy(picked, element, 8)
+
+
+@cython.cfunc
+def _moved(table: Tensor, indices: Tensor, axis: cython.int, values: Tensor | None) -> Tensor | None:
+    """The elements of `table` at `indices`; or, given `values`, `table` with those added there."""
+    ndim: cython.int = table.dl.ndim
+    itemsize: cython.Py_ssize_t = table.element_type.itemsize
+    if indices.element_type is not _INT64 or indices.dl.ndim != ndim or not 0 <= axis < ndim <= MAX_AXES:
+        return None
+    if itemsize not in (4, 8) or not table.count() or not indices.count() or not is_aligned(indices):
+        return None
+    starts: Tensor = tensor_on(table)
+    starts.dl.shape[axis] = 1
+    shape = cython.declare(cython.Py_ssize_t[MAX_AXES])
+    memcpy(shape, indices.dl.shape, ndim * cython.sizeof(int64_t))
+    if not broadcast_into(shape, ndim, starts, ndim):
+        return None
+    picked: Tensor = new_tensor(table.element_type, ndim, shape) if values is None else values
+    if not has_extents(picked, ndim, shape) or not is_aligned(picked):
+        return None
+
+    lane = cython.declare(Lane)
+    lane.length, lane.stride, lane.itemsize = table.dl.shape[axis], table.dl.strides[axis] * itemsize, itemsize
+    lane.is_adding, lane.has_bad_index = values is not None, False
+    program = cython.declare(Program)
+    program.step_count, program.is_plain = 1, True
+    program.steps[0].loop, program.steps[0].data = _move, cython.address(lane)
+    sweep = cython.declare(Sweep)
+    sweep.program, sweep.has_core, sweep.array_count = cython.address(program), False, 3
+    lay_out(cython.address(sweep), 0, starts, ndim, shape, ndim)
+    lay_out(cython.address(sweep), 1, indices, ndim, shape, ndim)
+    lay_out(cython.address(sweep), 2, picked, ndim, shape, ndim)
+    simplify(cython.address(sweep), 2)
+    plan_split(cython.address(sweep), picked.count())
+    if lane.is_adding and not sweep.strides[sweep.split_axis][0]:  # the parts would add to the same elements
+        sweep.part_count = 1
+    run(cython.address(sweep), picked.count())
+    return None if lane.has_bad_index else picked if values is None else table
+
+
+@cython.cclass
+class TakeAlongAxis(Shortcut):
+    @cython.cfunc
+    def run(self, primitive: Primitive, arguments: tuple, dtype: DType) -> Tensor | None:
+        return _moved(arguments[0], arguments[1], arguments[2], None)
+
+
+@cython.cclass
+class AddAlongAxis(Shortcut):
+    @cython.cfunc
+    def run(self, primitive: Primitive, arguments: tuple, dtype: DType) -> Tensor | None:
+        total = float_zeros(dtype, arguments[3])
+        return None if total is None else _moved(total, arguments[1], arguments[2], arguments[0])

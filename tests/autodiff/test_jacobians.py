@@ -1,0 +1,88 @@
+"""Jacobians taken many rows or columns at a time are those of one backward pass for each row."""
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import autodiff
+import interop
+import tensor as xp
+from autodiff import jacobians
+from tests.tensor.ops.catalogue import RECIPES
+
+CASES = [(recipe, kind) for recipe in RECIPES.values() for kind in "fc" if kind in recipe.kinds]
+
+
+def row_by_row(function, *point):
+    result, pull_back = autodiff.vjp(function, *point)
+    rows = [interop.to_numpy(pull_back(row.reshape(result.shape))) for row in np.eye(result.size)]
+    return [np.stack(parts).reshape(result.shape + parts[0].shape) for parts in zip(*rows, strict=True)]
+
+
+def assert_close(found, expected):
+    for one, other in zip(interop.to_numpy(found), expected, strict=True):
+        np.testing.assert_allclose(one, other, rtol=0, atol=1e-9 * np.abs(other).max(initial=1), strict=True)
+
+
+@pytest.mark.parametrize(("recipe", "kind"), CASES, ids=[f"{recipe.name}-{kind}" for recipe, kind in CASES])
+@settings(max_examples=3)
+@given(data=st.data())
+def test_every_rule_takes_a_batch_in_both_directions(recipe, kind, data):
+    call = data.draw(recipe.calls())
+    point = call.operands("float64" if kind == "f" else "complex128", np.random.default_rng(0))
+    if kind == "c":  # real parts as the sources, which columns need
+        point = [part.copy() for operand in point for part in (operand.real, operand.imag)]
+
+    def mixtures(*parts):
+        operands = parts if kind == "f" else [a + b * 1j for a, b in zip(parts[::2], parts[1::2], strict=True)]
+        total, rng = xp.zeros(5), np.random.default_rng(1)
+        for result in call.run(xp, operands):
+            if xp.isdtype(result.dtype, ("real floating", "complex floating")):
+                weights = rng.normal(size=(5, result.size)) + 1j * rng.normal(size=(5, result.size))
+                total = total + xp.real(weights @ result.reshape(result.size))
+        return total
+
+    everything = tuple(range(len(point)))
+    expected = row_by_row(mixtures, *point)
+    assert_close(autodiff.jacobian(mixtures, everything)(*point), expected)
+    repeats = 8 + sum(part.size for part in point)
+    tall = autodiff.jacobian(lambda *parts: xp.broadcast_to(mixtures(*parts), (repeats, 5)), everything)(*point)
+    assert_close([block[-1] for block in tall], expected)
+
+
+def layers(x):
+    y = xp.tanh(np.arange(36.0).reshape(6, 6) / 30 @ x)
+    y[1:3] = y[[0, 0]] * x[4]
+    return xp.nn.softmax(y * x)
+
+
+@pytest.mark.parametrize("elements", [1, 30, 1 << 19])
+def test_batches_of_any_size_and_higher_orders(monkeypatch, elements):
+    monkeypatch.setattr(jacobians, "_ELEMENTS_IN_A_BATCH", elements)
+    point = np.linspace(-1, 1, 6)
+    assert_close([autodiff.jacobian(layers)(point)], row_by_row(layers, point))
+    assert_close([autodiff.hessian(layers)(point)], row_by_row(autodiff.jacobian(layers), point))
+    assert autodiff.gradcheck(autodiff.jacobian(layers), point)
+    assert autodiff.gradcheck(autodiff.jacobian(lambda x: xp.tile(layers(x), 20)), point)
+
+
+def test_under_jit():
+    point = np.linspace(-1, 1, 6)
+    assert_close([autodiff.jit(autodiff.jacobian(layers))(point)], row_by_row(layers, point))
+
+
+def test_a_custom_gradient_that_leaves_tensors_gets_one_row_at_a_time():
+    @autodiff.custom_gradient
+    def doubled(x):
+        return x * 2, lambda gradient: interop.to_numpy(gradient) * 2
+
+    assert autodiff.jacobian(doubled)(np.ones(8)).tolist() == (2 * np.eye(8)).tolist()
+
+
+def test_each_jacobian_is_an_array_of_its_own():
+    by_x, by_y, by_z = autodiff.jacobian(lambda x, y, z: x + y + xp.floor(z), (0, 1, 2))(*np.ones((3, 8)))
+    by_x += 1
+    by_z += 1
+    assert by_y.tolist() == np.eye(8).tolist()
+    assert interop.explain(autodiff.jacobian(lambda x: xp.tile(x, 50))(np.ones(2, "float32"))).zero_copy
