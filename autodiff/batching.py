@@ -25,6 +25,7 @@ class Step:
 
     def __init__(self, primitive: Primitive, arguments: tuple, places: list[int], result: Tensor) -> None:
         self.primitive, self.arguments, self.places, self.result = primitive, arguments, places, result
+        self.last_uses: set[Key] = set()  # the values that no later step needs
 
 
 class LinearProgram(Recorder):
@@ -33,31 +34,25 @@ class LinearProgram(Recorder):
     def __init__(self, function: Callable[[Tensor], Sequence[Tensor | None]], probe: Tensor) -> None:
         self.input_key = probe._key = probe._key or Key()
         self.steps: list[Step] = []
-        self.last_readers: dict[Key, Step | None] = {self.input_key: None}
+        self.keys = {self.input_key}
         thread_state().start(self, False)
         try:
             self.outputs = function(probe)
         finally:
             thread_state().stop(self)
-        for output in self.outputs:
-            if output is not None and output._key in self.last_readers:
-                self.last_readers[output._key] = None
+        self.steps = _needed(self.steps, {output._key for output in self.outputs if output is not None})
         self.largest_size = max([probe.size, *[step.result.size for step in self.steps]])
 
     def tracks(self, key: Key) -> bool:
-        return key in self.last_readers
+        return key in self.keys
 
     def record(self, primitive: Any, arguments: tuple, result: Any) -> None:
-        readers = self.last_readers
-        places = [place for place, value in enumerate(arguments) if type(value) is Tensor and value._key in readers]
+        places = [place for place, value in enumerate(arguments) if type(value) is Tensor and value._key in self.keys]
         if not places or RULES[primitive] is None:  # such an op takes only the device of a gradient
             return
-        step = Step(primitive, arguments, places, result)
-        self.steps.append(step)
-        for place in places:
-            readers[arguments[place]._key] = step
         result._key = result._key or Key()
-        readers[result._key] = step
+        self.keys.add(result._key)
+        self.steps.append(Step(primitive, arguments, places, result))
 
     def __call__(self, batch: Tensor) -> list[Tensor | None]:
         """The outputs for each row of `batch`, as the rows of one array each."""
@@ -67,14 +62,24 @@ class LinearProgram(Recorder):
             arguments = list(step.arguments)
             for place in step.places:
                 arguments[place] = batches[arguments[place]._key]
-            for place in step.places:
-                if self.last_readers[step.arguments[place]._key] is step:
-                    batches.pop(step.arguments[place]._key, None)
+            for key in step.last_uses:
+                del batches[key]
             batches[step.result._key] = _batcher_of(step.primitive)(step, arguments, count)
         return [
             output if output is None else batches[output._key] if output._key in batches else _repeated(output, count)
             for output in self.outputs
         ]
+
+
+def _needed(steps: list[Step], wanted: set[Key]) -> list[Step]:
+    """The steps that lead to the `wanted` values, each with its `last_uses`."""
+    needed = []
+    for step in reversed(steps):
+        if step.result._key in wanted:
+            step.last_uses = {step.arguments[place]._key for place in step.places} - wanted
+            wanted |= step.last_uses
+            needed.append(step)
+    return needed[::-1]
 
 
 def _repeated(x: Tensor, count: int) -> Tensor:

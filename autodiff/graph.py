@@ -277,11 +277,11 @@ class Totals:
     def add_along(self, edge: Edge, gradient: Any, marks: cython.uchar) -> cython.int:
         """Adds what an edge makes of the gradient of its op's result, whose node has `marks`."""
         place: cython.Py_ssize_t = edge.parent - self.first
-        adder = _ADDERS.get(edge.function) if self.may_overwrite else None
+        adder: Any = _ADDERS.get(edge.function) if self.may_overwrite else None
         overwriter = _OVERWRITERS.get(edge.function) if self.may_overwrite else None
         if adder is None and overwriter is None:
             return self.add(edge.parent, edge.pull(gradient))
-        if adder is not None:
+        if overwriter is None:
             if self.marks[place] & _OWNED and adder(self.gradients[place], gradient, *edge.arguments[1:]):
                 return 0
         elif (

@@ -5,6 +5,8 @@ Each figure is a multiple of torch's time. `python -m benchmarks.bench_gradients
 """
 
 import sys
+import time
+import timeit
 import warnings
 
 import array_api_compat.torch
@@ -14,7 +16,7 @@ import torch
 import autodiff
 import tensor
 from benchmarks import models
-from benchmarks.bench_ops import as_tensors, bound, calls, seconds_of, summarise
+from benchmarks.bench_ops import bound, calls, seconds_of, summarise
 
 SIZES = {"small": ((7, 4), 3.0), "medium": ((60, 40), 2.0), "large": ((1000, 200), 1.0)}  # sides, and the target
 NOT_IN_TORCH = ("linalg.eig", "floor_divide")  # it refuses their gradients
@@ -35,6 +37,13 @@ def as_torch(value):
     if isinstance(value, str):
         return getattr(torch, value, value)
     return torch.tensor(value, requires_grad=value.dtype.kind in "fc") if isinstance(value, np.ndarray) else value
+
+
+def as_own_tensors(value):
+    """On memory of our own, like most operands in a program. `bench_tape` has the cost of borrowed weights."""
+    if isinstance(value, list) and isinstance(value[0], np.ndarray):
+        return [*map(as_own_tensors, value)]
+    return tensor.asarray(value, copy=True) if isinstance(value, np.ndarray) else value
 
 
 def floats_among(values):
@@ -59,14 +68,14 @@ def torch_call(name, arguments):
 
 
 def op_pair(name, arguments):
-    our_arguments, their_arguments = [*map(as_tensors, arguments)], [*map(as_torch, arguments)]
+    our_arguments, their_arguments = [*map(as_own_tensors, arguments)], [*map(as_torch, arguments)]
     our_call, their_call = bound(tensor, name, our_arguments), torch_call(name, their_arguments)
     our_sources, their_sources = floats_among(our_arguments), floats_among(their_arguments)
     results = floats_among(their_call())
     if not results or not all(result.requires_grad for result in results):
         return None
     their_seeds = [torch.ones_like(result) for result in results]
-    our_seeds = [tensor.asarray(seed.resolve_conj()) for seed in their_seeds]
+    our_seeds = [tensor.asarray(seed, copy=True) for seed in their_seeds]
 
     def ours():
         with autodiff.GradientTape() as tape:
@@ -127,13 +136,19 @@ def transform_pairs(sides, names):
     return [(name, (ours[name], theirs[name])) for name in ours if not names or name in names]
 
 
+def best_after_a_rest(*contenders):
+    """Each library's idle threads spin for a while, and would take a core from the other."""
+    return [min(timeit.repeat(call, lambda: time.sleep(0.03), number=2, repeat=2)) / 2 for call in contenders]
+
+
 def main(words):
     parts = {"ops": op_pairs, "transforms": transform_pairs}
     names = set(words) - {*parts, *SIZES}
     for part in [part for part in parts if part in words] or parts:
         for size in [size for size in SIZES if size in words] or SIZES:
             sides, speed_up = SIZES[size]
-            times = {name: seconds_of(*pair) for name, pair in parts[part](sides, names) if pair is not None}
+            measure = best_after_a_rest if size == "large" else seconds_of
+            times = {name: measure(*pair) for name, pair in parts[part](sides, names) if pair is not None}
             summarise(f"{part}, {size}", times, 1 / speed_up, lists_all=bool(names) or part == "transforms")
 
 

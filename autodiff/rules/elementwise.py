@@ -9,10 +9,31 @@ from tensor.array import Tensor
 from tensor.engine.promotion import is_complex
 from tensor.nn import SIGMOID
 from tensor.ops.casting import ASTYPE
-from tensor.ops.elementwise import WHERE, abs, copysign, cos, cosh, exp, fused, imag, log, real, sign, sin, sinh, sqrt
+from tensor.ops.elementwise import (
+    WHERE,
+    abs,
+    copysign,
+    cos,
+    cosh,
+    exp,
+    fused,
+    imag,
+    keep_where,
+    log,
+    real,
+    sign,
+    sin,
+    sinh,
+    sqrt,
+)
 from tensor.ops.filling import FULL_LIKE
 
 TANH_GRADIENT = fused("tanh_gradient", lambda xp, values, tanh: (1 - tanh * tanh) * values)
+GAP = fused(  # `x1 - x2`, but zero between equal infinities
+    "gap",
+    lambda xp, x1, x2: xp.where(x1 == x2, xp.zeros_like(x1), x1 - x2),
+    on_host=lambda x1, x2: keep_where(x1 != x2, x1 - x2),
+)
 
 
 def _one_at_zero(x: Tensor) -> Tensor:
@@ -46,8 +67,7 @@ def _sign_gradient(g: Tensor, x: Tensor, out: Tensor) -> Tensor:
 
 def _share_of_sum(g: Tensor, x: Any, other: Any) -> Tensor:
     """`g * exp(x) / (exp(x) + exp(other))`."""
-    gap = x - other
-    return SIGMOID(WHERE((x == other) & (gap != 0), 0, gap)) * g  # the gap between equal infinities is NaN
+    return SIGMOID(GAP(x, other)) * g
 
 
 define_elementwise("acos", lambda g, x: -g / sqrt(1 - x * x))
@@ -79,6 +99,7 @@ define_elementwise(
 
 define_elementwise("add", lambda g: g, lambda g: g)
 define_elementwise("subtract", lambda g: g, lambda g: -g)
+define_elementwise(GAP, lambda g: g, lambda g: -g)
 define_elementwise("multiply", lambda g, x2: g * x2, lambda g, x1: g * x1)
 define_elementwise("divide", lambda g, x2: g / x2, lambda g, x2, out: -(out / x2) * g)
 define_elementwise("pow", _power_by_base, _power_by_exponent)

@@ -93,9 +93,14 @@ def _slogdet_gradient(g: Gradients, x: Tensor, out: Results) -> Tensor:
     return scale[..., None, None] * adjoint(INV(x))
 
 
+def _solve_gradients(g: Tensor, system: Results, out: Tensor) -> list[Tensor]:
+    by_right_side = SOLVE(adjoint(system[0]), g)
+    return [-by_right_side @ adjoint(out), by_right_side]
+
+
 def _cholesky_gradient(g: Tensor, out: Tensor) -> Tensor:
-    upper = adjoint(out)
-    return SOLVE(upper, adjoint(SOLVE(upper, _hermitian_from(TRIL(upper @ g, 0)) * 0.5)))
+    inverse = INV(out)
+    return adjoint(inverse) @ (_hermitian_from(TRIL(adjoint(out) @ g, 0)) * 0.5) @ inverse
 
 
 def _eigh_gradient(g: Gradients, out: Results) -> Tensor:
@@ -181,7 +186,7 @@ define(DET, lambda g, x: g[..., None, None] * conjugate(COFACTORS(x)))
 define(COFACTORS, _cofactors_gradient)
 define(SLOGDET, _slogdet_gradient)
 define(INV, lambda g, out: -(adjoint(out) @ g @ adjoint(out)))
-define(SOLVE, lambda g, x1, out: -(SOLVE(adjoint(x1), g) @ adjoint(out)), lambda g, x1: SOLVE(adjoint(x1), g))
+define(SOLVE, _solve_gradients)
 define(PINV, _pinv_gradient, None)
 
 define(CHOLESKY, _cholesky_gradient)

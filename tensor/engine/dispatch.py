@@ -183,7 +183,7 @@ class Primitive(Operator):
         position: cython.Py_ssize_t
         for position in range(count):
             argument = arguments[position]
-            if self.reads_values_only and hasattr(type(argument), "requires_grad"):
+            if self.reads_values_only and _is_from_torch(argument):
                 argument = as_values(argument)
             takes_scalar: cython.bint = self.promotes and position >= self.first_promoted
             converted[position] = as_operand(argument) if takes_scalar else as_tensor(argument)
@@ -356,16 +356,23 @@ def _cast(operand: Any, dtype: DType) -> Any:
     return cast
 
 
+@cython.cfunc
+@cython.exceptval(-1, check=False)
+def _is_from_torch(value: Any) -> cython.bint:
+    if type(value) is Tensor or cnp.PyArray_CheckExact(value) or kind_of_scalar(value) >= 0:
+        return False
+    framework: Framework | None = framework_of(value)
+    return framework is not None and framework.name == "torch"
+
+
 @cython.ccall
 def as_tensor(value: Any) -> Tensor:
     """A Tensor as it is, and any other array, scalar or list as a Tensor that ops can read.
 
     It refuses a tensor that torch is differentiating, since the result of an op could not carry that gradient.
     """
-    if type(value) is not Tensor and not cnp.PyArray_CheckExact(value):
-        framework: Framework | None = framework_of(value)
-        if framework is not None and framework.name == "torch":
-            foreign.refuse_torch_gradient(value)
+    if _is_from_torch(value):
+        foreign.refuse_torch_gradient(value)
     return as_values(value)
 
 

@@ -43,9 +43,8 @@ def run_ufunc(ufunc: Any, method: str, inputs: tuple, keywords: dict[str, Any]) 
 
 def refuse_torch_gradient(operand: Any) -> None:
     """Raises if torch is differentiating an operand of one of our ops, in either mode."""
-    torch = sys.modules["torch"]
-    if not (operand.requires_grad and torch.is_grad_enabled()):
-        forward_ad = torch.autograd.forward_ad
+    if not (operand.requires_grad and sys.modules["torch"].is_grad_enabled()):
+        forward_ad = sys.modules["torch.autograd.forward_ad"]
         may_have_tangent = getattr(forward_ad, "_current_level", 0) >= 0  # spares the slow call that follows
         if not may_have_tangent or forward_ad.unpack_dual(operand).tangent is None:
             return

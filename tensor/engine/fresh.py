@@ -35,11 +35,11 @@ class Allocation(Shortcut):
 
 @cython.cclass
 class Counting(Shortcut):
-    """For a short `arange` of int64 that counts up from zero."""
+    """For a short `arange` of int64 that counts up from zero, and for a range like an operand."""
 
     @cython.cfunc
     def run(self, primitive: Primitive, arguments: tuple, dtype: DType | None) -> Tensor | None:
-        start, stop, step, wanted = arguments
+        start, stop, step, wanted = arguments if dtype is None else (0, arguments[1], 1, _INT64)
         if wanted is not _INT64 or type(stop) is not int or start != 0 or step != 1 or not 0 < stop <= _LONGEST_COUNT:
             return None
         count: cython.Py_ssize_t = stop

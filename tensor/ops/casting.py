@@ -1,3 +1,4 @@
+# cython: annotation_typing=False
 """Changes of dtype and of device."""
 
 from typing import Any

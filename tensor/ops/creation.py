@@ -11,11 +11,19 @@ from tensor.engine.dispatch import Primitive, as_operand, as_tensor, as_values
 from tensor.engine.fresh import Allocation, Counting
 from tensor.engine.promotion import COMPLEX128, FLOAT64, INT64, is_complex, is_floating, widened
 from tensor.ops.casting import ASTYPE, astype, to_device
+from tensor.ops.elementwise import WHERE
 from tensor.ops.shapes import BROADCAST_TO, RESHAPE, Shape, as_shape
 
 
 def _linspace(xp: Any, *, start: complex, stop: complex, num: int, endpoint: bool, dtype: Any) -> Any:
     return xp.linspace(start, stop, num, endpoint=endpoint, dtype=dtype)
+
+
+def _is_above(x: Tensor, k: int) -> Tensor:
+    """Which places in a matrix of `x` are above its diagonal `k`."""
+    rows, columns = x.shape[-2:]
+    steps = RANGE_LIKE(x, max(rows, columns))
+    return steps[:columns] > steps[:rows, None] + min(max(k, -rows), columns)
 
 
 ARANGE = Primitive(
@@ -24,8 +32,8 @@ ARANGE = Primitive(
 LINSPACE = Primitive("linspace", _linspace)
 EMPTY = Primitive("empty", lambda xp, *, shape, dtype: xp.empty(shape, dtype=dtype), shortcut=Allocation())
 EYE = Primitive("eye", lambda xp, *, rows, columns, k, dtype: xp.eye(rows, columns, k=k, dtype=dtype))
-TRIL = Primitive("tril", lambda xp, x, *, k: xp.tril(x, k=k))
-TRIU = Primitive("triu", lambda xp, x, *, k: xp.triu(x, k=k))
+TRIL = Primitive("tril", lambda x, *, k: WHERE(_is_above(x, k), False, x), composed=True)
+TRIU = Primitive("triu", lambda x, *, k: WHERE(_is_above(x, k - 1), x, False), composed=True)
 
 # In these the operand gives only the backend and the device.
 EMPTY_LIKE = Primitive(
@@ -33,7 +41,7 @@ EMPTY_LIKE = Primitive(
     lambda xp, x, *, shape, dtype: xp.empty(shape, dtype=dtype, device=device_of(x)),
     shortcut=Allocation(),
 )
-RANGE_LIKE = Primitive("range_like", lambda xp, x, *, count: xp.arange(count, device=device_of(x)))
+RANGE_LIKE = Primitive("range_like", lambda xp, x, *, count: xp.arange(count, device=device_of(x)), shortcut=Counting())
 EYE_LIKE = Primitive("eye_like", lambda xp, x, *, size, dtype: xp.eye(size, dtype=dtype, device=device_of(x)))
 
 

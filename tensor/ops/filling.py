@@ -1,3 +1,4 @@
+# cython: annotation_typing=False
 """Arrays of one value."""
 
 from typing import Any

@@ -12,6 +12,7 @@ from tensor.dlpack.dtypes import as_dtype
 from tensor.engine.backends import device_of
 from tensor.engine.dispatch import Primitive, as_tensor
 from tensor.engine.promotion import COMPLEX64, FLOAT64, is_complex, promote_types
+from tensor.engine.workers import thread_count
 from tensor.ops.casting import astype
 from tensor.ops.creation import finished
 from tensor.ops.elementwise import conj
@@ -24,13 +25,22 @@ Axes = Sequence[int] | None
 
 # The mode in which the opposite transform scales as this one does.
 OPPOSITE_NORM = {"backward": "forward", "ortho": "ortho", "forward": "backward"}
+_FEWEST_FOR_SCIPY = 2048  # elements
+_FEWEST_SHARED = 1 << 16
 
 
 def _transform(name: str) -> Primitive:
     def kernel(xp: Any, x: Any, *, n: int, axis: int, norm: str) -> Any:
         return getattr(xp.fft, name)(x, n=n, axis=axis, norm=norm)
 
-    return Primitive(name, kernel, promote="floating", widen=True)
+    def on_host(x: np.ndarray, *, n: int, axis: int, norm: str) -> np.ndarray:
+        if x.size < _FEWEST_FOR_SCIPY:
+            return getattr(np.fft, name)(x, n, axis, norm)
+        import scipy.fft  # it has threads, and unlike NumPy never takes float32 through float64
+
+        return getattr(scipy.fft, name)(x, n, axis, norm, workers=thread_count() if x.size >= _FEWEST_SHARED else 1)
+
+    return Primitive(name, kernel, on_host=on_host, promote="floating", widen=True)
 
 
 def _weigh_mirrored(xp: Any, x: Any, *, factor: float, n: int, axis: int) -> Any:

@@ -1,3 +1,4 @@
+# cython: annotation_typing=False
 """Reading and replacing elements by index, with NumPy's rules on every backend.
 
 A primitive takes an index in two parts: its arrays are operands, and `index` is the rest, with ARRAY in their places.

@@ -58,7 +58,8 @@ def matrix_primitive(name: str, kernel: Any, on_host: Any = None) -> Primitive:
 DET = matrix_primitive("det", lambda xp, x: xp.linalg.det(x), np.linalg.det)
 SLOGDET = matrix_primitive("slogdet", lambda xp, x: xp.linalg.slogdet(x), np.linalg.slogdet)
 INV = matrix_primitive("inv", lambda xp, x: xp.linalg.inv(x), np.linalg.inv)
-SOLVE = matrix_primitive("solve", lambda xp, x1, x2: xp.linalg.solve(x1, x2), np.linalg.solve)  # x2 holds matrices
+# The system is the matrices and their right-hand sides, also matrices. As one operand they share a backward solve.
+SOLVE = matrix_primitive("solve", lambda xp, *system: xp.linalg.solve(*system), np.linalg.solve)
 COFACTORS = matrix_primitive("cofactors", _cofactors, _cofactors_on_host)  # the derivative of det
 CROSS = Primitive("cross", _cross, promote="common", widen=True, composed=True)
 

@@ -2,12 +2,19 @@
 
 from typing import Any
 
+import numpy as np
+
 from tensor.array import Tensor
 from tensor.engine.dispatch import Primitive
 from tensor.engine.folds import MatrixProduct
 
 MATMUL = Primitive(
-    "matmul", lambda xp, x1, x2: xp.matmul(x1, x2), shortcut=MatrixProduct(), promote="common", widen=True
+    "matmul",
+    lambda xp, x1, x2: xp.matmul(x1, x2),
+    on_host=np.matmul,
+    shortcut=MatrixProduct(),
+    promote="common",
+    widen=True,
 )
 
 

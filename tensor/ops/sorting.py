@@ -42,19 +42,33 @@ def _sort_on_host(x: np.ndarray, *, axis: int, descending: bool, stable: bool) -
     return result[along(axis, _REVERSED)] if descending else result
 
 
-def _are_distinct(x: np.ndarray, axis: int) -> bool:
-    """Whether no line has a tie or a NaN. Finding that out, and then an unstable argsort, beat a stable one."""
-    in_order = np.sort(x, axis)
-    return bool((in_order[along(axis, slice(-1))] < in_order[along(axis, slice(1, None))]).all())
+def _is_shuffled(lines: np.ndarray) -> bool:
+    """Whether NumPy's stable sort would be slow: it is quick on short lines, narrow integers and ordered runs."""
+    if lines.size < _WORTH_A_SEARCH or lines.shape[-1] < 32 or lines.itemsize < 4 or lines.shape[-1] >= 2**31:
+        return False
+    return lines.size < 8 * np.count_nonzero(lines[..., 1:] < lines[..., :-1]) < 7 * lines.size
+
+
+def _stable_order(x: np.ndarray, axis: int) -> np.ndarray:
+    """NumPy's unstable sorts are vectorised, so it pays to use them and then put the indices of ties in order."""
+    lines = x.swapaxes(axis, -1)
+    if not _is_shuffled(lines):
+        return x.argsort(axis, stable=True)
+    order, in_order = lines.argsort(), np.sort(lines)
+    rises = (in_order[..., 1:] != in_order[..., :-1]) & (in_order[..., :-1] == in_order[..., :-1])  # NaNs tie
+    if not rises.all():
+        order[..., 1:] |= rises.cumsum(-1) << 32
+        order.sort()
+        order &= 2**32 - 1
+    return order.swapaxes(axis, -1)
 
 
 def _argsort_on_host(x: np.ndarray, *, axis: int, descending: bool, stable: bool) -> np.ndarray:
-    if stable and x.size >= _WORTH_A_SEARCH and x.dtype.kind == "f" and _are_distinct(x, axis):
-        stable = False
+    order_of = _stable_order if stable else np.ndarray.argsort
     if not descending:
-        return x.argsort(axis, stable=stable)
+        return order_of(x, axis)
     backwards = along(axis, _REVERSED)
-    return x.shape[axis] - 1 - x[backwards].argsort(axis, stable=stable)[backwards]
+    return x.shape[axis] - 1 - order_of(x[backwards], axis)[backwards]
 
 
 def _group_starts(xp: Any, grouped: Any) -> tuple[Any, Any]:

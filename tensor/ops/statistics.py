@@ -10,6 +10,7 @@ from numpy.lib.array_utils import normalize_axis_index
 from tensor.array import Tensor
 from tensor.dlpack.dtypes import as_dtype
 from tensor.engine.dispatch import Primitive, as_operand, as_tensor
+from tensor.engine.lanes import Running
 from tensor.engine.promotion import BOOL, is_complex
 from tensor.ops.casting import astype
 from tensor.ops.data_types import result_type
@@ -25,7 +26,7 @@ def _running(name: str, ufunc: np.ufunc) -> Primitive:
     def kernel(xp: Any, x: Any, *, axis: int) -> Any:
         return getattr(xp, name)(x, axis=axis, dtype=xp.sum(x[:0]).dtype)  # JAX would not widen integers
 
-    return Primitive(name, kernel, on_host=ufunc.accumulate, widen=True)
+    return Primitive(name, kernel, on_host=ufunc.accumulate, shortcut=Running(ufunc is np.multiply), widen=True)
 
 
 CUMULATIVE_SUM = _running("cumulative_sum", np.add)

@@ -1,3 +1,4 @@
+# cython: annotation_typing=False
 """Assignment and the in-place operators.
 
 A write changes the memory, which other frameworks may share. To recorders it is a new value: the Tensor, and each
@@ -33,7 +34,9 @@ _may_overlap = functools.partial(np.may_share_memory, max_work=100)  # it says y
 def assign(x: Tensor, index: Any, values: Any) -> None:
     """`x[index] = values`."""
     values = as_operand(values)
-    arrays, index = ([], index) if is_basic_index(index) else split_index(x, index)
+    arrays: list[Tensor] = []
+    if not is_basic_index(index):
+        arrays, index = split_index(x, index)
     if assign_directly(x, arrays, index, values):
         return
     _check_writable(x)

@@ -118,6 +118,9 @@ def test_large_arrays_are_split_without_a_seam(shape, seed):
     for axis in (None, 0, -1, tuple(range(0, len(shape), 2))):
         assert_same_bits(xp.sum(x, axis=axis), a.sum(axis))
         assert_same_bits(xp.max(x, axis=axis), a.max(axis))
+    for axis in (0, len(shape) // 2, -1):
+        assert_same_bits(xp.cumulative_sum(x, axis=axis), a.cumsum(axis))
+        assert_same_bits(xp.cumulative_prod(x / 999 + 1, axis=axis), (a / 999 + 1).cumprod(axis))
 
 
 @pytest.mark.parametrize(
@@ -173,6 +176,16 @@ def test_a_long_argsort_is_stable(descending, tie):
         x[1, ::7] = tie
     keys = np.where(np.isnan(x), np.inf, x) * (-1 if descending else 1)
     assert_same_bits(xp.argsort(x, descending=descending), keys.argsort(stable=True))
+    assert_same_bits(xp.argsort(x.T, axis=0, descending=descending), keys.argsort(stable=True).T)
+
+
+@pytest.mark.parametrize("name", ["fft", "ifft", "rfft", "irfft", "hfft", "rfftn"])
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_large_fourier_transforms(name, dtype):
+    x = laid_out((300, 250), 0, dtype)
+    found, expected = getattr(xp.fft, name)(x, norm="ortho"), getattr(np.fft, name)(x, norm="ortho")
+    np.testing.assert_allclose(found, expected, atol=100 * np.finfo(dtype).eps, strict=True)
+    assert found.address % 64 == 0
 
 
 def test_unaligned_operands():

@@ -1,0 +1,1 @@
+# Compiled only to spare small arrays the interpreter's overhead. Annotations stay hints, so any integer is an axis.
