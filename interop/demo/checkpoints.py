@@ -53,7 +53,7 @@ def files_of(path: Path) -> list[Path]:
             # An index comes first because it also names the shards that a broken download has lost.
             found = sorted(path.glob("*.safetensors.index.json")) or sorted(path.glob("*.safetensors"))
             if not found:
-                raise CheckpointError(path, "this folder has no .safetensors file")
+                raise CheckpointError(path, f"this folder has no .safetensors file; {_where_else(path)}")
             return [file for entry in found for file in files_of(entry)]
         files = _shards(path) if path.suffix == ".json" else [path]
     for file in files:
@@ -77,6 +77,12 @@ def _system_errors(path: Path) -> Iterator[None]:
         yield
     except (OSError, SafetensorError) as error:
         raise CheckpointError(path, getattr(error, "strerror", None) or str(error)) from error
+
+
+def _where_else(folder: Path) -> str:
+    """A pipeline keeps its weights one folder down, and Hugging Face's cache two."""
+    below = (file for pattern in ("*/*.safetensors", "*/*/*.safetensors") for file in folder.glob(pattern))
+    return next((f"try {file.parent}" for file in below), _CONVERT_IT)
 
 
 def _shards(index: Path) -> list[Path]:

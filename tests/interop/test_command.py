@@ -95,6 +95,10 @@ def test_a_lost_shard_is_named(sharded, capsys):
     assert "00002-of-00002.safetensors: No such file" in refusal(sharded, capsys)
 
 
+def test_weights_further_down_are_pointed_out(sharded, capsys):
+    assert refusal(sharded.parent, capsys).endswith(f"try {sharded}")
+
+
 def write_float6(path):
     header = json.dumps({"x": {"dtype": "F6_E2M3", "shape": [4], "data_offsets": [0, 3]}}).encode()
     path.write_bytes(len(header).to_bytes(8, "little") + header + bytes(3))
