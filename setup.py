@@ -1,6 +1,7 @@
 """Compiles every module that has a `.pxd` beside it. The rest of the metadata is in pyproject.toml."""
 
 import os
+import platform
 from pathlib import Path
 
 import numpy
@@ -19,12 +20,19 @@ sources = [
     for declarations in sorted(Path(package).rglob("*.pxd"))
     if declarations.with_suffix(".py").exists()
 ]
+# A marked loop is compiled twice, and the loader picks the one for the processor. That needs glibc.
+has_clones = platform.machine() == "x86_64" and platform.libc_ver()[0] == "glibc"
+macros = [
+    ("NPY_NO_DEPRECATED_API", "NPY_2_0_API_VERSION"),
+    ("NPY_TARGET_VERSION", "NPY_2_0_API_VERSION"),
+    ("VECTORISED", '__attribute__((target_clones("avx2", "default")))' if has_clones else ""),
+]
 extensions = [
     Extension(
         ".".join(source.with_suffix("").parts),
         [str(source)],
         include_dirs=[numpy.get_include()],
-        define_macros=[("NPY_NO_DEPRECATED_API", "NPY_2_0_API_VERSION"), ("NPY_TARGET_VERSION", "NPY_2_0_API_VERSION")],
+        define_macros=macros,
         extra_compile_args=["-O2", "-g0", "-fno-plt"],
     )
     for source in sources
@@ -44,6 +52,7 @@ class CythonizeAndBuild(build_ext):
         )
         for extension, in_c in zip(self.extensions, translated, strict=True):
             extension.sources, extension.depends = in_c.sources, in_c.depends
+            extension.extra_compile_args = in_c.extra_compile_args  # with those that the module's header adds
         super().run()
 
 

@@ -3,6 +3,9 @@ from libc.stdint cimport uint64_t
 
 from tensor.dlpack.dtypes cimport DType
 
+cdef extern from *:
+    ctypedef void Vectorised "VECTORISED void"  # as a function's result, marks it for the compiler: see setup.py
+
 ctypedef struct Lookup:
     char* table
     int source_size

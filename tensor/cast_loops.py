@@ -15,7 +15,7 @@ import numpy as np
 from cython.cimports import numpy as cnp
 from cython.cimports.libc.stdint import int32_t, uint8_t, uint16_t, uint32_t, uint64_t
 from cython.cimports.libc.string import memcpy
-from cython.cimports.tensor.cast_loops import CastLoop, Lookup, ScreenWords
+from cython.cimports.tensor.cast_loops import CastLoop, Lookup, ScreenWords, Vectorised
 from cython.cimports.tensor.engine.allocation import enter_numpy_context, leave_numpy_context
 
 from tensor.casting import is_lossless, screen_for
@@ -107,35 +107,34 @@ def _table(source: DType, target: DType) -> bytes:
 @cython.exceptval(check=False)
 def trips(screen: cython.pointer[ScreenWords], block: cython.p_char, size: cython.Py_ssize_t) -> cython.bint:
     """Whether a value among these `size` bytes might not fit."""
+    alarms = cython.declare(uint64_t, 0)
     tail = cython.declare(uint64_t, 0)  # zeros fit
-    memcpy(cython.address(tail), block + (size & ~7), size & 7)
-    return _trips(screen[0], block, size >> 3) or _trips(screen[0], cython.cast(cython.p_char, cython.address(tail)), 1)
+    _add_alarms(screen[0], block, size >> 3, cython.address(alarms))
+    if size & 7:
+        memcpy(cython.address(tail), block + (size & ~7), size & 7)
+        _add_alarms(screen[0], cython.cast(cython.p_char, cython.address(tail)), 1, cython.address(alarms))
+    return alarms != 0
 
 
 @cython.cfunc
 @cython.nogil
 @cython.exceptval(check=False)
-def _trips(screen: ScreenWords, words: cython.p_char, count: cython.Py_ssize_t) -> cython.bint:
+def _add_alarms(
+    screen: ScreenWords, words: cython.p_char, count: cython.Py_ssize_t, alarms: cython.pointer[uint64_t]
+) -> Vectorised:
     word = cython.declare(uint64_t)
-    alarms: uint64_t = 0
+    bits: uint64_t = 0
+    large: uint64_t = 0
     if screen.forbidden:
         for index in range(count):
             memcpy(cython.address(word), words + 8 * index, 8)
-            alarms |= word ^ (word << 1 & screen.neighbours)
-    if alarms & screen.forbidden or not screen.magnitude:
-        return alarms & screen.forbidden != 0
-    alarms = 0
-    for index in range(count):
-        memcpy(cython.address(word), words + 8 * index, 8)
-        alarms |= (word & screen.magnitude) + screen.reach_limit
-    if not alarms & screen.carries:
-        return False
-    alarms = 0  # a second, slower look, which excuses infinities and NaN
-    for index in range(count):
-        memcpy(cython.address(word), words + 8 * index, 8)
-        word &= screen.magnitude
-        alarms |= (word + screen.reach_limit) & ~(word + screen.reach_exempt)
-    return alarms & screen.carries != 0
+            bits |= word ^ (word << 1 & screen.neighbours)
+    if screen.magnitude:
+        for index in range(count):
+            memcpy(cython.address(word), words + 8 * index, 8)
+            word &= screen.magnitude
+            large |= (word + screen.reach_limit) & ~(word + screen.reach_exempt)
+    alarms[0] |= (bits & screen.forbidden) | (large & screen.carries)
 
 
 @cython.cfunc
@@ -143,7 +142,7 @@ def _trips(screen: ScreenWords, words: cython.p_char, count: cython.Py_ssize_t) 
 @cython.exceptval(check=False)
 def _float64_to_float32(
     source: cython.p_void, target: cython.p_void, count: cython.Py_ssize_t, _lookup: cython.pointer[Lookup]
-) -> cython.void:
+) -> Vectorised:
     for index in range(count):
         cython.cast(cython.p_float, target)[index] = cython.cast(cython.p_double, source)[index]
 
@@ -153,7 +152,7 @@ def _float64_to_float32(
 @cython.exceptval(check=False)
 def _float32_to_float64(
     source: cython.p_void, target: cython.p_void, count: cython.Py_ssize_t, _lookup: cython.pointer[Lookup]
-) -> cython.void:
+) -> Vectorised:
     for index in range(count):
         cython.cast(cython.p_double, target)[index] = cython.cast(cython.p_float, source)[index]
 
@@ -163,7 +162,7 @@ def _float32_to_float64(
 @cython.exceptval(check=False)
 def _int64_to_int32(
     source: cython.p_void, target: cython.p_void, count: cython.Py_ssize_t, _lookup: cython.pointer[Lookup]
-) -> cython.void:
+) -> Vectorised:
     for index in range(count):
         cython.cast(cython.pointer[uint32_t], target)[index] = cython.cast(cython.pointer[uint64_t], source)[index]
 
@@ -173,7 +172,7 @@ def _int64_to_int32(
 @cython.exceptval(check=False)
 def _bfloat16_to_float32(
     source: cython.p_void, target: cython.p_void, count: cython.Py_ssize_t, _lookup: cython.pointer[Lookup]
-) -> cython.void:
+) -> Vectorised:
     halves, results = cython.cast(cython.pointer[uint16_t], source), cython.cast(cython.pointer[uint32_t], target)
     for index in range(count):
         results[index] = cython.cast(uint32_t, halves[index]) << 16
@@ -184,7 +183,7 @@ def _bfloat16_to_float32(
 @cython.exceptval(check=False)
 def _float32_to_bfloat16(
     source: cython.p_void, target: cython.p_void, count: cython.Py_ssize_t, _lookup: cython.pointer[Lookup]
-) -> cython.void:
+) -> Vectorised:
     floats, results = cython.cast(cython.pointer[uint32_t], source), cython.cast(cython.pointer[uint16_t], target)
     for index in range(count):
         bits: uint32_t = floats[index]
@@ -199,7 +198,7 @@ def _float32_to_bfloat16(
 @cython.exceptval(check=False)
 def _float32_to_float16(
     source: cython.p_void, target: cython.p_void, count: cython.Py_ssize_t, _lookup: cython.pointer[Lookup]
-) -> cython.void:
+) -> Vectorised:
     floats, results = cython.cast(cython.pointer[uint32_t], source), cython.cast(cython.pointer[uint16_t], target)
     small = cython.declare(cython.float)
     small_bits = cython.declare(uint32_t)
