@@ -14,14 +14,10 @@ from cython.cimports.tensor.engine.kinds import REAL, kind_of
 from cython.cimports.tensor.engine.recording import thread_state
 
 from autodiff.graph import Graph, Node
+from autodiff.jacobians import jacobians_of
 from autodiff.leaves import matching_leaves
 from autodiff.outline import Outline
 from tensor.array import Tensor
-from tensor.engine.promotion import is_complex
-from tensor.ops.casting import ASTYPE
-from tensor.ops.filling import FULL_LIKE
-from tensor.ops.indexing import POSITIONS
-from tensor.ops.shapes import CONCAT, RESHAPE
 
 
 @cython.cclass
@@ -123,10 +119,7 @@ class GradientTape:
         return structure.unflatten(hand_over(gradients, leaves, zeros, [] if output_gradients is None else seeds))
 
     def jacobian(self, target: Any, sources: Any, unconnected_gradients: Literal["none", "zero"] = "none") -> Any:
-        """For each target, a nest like `sources` of arrays of shape `target.shape + source.shape`.
-
-        It takes one backward pass for each element of the target.
-        """
+        """For each target, a nest like `sources` of arrays of shape `target.shape + source.shape`."""
         self._check_unused()
         zeros = wants_zeros(unconnected_gradients)
         targets, target_structure = flatten_tensors(target, "target", floats_only=True)
@@ -158,26 +151,10 @@ class GradientTape:
         return outline_of(self._graph).summary(state, self._graph.is_persistent, self._graph)
 
     def _jacobians(self, target: Tensor, sources: list[Any], zeros: bool) -> list[Any]:
-        positions = POSITIONS(target)
-        rows = [self._row(target, ASTYPE(positions == row, target.dtype), sources) for row in range(target.size)]
-        jacobians = []
-        for index, source in enumerate(sources):
-            jacobian = None
-            if rows and rows[0][index] is not None:
-                stacked = CONCAT(*[RESHAPE(row[index], (source.size,)) for row in rows], 0)
-                jacobian = RESHAPE(stacked, target.shape + source.shape)
-            elif type(source) is Tensor and (zeros or not rows):
-                jacobian = FULL_LIKE(source, target.shape + source.shape, 0, source.dtype)
-            jacobians.append(jacobian)
-        return jacobians
+        def pull_back(seed: Tensor) -> list[Any]:
+            return self._backward([target], [seed], sources, True)
 
-    def _row(self, target: Tensor, seed: Tensor, sources: list[Any]) -> list[Any]:
-        row = self._backward([target], [seed], sources, True)
-        if is_complex(target.dtype):  # a real source's gradient has only the real part of the derivative
-            for index, imaginary in enumerate(self._backward([target], [seed * 1j], sources, True)):
-                if imaginary is not None and not is_complex(imaginary.dtype):
-                    row[index] = row[index] + imaginary * 1j
-        return row
+        return jacobians_of(target, sources, pull_back, zeros, can_batch=not self._graph.has_operations)
 
     @cython.cfunc
     def _backward(self, targets: list, seeds: list, sources: list, keep: cython.bint) -> list:

@@ -70,7 +70,9 @@ def main():
     for name in ("small report", "10,000 leaves"):
         compare(f"HTML, {name}", "40 rows in a rich table", DISPLAYS[name](), as_html, rich_table)
     turns = [[first_call(statement) for statement in FIRST_HEAT_MAPS] for _ in range(3)]
-    results.add("first heat map, with imports", "matplotlib's imshow", *map(statistics.median, zip(*turns, strict=True)))
+    results.add(
+        "first heat map, with imports", "matplotlib's imshow", *map(statistics.median, zip(*turns, strict=True))
+    )
     results.show()
 
     limits = Table("display", "HTML, ms", "HTML, kB", "text, ms", title="Held to 100 ms and 200 kB")
