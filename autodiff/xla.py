@@ -1,4 +1,4 @@
-"""Gets round three costs of a jitted call on the CPU: the hand-over to another thread, many arguments, and fresh pages."""
+"""Gets round three costs of a jitted call on the CPU: waking another thread, many arguments, and fresh pages."""
 
 import math
 import weakref
@@ -19,7 +19,7 @@ SmallType = tuple[tuple[int, ...], Any]  # a shape and a dtype
 
 # Each argument and result of a jitted call costs microseconds, which is more than copying this many elements does.
 FEW_ELEMENTS = 4096
-_FEWEST_PACKED = 6
+_FEWEST_PACKED = 4
 _INLINE_BYTES = 4 << 20
 _FRESH_PAGES_FROM = 32 << 20  # malloc gives a block of this size back to the system as soon as it is freed
 _MOST_WORKSPACE_BYTES = 256 << 20

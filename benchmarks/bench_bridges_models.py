@@ -66,6 +66,22 @@ def torch_model_from_jax(results, name, model, shape, rounds):
     results.add(f"{name} in jax.jit(jax.grad)", "torch", *seconds, 1 / AT_MOST)
 
 
+def frozen_model_from_jax(results, rows):
+    """The module's own weights are hashed in both passes, which weighs more the fewer rows there are."""
+    model = nn.Sequential(*[layer for _ in range(4) for layer in (nn.Linear(2048, 2048), nn.GELU())])
+    bridged = interop.torch_function(model.requires_grad_(False))
+    gradient_of = jax.jit(jax.grad(lambda x: bridged(x).sum()))
+    seconds = race(
+        [
+            lambda x: gradient_of(interop.to_jax(x)).block_until_ready(),
+            lambda x: torch.autograd.grad(model(x).sum(), x),
+        ],
+        lambda: [torch.randn(rows, 2048, requires_grad=True)],
+        rounds=9,
+    )
+    results.add(f"64 MB of frozen weights, {rows} rows, in jax.jit(jax.grad)", "torch", *seconds)
+
+
 def equinox_model_from_torch(results):
     def loss(model, x):
         return jnp.mean(jax.vmap(model)(x) ** 2)
@@ -113,6 +129,8 @@ if __name__ == "__main__":
         torch_model_from_jax(results, sys.argv[1], Pretrained(sys.argv[1]), (4, 128), rounds=5)
     else:
         torch_model_from_jax(results, "transformer", LanguageModel(), (8, 128), rounds=15)
+        for rows in (4, 256):
+            frozen_model_from_jax(results, rows)
         equinox_model_from_torch(results)
         if sys.platform == "linux":
             memory_over_steps()

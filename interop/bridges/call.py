@@ -106,7 +106,8 @@ class Call(Program):
             if not (self._surprise.is_welcome or results.matches(self.results, self._withheld)):
                 raise RuntimeError(
                     f"what {self.name} returns besides arrays has changed, from {self.results.statics} to "
-                    f"{results.statics} (None stands for an array). Under a transform, only arrays can vary."
+                    f"{results.statics} (None stands for an array). Under a transform, only arrays can vary: wrap the "
+                    "function in one that returns just those."
                 )
             if self._surprise.is_welcome:
                 self._surprise.layout = results

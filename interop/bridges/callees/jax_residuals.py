@@ -21,6 +21,9 @@ _CHEAPER_THAN_MEMORY = {
     *("broadcast_in_dim", "reshape", "squeeze", "convert_element_type"),
 }
 _MAX_REDONE_DEPTH = 8  # so that a long chain of arithmetic is not run twice as a whole
+# These are redone only straight from the inputs. Otherwise their operand would have to be carried in their place.
+_VECTORISED = {"abs", "erf", "exp", "log", "log1p", "logistic", "rsqrt", "sqrt", "tanh"}
+_MAX_DEPTH_FROM_INPUTS = 24
 
 
 def is_small(shape: tuple[Any, ...]) -> bool:
@@ -36,6 +39,18 @@ def _is_cheap(equation: Any, inputs: set[Any]) -> bool:
     if equation.primitive.name == "transpose":  # a weight's folds into a matmul; any other slows each op that reads it
         return not isinstance(equation.invars[0], Literal) and equation.invars[0] in inputs
     return equation.primitive.name in _CHEAPER_THAN_MEMORY
+
+
+def _straight_from(sources: set[Any], equations: list[Any]) -> dict[Any, Any]:
+    """The equations, by their result, that a few elementwise steps lead to from the sources alone."""
+    depths, found = dict.fromkeys(sources, 0), {}
+    for equation in equations:
+        if equation.primitive.name in _VECTORISED or _is_cheap(equation, sources):
+            operands = [operand for operand in equation.invars if not isinstance(operand, Literal)]
+            depth = 1 + max([depths.get(operand, _MAX_DEPTH_FROM_INPUTS) for operand in operands], default=0)
+            if depth <= _MAX_DEPTH_FROM_INPUTS:
+                depths[equation.outvars[0]], found[equation.outvars[0]] = depth, equation
+    return found
 
 
 class Residuals:
@@ -60,9 +75,10 @@ class Residuals:
         depths: dict[Any, int] = {}
         for variable, equation in cheap.items():
             operands = [operand for operand in equation.invars if not isinstance(operand, Literal)]
-            depths[variable] = (
-                1 + max([depths.get(operand, 0) for operand in operands], default=0)
-            ) % _MAX_REDONE_DEPTH
+            deepest = max([depths.get(operand, 0) for operand in operands], default=0)
+            depths[variable] = (1 + deepest) % _MAX_REDONE_DEPTH
+        redone = {variable: equation for variable, equation in cheap.items() if depths[variable]}
+        redone |= _straight_from(inputs | planned, jaxpr.eqns)
         pending = list(self._residuals)
         while pending:
             variable = pending.pop()
@@ -73,9 +89,9 @@ class Residuals:
                 self._packs.setdefault(variable.aval.dtype, []).append(variable)
             elif variable in inputs:
                 self._passed_again.append(variable)
-            elif depths.get(variable):
-                self._recipes[variable] = cheap[variable]
-                pending += cheap[variable].invars
+            elif variable in redone:
+                self._recipes[variable] = redone[variable]
+                pending += redone[variable].invars
             else:
                 self._alone.append(variable)
 

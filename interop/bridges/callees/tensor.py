@@ -15,6 +15,7 @@ from interop.bridges.callees.rehearsal import rehearse
 from interop.bridges.signature import Arrays, Positions, Spec, selected
 from interop.bridges.traits import Slot, Study, Traits, Watched
 from tensor.engine import recording, storage
+from tensor.ops.casting import ASTYPE
 
 
 def _apart(function: Callable[..., Any], *arguments: Any) -> Any:
@@ -30,7 +31,7 @@ def _apart(function: Callable[..., Any], *arguments: Any) -> Any:
 
 
 def _copies(tensors: Arrays) -> list[Any]:
-    return [xp.astype(tensor, tensor.dtype, copy=True) for tensor in tensors]
+    return [ASTYPE(tensor, tensor.dtype) for tensor in tensors]
 
 
 def _to_bytes(tensor: Any) -> bytes:

@@ -3,7 +3,7 @@
 import math
 import warnings
 from collections.abc import Callable, Hashable, Sequence
-from contextlib import ExitStack, nullcontext
+from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
@@ -15,82 +15,12 @@ from interop import to_numpy, to_torch
 from interop.bridges.callees import torch_graph
 from interop.bridges.callees.callee import Callee, Flat, Loans, Recorder, Runner
 from interop.bridges.callees.rehearsal import made_up, rehearse
-from interop.bridges.callees.torch_watch import OpMode, Watch, written_by
-from interop.bridges.signature import Arrays, Positions, Spec, jax_narrows, selected
+from interop.bridges.callees.torch_graph import is_transformed
+from interop.bridges.callees.torch_guards import autocast_dtypes, guarded, widened, with_present_autocast
+from interop.bridges.callees.torch_watch import Watch
+from interop.bridges.signature import Arrays, Positions, Spec, selected
 from interop.bridges.traits import Study, Traits
 from interop.bridges.turns import turn
-
-_LARGE_BYTES = 16 << 20  # over this, looking at each op costs less than copying the inputs
-
-
-def is_transformed(tensor: torch.Tensor) -> bool:
-    return torch.func.debug_unwrap(tensor, recurse=False) is not tensor
-
-
-def _widened(function: Flat, inputs: list[Spec]) -> Flat:
-    if not jax_narrows() or all(spec.dtype != "int32" for spec in inputs):
-        return function
-    return lambda *tensors: function(*[tensor.long() if tensor.dtype is torch.int32 else tensor for tensor in tensors])
-
-
-def _autocast_dtypes() -> tuple[torch.dtype | None, torch.dtype | None]:
-    return (
-        torch.get_autocast_dtype("cpu") if torch.is_autocast_enabled("cpu") else None,
-        torch.get_autocast_dtype("cuda") if torch.is_autocast_enabled("cuda") else None,
-    )
-
-
-def _with_present_autocast(function: Flat) -> Flat:
-    """XLA's threads, and a derivative's rerun, are outside the `torch.autocast` block that the call is in."""
-    dtypes = _autocast_dtypes()
-
-    def run(*inputs: torch.Tensor) -> list[Any]:
-        present = _autocast_dtypes()
-        if present == dtypes:
-            return function(*inputs)
-        with ExitStack() as stack:
-            for device, dtype, other in zip(("cpu", "cuda"), dtypes, present, strict=True):
-                if dtype != other:
-                    stack.enter_context(torch.autocast(device, dtype, enabled=dtype is not None))
-            return function(*inputs)
-
-    return run
-
-
-class _CopyOnWrite(OpMode):
-    """Gives an input memory of its own just before it is written to."""
-
-    def __init__(self, inputs: Arrays) -> None:
-        super().__init__()
-        self.storages = {tensor.untyped_storage() for tensor in inputs}
-
-    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if op._schema.is_mutable:
-            for tensor in written_by(op, args, kwargs or {}):
-                if tensor.untyped_storage() in self.storages:
-                    torch_graph.move_out(tensor.untyped_storage())
-        return op(*args, **(kwargs or {}))
-
-
-def _guarded(function: Flat, traits: Traits) -> Flat:
-    """The function, with whatever its traits call for to keep it and its caller out of each other's arrays."""
-
-    def on_copies(*inputs: torch.Tensor) -> list[Any]:
-        outputs = function(*[tensor.clone() for tensor in inputs])
-        return [tensor.clone() for tensor in outputs] if traits.keeps_arrays else outputs
-
-    def on_unseen_paths(*inputs: torch.Tensor) -> list[Any]:
-        is_large = sum([tensor.nbytes for tensor in inputs]) > _LARGE_BYTES
-        if not is_large or any(is_transformed(tensor) or not tensor.is_cpu for tensor in inputs):
-            return [tensor.clone() for tensor in on_copies(*inputs)]
-        with _CopyOnWrite(inputs):
-            return function(*inputs)
-
-    if traits.writes_inputs or traits.keeps_arrays or traits.leaves_torch or traits.differentiates:
-        guarded: Flat = on_copies
-    else:
-        guarded = on_unseen_paths if traits.reads_values else function
-    return torch.enable_grad()(guarded) if traits.differentiates else guarded
 
 
 def _in_turn(function: Callable[..., Any], traits: Traits) -> Callable[..., Any]:
@@ -174,7 +104,7 @@ class TorchCallee(Callee):
         return array if isinstance(array, torch.Tensor) else to_torch(array)
 
     def settings(self) -> Hashable:
-        return _autocast_dtypes()
+        return autocast_dtypes()
 
     def recall(self, loans: list[Any]) -> None:
         torch_graph.recall(loans)
@@ -188,7 +118,7 @@ class TorchCallee(Callee):
             with turn, torch.inference_mode(False), Study(is_rehearsal=not for_real) as study:
                 watch = Watch(study, tensors, are_made_up)
                 with watch.watching():
-                    outputs = _widened(watched, inputs)(*tensors)
+                    outputs = widened(watched, inputs)(*tensors)
                 shares_any = watch.note_outputs(outputs)
                 outputs = [output.detach().clone() for output in outputs]
                 del tensors
@@ -196,7 +126,7 @@ class TorchCallee(Callee):
             return study.traits, outputs
 
         traits, outputs = rehearse(run, inputs, samples)
-        return _guarded(_widened(_with_present_autocast(function), inputs), traits), traits, outputs
+        return guarded(widened(with_present_autocast(function), inputs), traits), traits, outputs
 
     def runner(self, function: Flat, traits: Traits, inputs: Sequence[Spec], is_derivative: bool) -> Runner:
         def run(operands: Arrays, loans: Loans) -> list[Any]:

@@ -21,6 +21,11 @@ from interop.bridges.traits import Traits
 SMALL_BYTES = 64 << 10  # under this, a copy costs less than keeping track of a loan
 
 
+def is_transformed(tensor: torch.Tensor) -> bool:
+    """Whether it is a wrapper that a `torch.func` transform has made."""
+    return torch.func.debug_unwrap(tensor, recurse=False) is not tensor
+
+
 def borrow(array: Any, loans: Loans) -> torch.Tensor:
     """A tensor with the array's values. One that is noted in `loans` is large, compact and on the host."""
     if loans is None:

@@ -14,8 +14,10 @@ import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from interop.bridges.signature import Arrays
-from interop.bridges.traits import Slot, Study, Watched
+from interop.bridges.callees import torch_slots
+from interop.bridges.callees.torch_graph import is_transformed
+from interop.bridges.signature import Arrays, Spec
+from interop.bridges.traits import Study, Watched
 from tensor import nests
 
 _ATEN = torch.ops.aten
@@ -44,45 +46,6 @@ class OpMode(TorchDispatchMode):
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
         return False
-
-
-def _to_bytes(tensor: torch.Tensor) -> bytes:
-    return tensor.detach().cpu().contiguous().reshape(-1).view(torch.uint8).numpy().tobytes()
-
-
-def _from_bytes(state: bytes) -> torch.Tensor:
-    return torch.from_numpy(np.frombuffer(state, np.uint8).copy())
-
-
-def _generator_slot(generator: torch.Generator) -> Slot:
-    return Slot(lambda: generator.get_state().numpy().tobytes(), lambda state: generator.set_state(_from_bytes(state)))
-
-
-def _storage_slot(storage: torch.UntypedStorage) -> Slot:
-    """Memory that is updated in place."""
-    reference, device = weakref.ref(storage), storage.device
-
-    def whole() -> torch.Tensor:
-        tensor = torch.empty(0, dtype=torch.uint8, device=device)
-        return tensor if (found := reference()) is None else tensor.set_(found)
-
-    return Slot(
-        lambda: _to_bytes(whole()), lambda state: whole().copy_(_from_bytes(state)), lambda: reference() is not None
-    )
-
-
-def _attribute_slot(owner: Any, name: str) -> Slot:
-    """An attribute that is given a new tensor on each call."""
-    reference = weakref.ref(owner)
-
-    def load(state: bytes) -> None:
-        present = getattr(reference(), name)
-        setattr(reference(), name, _from_bytes(state).view(present.dtype).reshape(present.shape).to(present.device))
-
-    def exists() -> bool:
-        return isinstance(getattr(reference(), name, None), torch.Tensor)
-
-    return Slot(lambda: _to_bytes(getattr(reference(), name)), load, exists)
 
 
 def _python_random_state() -> Any:
@@ -151,7 +114,7 @@ class Watch:
 
     def _claim_generator(self, generator: torch.Generator) -> None:
         self.generators.append(generator)
-        self.study.claim(generator, _generator_slot(generator))
+        self.study.claim(generator, torch_slots.generator_slot(generator))
 
     def _saw_module(self, module: torch.nn.Module, args: Any) -> None:
         if threading.get_ident() != self.thread:
@@ -167,7 +130,7 @@ class Watch:
         name = getattr(function, "__name__", "")
         if name not in _READ_NO_VALUES:
             for tensor in dense_tensors_in((args, kwargs)):
-                if isinstance(tensor, torch.nn.Parameter) or (tensor.requires_grad and _is_plain(tensor)):
+                if isinstance(tensor, torch.nn.Parameter) or (tensor.requires_grad and not is_transformed(tensor)):
                     self.traits.captured.add(tensor)
         if self.study.is_in_bridge:
             return
@@ -209,7 +172,7 @@ class Watch:
             if storage in self.input_storages:
                 self.traits.writes_inputs = True
             elif storage not in self.own_storages:
-                self.study.claim(weakref.ref(storage), _storage_slot(storage))
+                self.study.claim(weakref.ref(storage), torch_slots.storage_slot(storage))
         for tensor in filter(self._is_outside, tensors):
             self.read.add(tensor)
             self.traits.reads_outside = True
@@ -239,12 +202,11 @@ class Watch:
         for (_, name), (owner, previous) in self.attributes.items():
             present = getattr(owner, name, None)
             # A tensor of another shape is a cache that has grown, and one that was never read is only a record.
-            is_alike = isinstance(present, torch.Tensor) and (present.shape, present.dtype) == (
-                previous.shape,
-                previous.dtype,
-            )
+            is_alike = isinstance(present, torch.Tensor) and Spec.of(present) == Spec.of(previous)
             if is_alike and present is not previous and id(previous) in read_ids:
-                self.study.claim((id(owner), name), _attribute_slot(owner, name), _to_bytes(previous))
+                self.study.claim(
+                    (id(owner), name), torch_slots.attribute_slot(owner, name), torch_slots.to_bytes(previous)
+                )
                 read_ids.discard(id(owner))
         for tensor in read:
             if id(tensor) in read_ids and weakref.ref(tensor.untyped_storage()) not in claims:
@@ -260,10 +222,6 @@ class Watch:
 
 def _any_left(are_views: bool, *storages: "weakref.WeakSet[torch.UntypedStorage]") -> bool:
     return are_views or any(storages)
-
-
-def _is_plain(tensor: torch.Tensor) -> bool:
-    return torch.func.debug_unwrap(tensor, recurse=False) is tensor
 
 
 def _zeros_for(op: Any, args: Any, kwargs: dict[str, Any], error: Exception) -> Any:

@@ -23,7 +23,9 @@ class NumpyCaller(Caller):
         return True
 
     def run(self, program: Program, arrays: Arrays) -> list[Any]:
-        return [to_numpy(output) for output in tensor.CALLER.run(program, arrays)]  # which are writable
+        if program.callee.is_traced:  # as Tensors, its results become writable
+            return list(map(to_numpy, tensor.CALLER.run(program, arrays)))
+        return list(map(to_numpy, program.run(arrays)))
 
     def apply(self, call: Call, arrays: Arrays) -> Any:
         return call.nest_eagerly(self.run, arrays)

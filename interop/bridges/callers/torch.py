@@ -11,6 +11,7 @@ from torch.autograd import forward_ad
 
 from interop import to_torch
 from interop.bridges.call import Call
+from interop.bridges.callees.torch_graph import is_transformed
 from interop.bridges.callers.caller import Caller, Result
 from interop.bridges.callers.torch_rows import is_batch, over_rows
 from interop.bridges.programs import Program, Recording
@@ -201,7 +202,7 @@ class TorchCaller(Caller):
 
 def _has_values(tensor: torch.Tensor) -> bool:
     is_ordinary = type(tensor) in (torch.Tensor, torch.nn.Parameter)
-    return is_ordinary and torch.func.debug_unwrap(tensor, recurse=False) is tensor
+    return is_ordinary and not is_transformed(tensor)
 
 
 def _record(call: Call, tensors: Arrays) -> Arrays:

@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 
+from interop.bridges.callees.torch_graph import is_transformed
 from interop.bridges.signature import Arrays
 
 _thread = threading.local()
@@ -19,7 +20,7 @@ _library.impl("each_row", lambda row, like: _thread.visit(row, like), "Composite
 
 
 def is_batch(tensor: torch.Tensor) -> bool:
-    if type(tensor) is not torch.Tensor or torch.func.debug_unwrap(tensor, recurse=False) is not tensor:
+    if type(tensor) is not torch.Tensor or is_transformed(tensor):
         return False
     try:
         tensor.data_ptr()
