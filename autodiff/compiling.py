@@ -8,7 +8,7 @@ from typing import Any, Protocol, TypeVar, overload
 from autodiff.signatures import Static, describe, is_input, is_weak, value_of
 from tensor.array import Tensor
 from tensor.engine import storage
-from tensor.engine.dispatch import as_operand
+from tensor.engine.dispatch import as_operand, as_values
 from tensor.engine.recording import current_trace
 from tensor.extras import require
 from tensor.frameworks.registry import framework_of
@@ -94,10 +94,14 @@ def _call(function: Any, specializations: dict[Hashable, Any], leaves: list[Any]
 
 
 def _call_uncompiled(function: Any, leaves: list[Any], structure: Structure) -> Any:
-    arguments, keywords = structure.unflatten(
-        [value_of(leaf) if framework_of(leaf) is None else as_operand(leaf) for leaf in leaves]
-    )
+    arguments, keywords = structure.unflatten(map(_as_argument, leaves))
     return function(*arguments, **keywords)
+
+
+def _as_argument(leaf: Any) -> Any:
+    if framework_of(leaf) is None:
+        return value_of(leaf)
+    return as_operand(leaf) if is_weak(leaf) else as_values(leaf)
 
 
 def _specialize(function: Any, leaves: list[Any], structure: Structure, inputs: list[Tensor]) -> Any:

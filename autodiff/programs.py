@@ -62,7 +62,7 @@ class Program:
             pushed = forward([*inputs, *[tangent for tangent in tangents if tangent is not None]])
             return [pushed[place] for place in present]
 
-        recorded = Operation(vjp, jvp).record(inputs, [outputs[place] for place in present])
+        recorded = Operation(vjp, jvp, name="jit").record(inputs, [outputs[place] for place in present])
         for place, output in zip(present, recorded, strict=True):
             outputs[place] = output
         return outputs

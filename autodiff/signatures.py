@@ -3,7 +3,8 @@
 from typing import Any
 
 import cython
-from cython.cimports.tensor.engine.dispatch import as_operand, as_tensor
+import numpy as np
+from cython.cimports.tensor.engine.dispatch import as_operand, as_values
 from cython.cimports.tensor.frameworks.registry import framework_of
 from cython.cimports.tensor.view import TRACED
 
@@ -31,7 +32,7 @@ def is_input(leaf: Any) -> cython.bint:
 @cython.exceptval(-1, check=False)
 def is_weak(leaf: Any) -> cython.bint:
     """Whether an input is a number, which takes the dtype of the arrays that it meets."""
-    return type(leaf) is not Tensor and not getattr(leaf, "ndim", 0) and type(as_operand(leaf)) is not Tensor
+    return isinstance(leaf, (float, int, complex, np.generic)) and type(as_operand(leaf)) is not Tensor
 
 
 def describe(leaves: list, structure: Any) -> tuple:
@@ -42,7 +43,7 @@ def describe(leaves: list, structure: Any) -> tuple:
         if not is_input(leaf):
             signature.append(static_key(value_of(leaf)))
             continue
-        x: Tensor = as_tensor(leaf)
+        x: Tensor = as_values(leaf)
         if x.flags & TRACED:
             return inputs, None
         inputs.append(x)

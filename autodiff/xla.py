@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.experimental.buffer_callback import buffer_callback
-from jax.extend.core import Primitive
+from jax.extend.core import Primitive, subjaxprs
 from jax.interpreters import mlir
 
 Flat = Callable[..., list[Any]]  # from arrays to a list of arrays
@@ -131,7 +131,7 @@ def _with_workspace_if_it_helps(jitted: Any, function: Flat, arguments: Sequence
 def _largest_bytes(jaxpr: Any) -> int:
     avals = [variable.aval for equation in jaxpr.eqns for variable in equation.outvars]
     sizes = [aval.size * aval.dtype.itemsize for aval in avals if hasattr(aval, "dtype")]
-    return max([1, *sizes, *map(_largest_bytes, jax.extend.core.subjaxprs(jaxpr))])
+    return max([1, *sizes, *map(_largest_bytes, subjaxprs(jaxpr))])
 
 
 class Compiled:

@@ -182,3 +182,14 @@ def test_large_steps_that_reuse_their_workspace_keep_their_results_apart():
     gradients = [jitted(xp.full(size, value))[1] for value in (0.5, 1.0, 2.0)]
     for value, gradient in zip((0.5, 1.0, 2.0), gradients, strict=True):
         np.testing.assert_allclose([xp.min(gradient).item(), xp.max(gradient).item()], step(value)[1].item())
+
+
+def test_many_small_arguments_keep_their_shapes_and_dtypes():
+    shapes = [(), (0,), (2, 3), (3, 1), (5000,), (4,)]
+    arrays = [np.arange(np.prod(shape)).reshape(shape).astype(dtype).T for shape in shapes for dtype in ("f4", "i8")]
+    for result, array in zip(jit(lambda *tensors: [x + x for x in tensors])(*arrays), arrays, strict=True):
+        np.testing.assert_array_equal(np.asarray(result), array + array, strict=True)
+
+
+def test_a_torch_parameter_is_an_argument_like_any_other():
+    assert jit(grad(lambda x: x * x))(torch.nn.Parameter(torch.tensor(3.0))).item() == 6

@@ -56,7 +56,7 @@ def step(program: Program, operands: Arrays) -> list[Any]:
         pushed = step(program.jvp(wanted, seeded), [receipt, *inputs, *selected(tangents, wanted)])
         return replaced([None] * count, seeded, pushed)
 
-    operation = Operation(pull_back, push_forward)
+    operation = Operation(pull_back, push_forward, name=program.name)
     if recording is not program and not is_traced:
         weakref.finalize(operation, kept_graphs.take, Receipt.from_array(receipt, 0).ticket)
         return operation.record(operands, outputs[:-1])

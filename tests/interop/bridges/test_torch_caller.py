@@ -301,3 +301,13 @@ def test_compile_on_many_shapes():
     for rows in range(2, 14):
         x, w = torch.randn(rows, 3), torch.randn(3, 2)
         assert_close(backward(f, x, w), backward(native, x, w), rtol=1e-4, atol=1e-5)
+
+
+def test_many_small_inputs_beside_one_whose_residuals_are_recomputed():
+    def chain(library, large, *small):
+        y = library.tanh(large * small[0].sum())
+        return (library.exp(-y * y) * library.sqrt(abs(large))).mean() * sum((x * x).sum() for x in small)
+
+    inputs = [torch.randn(shape, requires_grad=True) for shape in [(5000,), (), (2, 3), (0,), (4,), (1, 1)]]
+    results = [jax_function(lambda *arrays: chain(jnp, *arrays))(*inputs), chain(torch, *inputs)]
+    assert_close(*[(y, torch.autograd.grad(y, inputs)) for y in results], rtol=1e-4, atol=1e-5)
