@@ -36,7 +36,7 @@ _DESCRIPTIONS = {
 def section(module_name: str) -> str:
     """A table of the public names of a module, with the members of its classes."""
     module = importlib.import_module(module_name)
-    public = {name: getattr(module, name) for name in getattr(module, "__all__", ["describe"])}
+    public = {name: getattr(module, name) for name in module.__all__}
     dtypes = [name for name, value in public.items() if isinstance(value, DType)]
     rows = [
         row
