@@ -2,6 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 NEWEST ?= .venv-newest
 PACKAGING := build/packaging
+NEWEST_WHEEL := $(PACKAGING)/unpacked
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet
 SOURCES := setup.py $(shell find tensor autodiff interop -name '*.py' -o -name '*.pxd')
@@ -15,8 +16,8 @@ test: lint
 	$(BIN)/python -m pytest -q -n 2
 
 # The same tests on the newest version set, against a wheel: its folder comes before the checkout. It needs micromamba.
-test-newest: $(NEWEST)/.ready $(NEWEST)/.wheel
-	PYTHONSAFEPATH=1 PYTHONPATH="$(abspath $(NEWEST))/wheel:$(CURDIR)" \
+test-newest: $(NEWEST)/.ready $(NEWEST_WHEEL)
+	PYTHONSAFEPATH=1 PYTHONPATH="$(abspath $(NEWEST_WHEEL)):$(CURDIR)" \
 		$(NEWEST)/bin/python -m pytest -q -n 2 -o pythonpath= -m "not install"
 
 # Every way to install, each in a fresh environment.
@@ -24,7 +25,7 @@ test-install: dist build $(VENV)/.test
 	$(BIN)/python -m pytest -q -m "wheel or install"
 
 # All that comes before the tests of both sets. Installers use one core, so `make -j` overlaps them with compilers.
-prepare: lint $(NEWEST)/.wheel $(NEWEST)/.ready
+prepare: lint $(NEWEST_WHEEL) $(NEWEST)/.ready
 
 $(NEWEST)/bin/python:
 	micromamba create --quiet --yes --prefix $(abspath $(NEWEST)) -c conda-forge python=3.13 pytorch-cpu=2.14.1 pip
@@ -33,11 +34,9 @@ $(NEWEST)/.ready: requirements/newest.txt requirements/build.txt requirements/te
 	$(NEWEST)/bin/python -m pip install --quiet -r requirements/newest.txt -r requirements/test.txt
 	touch $@
 
-$(NEWEST)/.wheel: $(SOURCES) pyproject.toml MANIFEST.in | $(NEWEST)/bin/python
+$(NEWEST_WHEEL): $(SOURCES) pyproject.toml MANIFEST.in | $(NEWEST)/bin/python
 	$(MAKE) dist PYTHON=$(NEWEST)/bin/python
-	rm -rf $(NEWEST)/wheel
-	$(PACKAGING)/bin/python -m pip install --quiet --no-deps --target $(NEWEST)/wheel dist/*.whl
-	touch $@
+	$(PACKAGING)/bin/python -m pip install --quiet --no-deps --target $@ dist/*.whl
 
 # An sdist, and from it a manylinux wheel for $(PYTHON), both in dist/.
 dist:
@@ -46,7 +45,7 @@ dist:
 	$(PACKAGING)/bin/python -m pip install --quiet -r requirements/dist.txt
 	$(PACKAGING)/bin/python -m build --quiet --outdir dist
 	mv dist/*.whl $(PACKAGING)
-	PATH="$(abspath $(PACKAGING))/bin:$$PATH" auditwheel repair --strip --wheel-dir dist $(PACKAGING)/*.whl
+	PATH="$(abspath $(PACKAGING))/bin:$$PATH" auditwheel repair --wheel-dir dist $(PACKAGING)/*.whl
 
 # Rewrites the parts of the manual that are made from the code, or from the figures on other pages.
 docs: build
