@@ -112,6 +112,7 @@ DISPLAYS = {
     "on a device": lambda: xp.from_dlpack(RawProducer(device=(4, 1), data=64)),
     "50,000 x 50,000": lambda: broadcast(50_000, 50_000),
     "rank 64": lambda: broadcast(*(1,) * 8, *(2,) * 56),
+    "rank 64, thin": lambda: xp.from_dlpack(normal(6, 6, 5, 5, *(1,) * 60)),
     "small report": small_report,
     "10,000 leaves": lambda: interop.explain([xp.ones(4, dtype=xp.float32)[:: 1 + n % 2] for n in range(10_000)]),
     "unruly report": unruly_report,

@@ -1,6 +1,7 @@
 """The repr of a Tensor."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -15,15 +16,19 @@ def format_tensor(tensor: Any, elements: Elements | None, is_traced: bool) -> st
     if elements is None:
         place = "traced" if is_traced else f"device={str(tensor.device)!r}"
         return f"Tensor(shape={tensor.shape}, dtype={tensor.dtype}, {place})"
-    size = math.prod(elements.shape)
     options = np.get_printoptions()
-    is_whole = 0 < size <= options["threshold"]
+    is_whole = 0 < _bulk(elements.shape) <= options["threshold"]
     if is_whole:
         values = _format(elements.take([range(extent) for extent in elements.shape]))
     else:
-        values = _format_corners(elements, options["edgeitems"]) if size else "[]"
+        values = _format_corners(elements, options["edgeitems"]) if tensor.size else "[]"
     shape = "" if is_whole and elements.shape == tensor.shape else f", shape={tensor.shape}"
     return f"Tensor({values}{shape}, dtype={tensor.dtype})"
+
+
+def _bulk(shape: Sequence[int]) -> int:
+    """The number of values, weighted at high ranks for the brackets and blank lines around each."""
+    return math.prod(shape) * max(len(shape) // 8, 1)
 
 
 def _format(values: np.ndarray, **options: Any) -> str:
@@ -34,7 +39,7 @@ def _format_corners(elements: Elements, edge: int) -> str:
     """The ends of each axis. If those are too many, only of the last axes, at the start of the others."""
     shape = elements.shape
     fixed = 0
-    while fixed < len(shape) - 2 and math.prod(min(n, 2 * edge) for n in shape[fixed:]) > _MAX_ABRIDGED_VALUES:
+    while fixed < len(shape) - 2 and _bulk([min(n, 2 * edge) for n in shape[fixed:]]) > _MAX_ABRIDGED_VALUES:
         fixed += 1
     # One more index than is printed makes NumPy put in its dots.
     ends = [range(n) if n <= 2 * edge else [*range(edge + 1), *range(n - edge, n)] for n in shape[fixed:]]
