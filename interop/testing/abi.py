@@ -7,7 +7,6 @@ otherwise pass its own test.
 import ctypes
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 VERSION = (1, 4)
@@ -36,12 +35,17 @@ DTYPES: dict[str, tuple[int, int, int]] = {
     **{f"int{bits}": (0, bits, 1) for bits in (4, 2, 1)},
     **{f"uint{bits}": (1, bits, 1) for bits in (4, 2, 1)},
 }
+STANDARD_DTYPES = tuple(DTYPES)[: tuple(DTYPES).index("float16")]  # those of the array API
 FLOAT4_PAIR = (17, 4, 2)  # torch.float4_e2m1fn_x2
 DTYPE_NAMES = {numbers: name for name, numbers in DTYPES.items()}
 
 
 def numpy_dtype(name: str) -> np.dtype[Any]:
-    return np.dtype(getattr(ml_dtypes, name, name))
+    if name in STANDARD_DTYPES or name == "float16":
+        return np.dtype(name)
+    import ml_dtypes  # it takes longer to import than most checks take to run
+
+    return np.dtype(getattr(ml_dtypes, name))
 
 
 class DLTensor(ctypes.Structure):

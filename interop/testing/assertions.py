@@ -5,6 +5,7 @@ or through `np.asarray` if it has none.
 """
 
 import contextlib
+import math
 import sys
 from collections.abc import Iterator
 from typing import Any
@@ -54,16 +55,23 @@ def _located(array: Any) -> Iterator[Descriptor]:
         yield read_capsule(capsule)
 
 
-def values_of(array: Any) -> np.ndarray:
-    """A C-ordered NumPy copy of the values of any array, bit for bit, in native byte order."""
+@contextlib.contextmanager
+def _values_in_place(array: Any) -> Iterator[np.ndarray]:
+    """The values in native byte order, uncopied where that can be, and so valid only inside the block."""
     if _is_read_as_ndarray(array) or (_is_from(array, "jax", "Array") and not _is_plain_jax_buffer(array)):
         array = np.asarray(array)
-        native = array if array.dtype.isnative else array.byteswap().view(array.dtype.newbyteorder())
-        return native.copy(order="C")
+        yield array if array.dtype.isnative else array.byteswap().view(array.dtype.newbyteorder())
+        return
     if _is_from(array, "torch", "Tensor"):
         array = array.detach().resolve_conj().resolve_neg().cpu()
     with _located(array) as descriptor:
-        return descriptor.values()
+        yield descriptor.values_in_place()
+
+
+def values_of(array: Any) -> np.ndarray:
+    """A C-ordered NumPy copy of the values of any array, bit for bit, in native byte order."""
+    with _values_in_place(array) as values:
+        return values.copy(order="C")
 
 
 def descriptor_of(array: Any) -> Descriptor:
@@ -79,66 +87,101 @@ def address_of(array: Any) -> int:
     return descriptor_of(array).address
 
 
-def _element_bytes(values: np.ndarray) -> np.ndarray:
-    element_bytes = values.reshape(-1).view(np.uint8).reshape(values.size, values.itemsize)
-    width = abi.DTYPES.get(values.dtype.name, (0, 8, 1))[1]
-    return element_bytes & (2**width - 1) if width < 8 else element_bytes  # padding may hold anything
+def _bits_of(values: np.ndarray) -> np.ndarray:
+    """The elements as something that compares bit for bit."""
+    size, width = values.itemsize, abi.DTYPES.get(values.dtype.name, (0, 8, 1))[1]
+    words = values.view(f"u{size}" if size in (1, 2, 4, 8) else f"V{size}")
+    return np.asarray(words & (2**width - 1)) if width < 8 else words  # padding may hold anything
+
+
+def _difference(actual: np.ndarray, expected: np.ndarray) -> str:
+    if actual.dtype.name != expected.dtype.name:
+        return f"the dtype is {actual.dtype}, not {expected.dtype}"
+    if actual.shape != expected.shape:
+        return f"the shape is {actual.shape}, not {expected.shape}"
+    actual_bits, expected_bits = _bits_of(actual), _bits_of(expected)
+    differs = actual_bits != expected_bits
+    if not differs.any():
+        return ""
+    index = tuple(int(position) for position in np.unravel_index(differs.argmax(), actual.shape))
+    return (
+        f"{differs.sum()} of {actual.size} elements differ; at {index} there is "
+        f"{actual[index]} (bytes {actual_bits[index].tobytes().hex()}), "
+        f"not {expected[index]} (bytes {expected_bits[index].tobytes().hex()})"
+    )
 
 
 def assert_same_bits(actual: Any, expected: Any) -> None:
     """Asserts the same dtype, shape and bits in each element: 0.0 is not -0.0, and a NaN equals only its own bits."""
     __tracebackhide__ = True
-    actual, expected = values_of(actual), values_of(expected)
-    if actual.dtype.name != expected.dtype.name:
-        raise AssertionError(f"the dtype is {actual.dtype}, not {expected.dtype}")
-    if actual.shape != expected.shape:
-        raise AssertionError(f"the shape is {actual.shape}, not {expected.shape}")
-    actual_bytes, expected_bytes = _element_bytes(actual), _element_bytes(expected)
-    differs = (actual_bytes != expected_bytes).any(axis=-1)
-    if differs.any():
-        first = differs.argmax()
-        index = tuple(int(position) for position in np.unravel_index(first, actual.shape))
-        raise AssertionError(
-            f"{differs.sum()} of {actual.size} elements differ; at {index} there is "
-            f"{actual[index]} (bytes {actual_bytes[first].tobytes().hex()}), "
-            f"not {expected[index]} (bytes {expected_bytes[first].tobytes().hex()})"
-        )
+    with _values_in_place(actual) as actual_values, _values_in_place(expected) as expected_values:
+        difference = _difference(actual_values, expected_values)
+    del actual_values, expected_values  # a debugger would show them, and their memory may be gone
+    if difference:
+        raise AssertionError(difference)
 
 
-def _byte_ranges(array: Any) -> tuple[np.ndarray, np.ndarray]:
-    """The sorted addresses at which elements begin, and those at which they end."""
-    if _is_read_as_ndarray(array):
-        array = np.asarray(array)
-        # Counted in bytes, as NumPy's strides need not be whole elements.
-        offsets = Descriptor(array.shape, array.strides).element_offsets()
-        starts = array.ctypes.data + np.sort(offsets, axis=None)
-        return starts, starts + array.itemsize
-    with _located(array) as descriptor:
-        bit_offsets = np.sort(descriptor.element_offsets(), axis=None) * descriptor.storage_bits
-        ends = -(-(bit_offsets + descriptor.storage_bits) // 8)
-        return descriptor.address + bit_offsets // 8, descriptor.address + ends
+class _Footprint:
+    """Where the elements of an array are. `layout` counts in units of `unit` bits, and an element takes `width`."""
 
+    def __init__(self, array: Any) -> None:
+        if _is_read_as_ndarray(array):
+            self.array = array = np.asarray(array)  # kept, as it may be new
+            self.layout = Descriptor(array.shape, array.strides, data=array.ctypes.data)
+            self.unit, self.width = 8, 8 * array.itemsize  # NumPy's strides need not be whole elements
+        else:
+            self.layout = descriptor_of(array)
+            self.unit = self.width = self.layout.storage_bits
+        self.size = math.prod(self.layout.shape or ())
+        least, greatest = self.layout.offset_range()
+        self.start, self.end = self._start_of(least), self._end_of(greatest)
+        axes = zip(self.layout.steps, self.layout.shape or (), strict=True)
+        self.axes = sorted((abs(step) * self.unit, extent) for step, extent in axes if step and extent > 1)
 
-def _overlaps(view: Any, source: Any) -> np.ndarray:
-    """For each element of `view`, whether it has a byte in common with an element of `source`."""
-    (view_starts, view_ends), (starts, ends) = _byte_ranges(view), _byte_ranges(source)
-    return np.searchsorted(ends, view_starts, side="right") < np.searchsorted(starts, view_ends, side="left")
+    def _start_of(self, offsets: Any) -> Any:
+        return self.layout.address + offsets * self.unit // 8
+
+    def _end_of(self, offsets: Any) -> Any:
+        return self.layout.address - (-(offsets * self.unit + self.width) // 8)
+
+    def has_gaps(self) -> bool:
+        covered = self.width
+        for step, extent in self.axes:
+            if step > covered:
+                return True
+            covered += step * (extent - 1)
+        return False
+
+    def byte_ranges(self) -> tuple[np.ndarray, np.ndarray]:
+        """The sorted addresses at which elements begin, and those at which they end."""
+        offsets = np.sort(self.layout.element_offsets(), axis=None)
+        return self._start_of(offsets), self._end_of(offsets)
+
+    def count_inside(self, other: "_Footprint") -> int:
+        """How many elements have a byte in common with one of `other`. The usual cases need no look at each."""
+        if not self.size or not other.size or self.end <= other.start or other.end <= self.start:
+            return 0
+        is_same = (self.start, self.width, self.axes) == (other.start, other.width, other.axes) and self.width >= 8
+        if is_same or (other.start <= self.start and self.end <= other.end and not other.has_gaps()):
+            return self.size
+        (own_starts, own_ends), (starts, ends) = self.byte_ranges(), other.byte_ranges()
+        return int((np.searchsorted(ends, own_starts, "right") < np.searchsorted(starts, own_ends, "left")).sum())
 
 
 def assert_shares_memory(view: Any, source: Any) -> None:
     """Asserts that every element of `view` lies in the elements of `source`, which holds for an empty view too."""
     __tracebackhide__ = True
-    overlaps = _overlaps(view, source)
-    if not overlaps.all():
+    inner, outer = _Footprint(view), _Footprint(source)
+    if outside := inner.size - inner.count_inside(outer):
         raise AssertionError(
-            f"{(~overlaps).sum()} of {overlaps.size} elements of the array at {address_of(view):#x} "
-            f"lie outside the array at {address_of(source):#x}"
+            f"{outside} of {inner.size} elements of the array at {inner.layout.address:#x} "
+            f"lie outside the array at {outer.layout.address:#x}"
         )
 
 
 def assert_separate_memory(first: Any, second: Any) -> None:
     """Asserts that the two arrays have no byte in common."""
     __tracebackhide__ = True
-    overlaps = _overlaps(first, second)
-    if overlaps.any():
-        raise AssertionError(f"{overlaps.sum()} of {overlaps.size} elements lie in the other array's memory")
+    footprint = _Footprint(first)
+    if inside := footprint.count_inside(_Footprint(second)):
+        raise AssertionError(f"{inside} of {footprint.size} elements lie in the other array's memory")

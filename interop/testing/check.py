@@ -4,16 +4,15 @@ import contextlib
 import functools
 import time
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, TypedDict, Unpack
 
-import hypothesis
-from hypothesis.errors import NoSuchExample
+import numpy as np
 
 from interop.testing import consumer_rules, producer_rules
-from interop.testing.recipe import STANDARD_DTYPES, Recipe
+from interop.testing.abi import STANDARD_DTYPES
+from interop.testing.recipe import Recipe
 from interop.testing.result import Result, Row
 from interop.testing.rules import Outcome, Rule, Subject
-from interop.testing.strategies import recipes
 
 RULES = {"producer": producer_rules.RULES, "consumer": consumer_rules.RULES}
 _SUBJECT_NAMES = {"producer": "make", "consumer": "from_dlpack"}
@@ -21,7 +20,15 @@ _SHRINK_SECONDS = 2.0
 Attempt = Callable[[Rule, Recipe], Outcome]
 
 
-def check_producer(make: Callable[[Any], Any], **options: Any) -> Result:
+class Options(TypedDict, total=False):
+    only: str | Sequence[str] | None
+    example: Recipe | None
+    max_examples: int
+    isolate: bool
+    timeout: float
+
+
+def check_producer(make: Callable[[np.ndarray], Any], **options: Unpack[Options]) -> Result:
     """Checks the arrays that `make` builds from ndarrays against each rule for a DLPack producer.
 
     An ndarray that `make` refuses, or gives another dtype or shape, is skipped. The options are:
@@ -38,22 +45,22 @@ def check_producer(make: Callable[[Any], Any], **options: Any) -> Result:
     return _check("producer", make, **options)
 
 
-def check_consumer(from_dlpack: Callable[..., Any], **options: Any) -> Result:
+def check_consumer(from_dlpack: Callable[..., Any], **options: Unpack[Options]) -> Result:
     """Checks `from_dlpack` against each rule for a DLPack consumer. The options are those of `check_producer`."""
     return _check("consumer", from_dlpack, **options)
 
 
-def producer_tests(make: Callable[[Any], Any], **options: Any) -> Callable[[str], None]:
+def producer_tests(make: Callable[[np.ndarray], Any], **options: Unpack[Options]) -> Callable[[str], None]:
     """A pytest test for each rule of `check_producer`. Write `test_producer = producer_tests(make)`."""
     return _as_pytest_tests("producer", make, options)
 
 
-def consumer_tests(from_dlpack: Callable[..., Any], **options: Any) -> Callable[[str], None]:
+def consumer_tests(from_dlpack: Callable[..., Any], **options: Unpack[Options]) -> Callable[[str], None]:
     """A pytest test for each rule of `check_consumer`. Write `test_consumer = consumer_tests(from_dlpack)`."""
     return _as_pytest_tests("consumer", from_dlpack, options)
 
 
-def _as_pytest_tests(role: str, subject: Subject, options: dict[str, Any]) -> Callable[[str], None]:
+def _as_pytest_tests(role: str, subject: Subject, options: Options) -> Callable[[str], None]:
     import pytest
 
     result = functools.cache(lambda: _check(role, subject, **options))
@@ -127,8 +134,18 @@ def _search(rule: Rule, attempt: Attempt, usable_dtype: str, max_examples: int) 
         outcomes[recipe] = attempt(rule, recipe)
         if outcomes[recipe].status == "failed":
             return outcomes
-    if len(outcomes) == 1 or not max_examples or all(outcome.status != "passed" for outcome in outcomes.values()):
-        return outcomes
+    if len(outcomes) > 1 and max_examples and any(outcome.status == "passed" for outcome in outcomes.values()):
+        _search_at_random(rule, attempt, dtypes, max_examples, outcomes)
+    return outcomes
+
+
+def _search_at_random(
+    rule: Rule, attempt: Attempt, dtypes: Sequence[str], max_examples: int, outcomes: dict[Recipe, Outcome]
+) -> None:
+    """Adds to `outcomes`."""
+    import hypothesis
+
+    from interop.testing.strategies import recipes
 
     deadline = float("inf")
 
@@ -149,10 +166,9 @@ def _search(rule: Rule, attempt: Attempt, usable_dtype: str, max_examples: int) 
         deadline=None,
         phases=[hypothesis.Phase.generate, hypothesis.Phase.shrink],
     )
-    with contextlib.suppress(NoSuchExample):
+    with contextlib.suppress(hypothesis.errors.NoSuchExample):
         smallest = hypothesis.find(recipes(dtype=dtypes, layout=rule.layouts), fails, settings=settings)
         outcomes[smallest] = outcomes.pop(smallest)
-    return outcomes
 
 
 def _row(role: str, rule: Rule, outcomes: dict[Recipe, Outcome]) -> Row:

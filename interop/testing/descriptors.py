@@ -64,36 +64,49 @@ class Descriptor:
         is_packed = bits * lanes < 8 and not self.flags & abi.IS_SUBBYTE_TYPE_PADDED
         return bits * lanes if is_packed else 8 * math.ceil(bits * lanes / 8)
 
+    @property
+    def steps(self) -> tuple[int, ...]:
+        """The strides, with C order for null ones."""
+        return compact_strides(self.shape or ()) if self.strides is None else self.strides
+
     def element_offsets(self) -> np.ndarray:
         """How many elements each element lies after the first."""
-        shape = self.shape or ()
-        strides = compact_strides(shape) if self.strides is None else self.strides
-        offsets = np.zeros(shape, np.int64)
+        offsets = np.zeros(self.shape or (), np.int64)
         if offsets.size:
-            for index, stride in zip(np.indices(shape, sparse=True), strides, strict=True):
+            for index, stride in zip(np.indices(offsets.shape, sparse=True), self.steps, strict=True):
                 offsets += index * stride
         return offsets
 
+    def offset_range(self) -> tuple[int, int]:
+        """The least and the greatest of `element_offsets`, if there are any."""
+        reaches = [(extent - 1) * stride for extent, stride in zip(self.shape or (), self.steps, strict=True)]
+        return sum(reach for reach in reaches if reach < 0), sum(reach for reach in reaches if reach > 0)
+
     def values(self) -> np.ndarray:
         """A copy of the elements, bit for bit. Float4 pairs come back as twice as many along the last axis."""
+        return self.values_in_place().copy(order="C")
+
+    def values_in_place(self) -> np.ndarray:
+        """The same as `values`, but on the described memory itself unless it is packed."""
         if self.device[0] != abi.CPU[0]:
             raise ValueError(f"the kit reads only CPU memory, and this is on device {self.device}")
         name = "uint8" if self.dtype == abi.FLOAT4_PAIR else abi.DTYPE_NAMES.get(self.dtype)
         if name is None:
             raise ValueError(f"(code, bits, lanes) = {self.dtype} is not a DLPack dtype")
-        offsets, dtype, width = self.element_offsets(), abi.numpy_dtype(name), self.storage_bits
-        if offsets.size == 0:
-            elements = np.empty(offsets.shape, dtype)
+        shape, dtype, width = self.shape or (), abi.numpy_dtype(name), self.storage_bits
+        if 0 in shape:
+            elements = np.empty(shape, dtype)
         else:
-            first_byte = int(offsets.min()) * width // 8
-            memory = self._read(first_byte, -(-(int(offsets.max()) + 1) * width // 8) - first_byte)
-            positions = offsets.ravel() * width - 8 * first_byte
+            least, greatest = self.offset_range()
+            first_byte = least * width // 8
+            memory = self._read(first_byte, -(-(greatest + 1) * width // 8) - first_byte)
             if width < 8:
-                bits = np.unpackbits(memory, bitorder="little")[positions[:, None] + np.arange(width)]
-                elements = np.packbits(bits, axis=1, bitorder="little")
+                positions = self.element_offsets().reshape(-1, 1) * width - 8 * first_byte
+                bits = np.unpackbits(memory, bitorder="little")[positions + np.arange(width)]
+                elements = np.packbits(bits, axis=1, bitorder="little").view(dtype).reshape(shape)
             else:
-                elements = memory.view(f"V{dtype.itemsize}")[positions // width]
-            elements = elements.view(dtype).reshape(offsets.shape)
+                byte_strides = [step * dtype.itemsize * (n > 1) for n, step in zip(shape, self.steps, strict=True)]
+                elements = np.ndarray(shape, dtype, memory, -first_byte, byte_strides)
         return _split_float4_pairs(elements) if self.dtype == abi.FLOAT4_PAIR else elements
 
     def packed(self) -> "Descriptor":

@@ -15,7 +15,7 @@ import psutil
 from interop.testing import abi
 from interop.testing.assertions import assert_same_bits, is_read_only_buffer
 from interop.testing.descriptors import Descriptor, RawConsumer, export, read_capsule, struct_in
-from interop.testing.recipe import LAYOUTS, SHAPE_LAYOUTS, STANDARD_DTYPES, Recipe
+from interop.testing.recipe import LAYOUTS, SHAPE_LAYOUTS, Recipe
 from interop.testing.rules import (
     RARE_DEVICE,
     SUBBYTE_DTYPES,
@@ -84,7 +84,7 @@ def _require_values(found: Descriptor, expected: np.ndarray) -> None:
     assert_same_bits(found.values(), expected)
 
 
-@RULES.add(dtypes=STANDARD_DTYPES, layouts=LAYOUTS)
+@RULES.add(dtypes=abi.STANDARD_DTYPES, layouts=LAYOUTS)
 def values(make: Subject, recipe: Recipe) -> None:
     """The data pointer, `byte_offset`, shape and strides lead to the array's elements, in order and bit for bit."""
     array = _made(make, recipe.build())

@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from typing import Any
+from typing import TYPE_CHECKING, Any, Literal, overload
 
 import numpy as np
 
@@ -11,6 +11,10 @@ from interop.testing import abi
 from interop.testing.descriptors import Descriptor, compact_strides, short_repr
 from interop.testing.raw_producer import aligned_copy
 from tensor import extras
+
+if TYPE_CHECKING:
+    import jax
+    import torch
 
 FRAMEWORKS = ("numpy", "torch", "jax", "tensor")
 # Each layout, and the smallest shape on which it differs from the others.
@@ -29,7 +33,6 @@ SMALLEST_SHAPES: dict[str, tuple[int, ...]] = {
 }
 LAYOUTS = tuple(SMALLEST_SHAPES)
 SHAPE_LAYOUTS = ("contiguous", "0-d", "empty")  # those that say nothing of strides, address or flags
-STANDARD_DTYPES = tuple(abi.DTYPES)[: tuple(abi.DTYPES).index("float16")]  # those of the array API
 
 
 def _require_framework(framework: str) -> None:
@@ -114,10 +117,21 @@ class Recipe:
             data=bytes(misalignment) + self._contents(length),
         )
 
+    @overload
+    def build(self, framework: Literal["numpy"] = "numpy") -> np.ndarray: ...
+    @overload
+    def build(self, framework: Literal["torch"]) -> "torch.Tensor": ...
+    @overload
+    def build(self, framework: Literal["jax"]) -> "jax.Array": ...
+    @overload
+    def build(self, framework: Literal["tensor"]) -> tensor.Tensor: ...
+    @overload
+    def build(self, framework: str) -> Any: ...
     def build(self, framework: str = "numpy") -> Any:
         """A new array, on memory of its own that is 64-byte aligned unless a layout says otherwise."""
+        possible = dtype_names(framework) + layout_names(framework)
         for name in (self.dtype, *self.layouts):
-            if name not in dtype_names(framework) + layout_names(framework):
+            if name not in possible:
                 raise ValueError(f"an array of {framework} cannot be {name}")
         if framework == "torch":
             return self._build_torch()

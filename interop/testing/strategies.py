@@ -4,8 +4,9 @@ import dataclasses
 import math
 from collections import OrderedDict
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypedDict, Unpack, overload
 
+import numpy as np
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as numpy_strategies
 
@@ -13,9 +14,23 @@ from interop.testing import abi
 from interop.testing.descriptors import Descriptor, compact_strides
 from interop.testing.recipe import SHAPE_LAYOUTS, SMALLEST_SHAPES, Recipe, component_bits, dtype_names, layout_names
 
+if TYPE_CHECKING:
+    import jax
+    import torch
+
+    from tensor import Tensor
+
 Choice = str | Sequence[str] | st.SearchStrategy[str]
 Shape = tuple[int, ...]
 _MANTISSA_BITS = (23, 52, 10, 7, 3, 2)
+
+
+class Constraints(TypedDict, total=False):
+    """The keywords of `recipes`."""
+
+    dtype: Choice | None
+    shape: Shape | st.SearchStrategy[Shape] | None
+    layout: Choice | None
 
 
 def _one_of(choice: Choice) -> st.SearchStrategy[str]:
@@ -73,7 +88,17 @@ def recipes(
     return Recipe(name, shape, tuple(sorted(set(layouts) - set(SHAPE_LAYOUTS))), tuple(bits))
 
 
-def arrays(framework: Choice = "numpy", **constraints: Any) -> st.SearchStrategy[Any]:
+@overload
+def arrays(framework: Literal["numpy"] = ..., **constraints: Unpack[Constraints]) -> st.SearchStrategy[np.ndarray]: ...
+@overload
+def arrays(framework: Literal["torch"], **constraints: Unpack[Constraints]) -> "st.SearchStrategy[torch.Tensor]": ...
+@overload
+def arrays(framework: Literal["jax"], **constraints: Unpack[Constraints]) -> "st.SearchStrategy[jax.Array]": ...
+@overload
+def arrays(framework: Literal["tensor"], **constraints: Unpack[Constraints]) -> "st.SearchStrategy[Tensor]": ...
+@overload
+def arrays(framework: Choice, **constraints: Unpack[Constraints]) -> st.SearchStrategy[Any]: ...
+def arrays(framework: Choice = "numpy", **constraints: Unpack[Constraints]) -> st.SearchStrategy[Any]:
     """Arrays of "numpy", "torch", "jax" or "tensor", or of several of them. The keywords are those of `recipes`."""
     return _one_of(framework).flatmap(lambda name: recipes(name, **constraints).map(lambda recipe: recipe.build(name)))
 
@@ -89,24 +114,35 @@ class Layer:
     bias: Any
 
 
-def _containers(children: st.SearchStrategy[Any]) -> st.SearchStrategy[Any]:
-    sequences = st.lists(children, max_size=4)
-    mappings = st.dictionaries(st.sampled_from("wbxyz"), children, max_size=4)
-    records = [st.builds(record, children, children) for record in (Pair, Layer)]
-    return st.one_of(sequences, sequences.map(tuple), mappings, mappings.map(OrderedDict), *records)
+_CONTAINER_TYPES = st.sampled_from([list, tuple, dict, OrderedDict, Pair, Layer])
+_KEYS = st.permutations("wbxyz")
+
+
+def _draw_container(draw: st.DrawFn, leaves: list[Any], room: int) -> Any:
+    """`st.recursive` would do, but building one for each new set of leaves takes ten times as long."""
+    container_type = draw(_CONTAINER_TYPES if room > 1 else st.sampled_from([list, tuple, dict]))
+    count = 2 if container_type in (Pair, Layer) else draw(st.integers(0, min(4, room)))
+    share = min(room // max(count, 1), room - 1)
+    items = [
+        _draw_container(draw, leaves, share)
+        if share and draw(st.booleans())
+        else leaves[draw(st.integers(0, len(leaves) - 1))]  # `sampled_from` would compare the arrays
+        for _ in range(count)
+    ]
+    if container_type in (Pair, Layer):
+        return container_type(*items)
+    return container_type(zip(draw(_KEYS), items, strict=False) if issubclass(container_type, dict) else items)
 
 
 @st.composite
 def nests(draw: st.DrawFn, leaves: st.SearchStrategy[Any] | None = None, *, max_leaves: int = 8) -> Any:
     """Lists, tuples, named tuples, dicts and dataclasses of arrays, text and None. Many hold one array twice."""
     pool = draw(st.lists(arrays() if leaves is None else leaves, min_size=1, max_size=3))
-    choices = [*pool, *pool, *pool, None, "text"]
-    leaf = st.integers(0, len(choices) - 1).map(choices.__getitem__)  # `sampled_from` would compare the arrays
-    return draw(_containers(st.recursive(leaf, _containers, max_leaves=max_leaves)))
+    return _draw_container(draw, [*pool, *pool, *pool, None, "text"], max_leaves)
 
 
 @st.composite
-def legal_descriptors(draw: st.DrawFn, **constraints: Any) -> Descriptor:
+def legal_descriptors(draw: st.DrawFn, **constraints: Unpack[Constraints]) -> Descriptor:
     """Descriptors of CPU memory that use every freedom that DLPack gives. The keywords are those of `recipes`."""
     recipe = draw(recipes(**constraints))
     descriptor = recipe.descriptor()

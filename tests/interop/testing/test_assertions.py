@@ -1,8 +1,13 @@
+import contextlib
+
 import jax.numpy as jnp
 import ml_dtypes
 import numpy as np
 import pytest
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import basic_indices
 
 from interop.testing import (
     RawProducer,
@@ -77,6 +82,16 @@ def test_sharing_is_judged_by_element():
     assert_shares_memory(source[:0], source)
     with pytest.raises(AssertionError, match="3 of 6 elements"):
         assert_shares_memory(source, source[::2])
+
+
+@given(basic_indices((4, 6), min_dims=1), basic_indices((4, 6), min_dims=1), st.booleans())
+def test_sharing_agrees_with_the_elements_that_two_views_have_in_common(first_index, second_index, transposed):
+    block = np.arange(24).reshape(4, 6)
+    first, second = block[first_index].T if transposed else block[first_index], block[second_index]
+    common = np.isin(first, second)
+    for assertion, holds in ((assert_shares_memory, common.all()), (assert_separate_memory, not common.any())):
+        with contextlib.nullcontext() if holds else pytest.raises(AssertionError):
+            assertion(first, second)
 
 
 def test_reading_a_torch_tensor_leaves_it_resizable():

@@ -130,8 +130,8 @@ def test_the_text_shows_each_rule_and_keeps_a_librarys_message_inert():
     assert str(result).splitlines() == [
         "DLPack producer: 1 failed, 1 passed",
         "",
-        "  values  passed         2 of 9 inputs skipped",
-        r"  dtype   FAILED         bad\x1b[2J",
+        "  values  passed  2 of 9 inputs skipped",
+        r"  dtype   FAILED  bad\x1b[2J",
         "",
         "dtype failed",
         "  requires:  Keep the dtype.",

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 from interop import testing
 from interop.testing import Descriptor, RawProducer, Recipe, assert_same_bits
+from tensor.nests import flatten
 
 
 @pytest.mark.parametrize(
@@ -83,6 +84,11 @@ def test_nan_payloads_and_negative_zero_are_drawn():
     floats = testing.arrays(dtype="float32", shape=(4,), layout="contiguous")
     assert np.isnan(find(floats, lambda array: 0x7F800001 in bits(array))).any()
     assert np.signbit(find(floats, lambda array: 0x80000000 in bits(array))).any()
+
+
+@given(testing.nests(st.just(np.ones(1)), max_leaves=5))
+def test_nests_keep_to_their_number_of_leaves(nest):
+    assert len(flatten(nest)[0]) <= 5
 
 
 def test_nests_have_tied_leaves():
