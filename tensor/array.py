@@ -30,7 +30,13 @@ API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12", "2025.12")
 
 @cython.cclass
 class Tensor(Arithmetic):
-    """An array that shares memory with NumPy, PyTorch and JAX. Make one with `asarray` or `from_dlpack`."""
+    """An array that shares memory with NumPy, PyTorch and JAX. Make one with `asarray` or `from_dlpack`.
+
+    >>> import tensor as xp
+    >>> x = xp.asarray([[1.0, 2.0], [3.0, 4.0]])
+    >>> (x @ x.T)[0].tolist()
+    [5.0, 11.0]
+    """
 
     if TYPE_CHECKING:
         _key: Any  # how recorders know the present value; None until one follows it

@@ -5,7 +5,6 @@ that others can reach gets a checksum, which is compared whenever it is used aga
 """
 
 import weakref
-import zlib
 from typing import Any
 
 import numpy as np
@@ -56,4 +55,6 @@ def _computed_base(x: Tensor) -> Tensor | None:
 
 
 def _checksum(x: Tensor) -> int:
-    return zlib.crc32(storage.backend_array(x).ravel("K").view(np.uint8))
+    import xxhash
+
+    return xxhash.xxh3_64_intdigest(storage.backend_array(x).ravel("K").view(np.uint8))

@@ -14,7 +14,7 @@ from cython.cimports.tensor.engine.layout import (
     lay_out,
     new_tensor,
 )
-from cython.cimports.tensor.engine.loops import conversion_to, fill
+from cython.cimports.tensor.engine.loops import copier, fill
 from cython.cimports.tensor.engine.sweep import MAX_AXES, SPLIT_COLUMNS, SPLIT_ROWS, Sweep, plan_split, run, simplify
 
 from tensor.array import Tensor
@@ -182,7 +182,7 @@ def _for_blas(x: Tensor) -> Tensor:
         return x
     if x.dl.strides[last - 1] == 1 and x.dl.strides[last] >= x.dl.shape[last - 1]:
         return x
-    copy = conversion_to(x.element_type).sweep((x,), x.element_type, None)
+    copy = copier().sweep((x,), x.element_type, None)
     return x if copy is None else copy
 
 

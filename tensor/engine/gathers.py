@@ -12,7 +12,7 @@ from cython.cimports.libc.string import memcpy, memmove
 from cython.cimports.tensor.array import tensor_on
 from cython.cimports.tensor.engine.gathers import Rows
 from cython.cimports.tensor.engine.layout import has_extents, is_aligned, new_tensor
-from cython.cimports.tensor.engine.loops import conversion_to, fill
+from cython.cimports.tensor.engine.loops import copier, fill
 from cython.cimports.tensor.engine.storage import is_on_host
 from cython.cimports.tensor.engine.sweep import MAX_AXES
 from cython.cimports.tensor.engine.workers import Task, share_out
@@ -166,7 +166,7 @@ def add_at(total: Tensor, values: Tensor, arrays: tuple, index: Any) -> cython.b
         return False
     if not values.is_c_ordered():
         ordered: Tensor = new_tensor(dtype, ndim, shape)
-        conversion_to(dtype).sweep((values,), dtype, ordered)
+        copier().sweep((values,), dtype, ordered)
         values = ordered
     chain: Chain = _ADD.chain_for(dtype)
     rows = cython.declare(Rows)
@@ -215,7 +215,7 @@ class Concatenation(Shortcut):
     def run(self, primitive: Primitive, arguments: tuple, dtype: DType) -> Tensor | None:
         joined: cython.Py_ssize_t = arguments[-1]
         operands: tuple = arguments[:-1]
-        copy: Elementwise = conversion_to(dtype)
+        copy: Elementwise = copier()
         if not all([type(operand) is Tensor for operand in operands]) or copy.chain_for(dtype) is None:
             return None
         x: Tensor = operands[0]

@@ -42,6 +42,6 @@ cdef class Filling(Shortcut):
     cdef Tensor run(self, Primitive primitive, tuple arguments, DType dtype)
 
 
-cdef Elementwise conversion_to(DType dtype)
+cdef Elementwise copier()
 cdef int fill(Tensor x, object value) except -1
 cpdef bint assign_directly(Tensor x, object arrays, object index, object values) except -1

@@ -11,6 +11,7 @@ import numpy as np
 from cython.cimports.libc.stdint import int64_t
 from cython.cimports.libc.string import memcpy
 from cython.cimports.tensor.array import tensor_on
+from cython.cimports.tensor.copying import cast_into, empty_like, private_copy
 from cython.cimports.tensor.engine.allocation import LARGEST_POOLED
 from cython.cimports.tensor.engine.axes import join_index
 from cython.cimports.tensor.engine.kinds import COMPLEX, REAL, kind_of, kind_of_scalar
@@ -182,31 +183,35 @@ class Power(Elementwise):
         return Elementwise.sweep(self, operands, dtype, target)
 
 
-_CONVERSIONS = cython.declare(dict, {})
+_COPIER = cython.declare(Elementwise, Elementwise(lambda x: x.astype(x.dtype), 1))
 
 
 @cython.cfunc
-def conversion_to(dtype: DType) -> Elementwise:
-    conversion = _CONVERSIONS.get(dtype.name)
-    if conversion is None:
-        conversion = _CONVERSIONS[dtype.name] = Elementwise(_astype(dtype.numpy), 1)
-    return conversion
-
-
-def _astype(dtype: Any) -> Callable[[Any], Any]:
-    return lambda x: x.astype(dtype)
+def copier() -> Elementwise:
+    """The shortcut that copies its operand, and broadcasts it if it is given a target."""
+    return _COPIER
 
 
 @cython.cclass
 class Conversion(Shortcut):
-    """For `astype`: copies, and masks as floats."""
+    """For `astype`, by the copies and casts that conversions use."""
 
     @cython.cfunc
     def run(self, primitive: Primitive, arguments: tuple, dtype: DType) -> Tensor | None:
+        x: Tensor = arguments[0]
         wanted: DType = arguments[1]
-        if wanted is dtype or (dtype is _BOOL and (wanted is _FLOAT32 or wanted is _FLOAT64)):
-            return conversion_to(wanted).sweep(arguments, dtype, None)
-        return None
+        if wanted.dl.lanes != 1:
+            return None
+        if wanted is dtype:
+            copy = copier().sweep(arguments, dtype, None)
+            return tensor_on(private_copy(x)) if copy is None else copy
+        result: Tensor
+        if x.is_c_ordered():
+            result = new_tensor(wanted, x.dl.ndim, cython.cast(cython.pointer[cython.Py_ssize_t], x.dl.shape))
+        else:
+            result = tensor_on(empty_like(x, wanted))
+        cast_into(result, x, False)
+        return result
 
 
 @cython.cclass
@@ -228,7 +233,7 @@ class Component(Shortcut):
         floats.dl.data = cython.cast(cython.p_char, floats.dl.data) + self.offset * floats.element_type.itemsize
         for axis in range(floats.dl.ndim):
             floats.dl.strides[axis] *= 2
-        return conversion_to(floats.element_type).sweep((floats,), floats.element_type, None)
+        return copier().sweep((floats,), floats.element_type, None)
 
 
 @cython.cfunc
@@ -252,7 +257,7 @@ def fill(x: Tensor, value: Any) -> cython.int:
     sweep.strides[0][1] = itemsize
     sweep.ndim = 1
     sweep.array_count = 2
-    return _run_elementwise(cython.address(sweep), conversion_to(x.element_type).chain_for(x.element_type), x.count())
+    return _run_elementwise(cython.address(sweep), copier().chain_for(x.element_type), x.count())
 
 
 @cython.cclass

@@ -3,8 +3,6 @@
 
 from typing import Any
 
-import numpy as np
-
 import tensor
 from tensor.array import Tensor
 from tensor.devices import as_device
@@ -15,16 +13,7 @@ from tensor.engine.loops import Conversion
 from tensor.engine.operators import all_primitives
 from tensor.engine.promotion import BOOL, is_complex
 
-
-def _astype_on_host(x: np.ndarray, *, dtype: np.dtype) -> np.ndarray:
-    if x.dtype.isbuiltin == dtype.isbuiltin == 2 and x.dtype != dtype:  # ml_dtypes lacks casts between some of its own
-        x = x.astype(np.complex64 if "complex" in x.dtype.name else np.float32)
-    return x.astype(dtype)
-
-
-ASTYPE = Primitive(
-    "astype", lambda xp, x, *, dtype: xp.astype(x, dtype, copy=True), on_host=_astype_on_host, shortcut=Conversion()
-)
+ASTYPE = Primitive("astype", lambda xp, x, *, dtype: xp.astype(x, dtype, copy=True), shortcut=Conversion())
 TO_DEVICE = Primitive(  # `origin` is where a gradient must return to
     "to_device", lambda x, *, device, origin: tensor.exchange.import_array(x, device=device), composed=True
 )

@@ -30,6 +30,13 @@ def asarray(obj: Any, /, *, dtype: Any = None, device: Any = None, copy: bool | 
 
     `copy=False` raises CopyRequiredError instead of copying. A cast may round, but raises BufferError if a value would
     not fit; `astype` casts without that check.
+
+    >>> import numpy as np, tensor as xp
+    >>> source = np.zeros(2)
+    >>> x = xp.asarray(source)
+    >>> source[0] = 5
+    >>> x.tolist()
+    [5.0, 0.0]
     """
     if type(obj) is Tensor:
         if dtype is None and device is None and copy is None:
