@@ -1,8 +1,16 @@
 """Derivatives of the ops that rearrange, select, sort and accumulate elements."""
 
 from autodiff.rules.support import can_divide_out, conjugate
-from autodiff.rules.table import define, define_elementwise, define_linear, define_product, not_differentiable
+from autodiff.rules.table import (
+    define,
+    define_adder,
+    define_elementwise,
+    define_linear,
+    define_product,
+    not_differentiable,
+)
 from tensor.array import Tensor
+from tensor.engine.gathers import add_at
 from tensor.ops import creation, searching
 from tensor.ops.contractions import DIAGONAL, PAIRWISE, VECDOT, einsum
 from tensor.ops.creation import RANGE_LIKE, TRIL, TRIU
@@ -108,6 +116,7 @@ define_linear(TRIU, lambda g, k: TRIU(g, k))
 define_linear(DIAGONAL, _on_diagonal)
 
 define_linear(TAKE, _put_back, None)
+define_adder(_put_back, lambda total, g, indices, _shape, axis: add_at(total, g, (indices,), along(axis, ARRAY)))
 define_linear(TAKE_ALONG_AXIS, lambda g, indices, x_shape, axis: ADD_ALONG_AXIS(g, indices, axis, x_shape), None)
 define_linear(ADD_ALONG_AXIS, lambda g, indices, axis: TAKE_ALONG_AXIS(g, indices, axis), None)
 define(SORT, lambda g, x, axis, descending: ADD_ALONG_AXIS(g, ARGSORT(x, axis, descending, True), axis, x.shape))

@@ -13,6 +13,7 @@ from autodiff.rules.table import (
     not_differentiable,
 )
 from tensor.array import Tensor
+from tensor.engine.axes import inverse_permutation
 from tensor.engine.gathers import add_at
 from tensor.engine.loops import assign_directly
 from tensor.engine.promotion import BOOL
@@ -36,13 +37,6 @@ def _shared_among_ties(g: Tensor, x: Tensor, out: Tensor, axis: Shape) -> Tensor
     return is_extreme * (with_kept_axes(g, x.shape, axis) / SUM(is_extreme, axis, True))
 
 
-def _inverse_permutation(axes: Shape) -> Shape:
-    inverse = [0] * len(axes)
-    for position, axis in enumerate(axes):
-        inverse[axis] = position
-    return tuple(inverse)
-
-
 def _products_of_the_others(x: Tensor) -> Tensor:
     """For each element, the product of the others along the last axis. It never divides, so zeros are no exception."""
     count = x.shape[-1]
@@ -62,7 +56,7 @@ def _product_gradient(g: Tensor, x: Tensor, out: Tensor, axis: Shape) -> Tensor:
     order = (*[other for other in range(x.ndim) if other not in axis], *axis)
     moved = PERMUTE_DIMS(x, order)
     rows = RESHAPE(moved, (*moved.shape[: x.ndim - len(axis)], reduced_count(x.shape, axis)))
-    others = PERMUTE_DIMS(RESHAPE(_products_of_the_others(rows), moved.shape), _inverse_permutation(order))
+    others = PERMUTE_DIMS(RESHAPE(_products_of_the_others(rows), moved.shape), inverse_permutation(order))
     return conjugate(others) * with_kept_axes(g, x.shape, axis)
 
 
@@ -119,7 +113,7 @@ define(MIN, _shared_among_ties)
 define_product(MATMUL, _left_factor_gradient, _right_factor_gradient)
 
 define_linear(RESHAPE, lambda g, x_shape: RESHAPE(g, x_shape))
-define_linear(PERMUTE_DIMS, lambda g, axes: PERMUTE_DIMS(g, _inverse_permutation(axes)))
+define_linear(PERMUTE_DIMS, lambda g, axes: PERMUTE_DIMS(g, inverse_permutation(axes)))
 define_linear(BROADCAST_TO, lambda g: g)
 define_linear(CONCAT, _split)
 define_linear(TO_DEVICE, lambda g, origin: TO_DEVICE(g, origin, g.device))

@@ -17,8 +17,8 @@ from tensor.ops.elementwise import (
     cosh,
     exp,
     fused,
+    gap_between,
     imag,
-    keep_where,
     log,
     real,
     sign,
@@ -32,7 +32,7 @@ TANH_GRADIENT = fused("tanh_gradient", lambda xp, values, tanh: (1 - tanh * tanh
 GAP = fused(  # `x1 - x2`, but zero between equal infinities
     "gap",
     lambda xp, x1, x2: xp.where(x1 == x2, xp.zeros_like(x1), x1 - x2),
-    on_host=lambda x1, x2: keep_where(x1 != x2, x1 - x2),
+    on_host=gap_between,
 )
 
 

@@ -86,3 +86,10 @@ def join_index(arrays: Any, index: Any) -> tuple:
         return (index,)
     remaining = iter(arrays)
     return tuple([next(remaining) if part is ARRAY else part for part in index])
+
+
+def inverse_permutation(axes: tuple) -> tuple:
+    inverse = [0] * len(axes)
+    for position, axis in enumerate(axes):
+        inverse[axis] = position
+    return tuple(inverse)

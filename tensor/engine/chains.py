@@ -50,6 +50,8 @@ def compile_chain(function: Callable[..., Any], dtypes: Sequence[np.dtype]) -> C
         result = function(*[_Symbol(steps, position, dtype) for position, dtype in enumerate(dtypes)])
         if len(steps) > 1 and any(step.dtype.itemsize > 8 for step in steps):
             return None  # too wide for a register
+        if len(steps) > 1 and any(step.dtype == np.float16 for step in steps):
+            return None  # each step would round
         return _assemble(steps, len(dtypes), result.dtype)
     except (LookupError, TypeError):  # NumPy itself then promotes, or says what is wrong
         return None

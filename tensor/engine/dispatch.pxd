@@ -26,6 +26,7 @@ cdef class Primitive(Operator):
     cdef readonly bint promotes
     cdef bint needs_floats
     cdef bint widens
+    cdef bint is_one_loop
     cdef bint reads_values_only
     cdef Py_ssize_t first_promoted
 

@@ -24,7 +24,7 @@ from cython.cimports.tensor.view import DEFERRED, JAX_OWNED, PACKED, READ_ONLY, 
 
 import tensor
 from tensor.array import Tensor
-from tensor.dlpack.dtypes import DType
+from tensor.dlpack.dtypes import DTYPES, DType
 from tensor.engine import aliases, backends, foreign, promotion
 from tensor.engine.operators import Operator, all_primitives
 from tensor.frameworks.base import Framework
@@ -34,6 +34,7 @@ cnp.import_array()
 
 _CHECKSUMS = cython.declare(dict, aliases.CHECKSUMS)
 _PRIMITIVES = cython.declare(dict, all_primitives())
+_FLOAT16 = cython.declare(DType, DTYPES["float16"])
 _FLOAT32 = cython.declare(DType, promotion.FLOAT32)
 _FLOAT64 = cython.declare(DType, promotion.FLOAT64)
 _COMPLEX64 = cython.declare(DType, promotion.COMPLEX64)
@@ -115,6 +116,7 @@ class Primitive(Operator):
         self.needs_floats = promote == "floating"
         self.first_promoted = first_promoted
         self.widens = widen
+        self.is_one_loop = isinstance(on_host, np.ufunc) and on_host.signature is None and shortcut is not None
         self.reads_values_only = values_only
         _PRIMITIVES[name] = self
 
@@ -157,6 +159,10 @@ class Primitive(Operator):
         ):
             return self.apply(self.promoted(arguments, count))
         if self.widens and _is_narrow(dtype):
+            if self.is_one_loop and not (has_key or off_host) and _has_quick_half_loop(arguments, dtype):
+                result = self.shortcut.run(self, arguments, dtype)
+                if result is not None:
+                    return result
             return self.apply_widened(arguments, count, dtype)
 
         if self.is_composed:
@@ -305,6 +311,18 @@ def _call(
 @cython.exceptval(check=False)
 def _is_narrow(dtype: DType | None) -> cython.bint:
     return dtype is not None and kind_of(dtype) >= REAL and dtype.itemsize < (4 if kind_of(dtype) == REAL else 8)
+
+
+@cython.cfunc
+@cython.exceptval(-1, check=False)
+def _has_quick_half_loop(operands: tuple, dtype: DType) -> cython.bint:
+    """NumPy's float16 loops also compute in float32 and round once, but those of two operands are not vectorised."""
+    if dtype is not _FLOAT16 or current_trace() is not None:
+        return False
+    for operand in operands:
+        if type(operand) is not Tensor or (len(operands) > 1 and cython.cast(Tensor, operand).count() > 512):
+            return False
+    return True
 
 
 @cython.cfunc

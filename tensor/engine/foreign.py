@@ -21,6 +21,16 @@ _OPERATORS = {
         *("equal", "not_equal", "less", "less_equal", "greater", "greater_equal"),
     )
 }
+_TORCH_OPERATORS = {
+    f"TensorBase.{method}": name
+    for method, name in {
+        "add": "add",
+        "sub": "subtract",
+        "mul": "multiply",
+        "div": "divide",
+        "matmul": "matmul",
+    }.items()
+}
 
 
 def _for_numpy(value: Any) -> Any:
@@ -56,6 +66,9 @@ def refuse_torch_gradient(operand: Any) -> None:
 
 def run_torch_function(function: Any, arguments: Any, keywords: Any) -> Any:
     """torch's in-place ops take the Tensor's values. The others decline, which leaves operators to ours."""
+    operator_name = _TORCH_OPERATORS.get(getattr(function, "__qualname__", ""))
+    if operator_name is not None and len(arguments) == 2 and not keywords:  # declining costs torch an exception
+        return all_primitives()[operator_name](*arguments)
     name = getattr(function, "__name__", "")
     is_in_place = name.startswith("__i") if name.endswith("__") else name.endswith("_")
     if not is_in_place or len(arguments) != 2 or not isinstance(arguments[1], Tensor) or keywords:

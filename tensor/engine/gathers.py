@@ -10,6 +10,8 @@ import numpy as np
 from cython.cimports.libc.stdint import int64_t
 from cython.cimports.libc.string import memcpy, memmove
 from cython.cimports.tensor.array import tensor_on
+from cython.cimports.tensor.engine.allocation import enter_numpy_context, leave_numpy_context
+from cython.cimports.tensor.engine.axes import join_index
 from cython.cimports.tensor.engine.gathers import Rows
 from cython.cimports.tensor.engine.layout import has_extents, is_aligned, new_tensor
 from cython.cimports.tensor.engine.loops import copier, fill
@@ -31,6 +33,7 @@ _FLOAT64 = cython.declare(DType, DTYPES["float64"])
 _INT64 = cython.declare(DType, DTYPES["int64"])
 _ADD = cython.declare(Elementwise, Elementwise(np.add))
 _SLICE = cython.declare(Shortcut, Slice())
+_SPARSE_FROM = cython.declare(cython.Py_ssize_t, 32)  # elements of a total for each one that is added to it
 _SHARED_FROM = cython.declare(cython.Py_ssize_t, 1 << 18)  # bytes
 
 
@@ -144,6 +147,18 @@ class GatherRows(Shortcut):
         return picked
 
 
+@cython.cfunc
+@cython.exceptval(-1, check=False)
+def _add_few(total: Tensor, values: Tensor, arrays: tuple, index: Any) -> cython.bint:
+    context = enter_numpy_context()
+    try:
+        host_index = join_index([cython.cast(Tensor, array).ndarray() for array in arrays], index)
+        np.add.at(total.ndarray(), host_index, values.ndarray())
+    finally:
+        leave_numpy_context(context)
+    return True
+
+
 @cython.ccall
 @cython.exceptval(-1, check=False)
 def add_at(total: Tensor, values: Tensor, arrays: tuple, index: Any) -> cython.bint:
@@ -163,7 +178,7 @@ def add_at(total: Tensor, values: Tensor, arrays: tuple, index: Any) -> cython.b
     shape = cython.declare(cython.Py_ssize_t[MAX_AXES])
     ndim: cython.int = _picked_shape(total, arrays[0], shape) if index == ONE_ARRAY else -1
     if ndim < 0 or total.dl.ndim < 2 or not has_extents(values, ndim, shape):  # NumPy is quick on single elements
-        return False
+        return _SPARSE_FROM * values.count() < total.count() and _add_few(total, values, arrays, index)
     if not values.is_c_ordered():
         ordered: Tensor = new_tensor(dtype, ndim, shape)
         copier().sweep((values,), dtype, ordered)
@@ -246,7 +261,10 @@ class Concatenation(Shortcut):
             length = 1 if self.stacks else x.dl.shape[joined]
             if not self.stacks:
                 part.dl.shape[joined] = length
-            copy.sweep((x,), dtype, part)
+            if x.count() * dtype.itemsize < _SHARED_FROM and x.is_c_ordered() and part.is_c_ordered():
+                memcpy(part.dl.data, x.dl.data, x.count() * dtype.itemsize)
+            else:
+                copy.sweep((x,), dtype, part)
             part.dl.data = (
                 cython.cast(cython.p_char, part.dl.data) + length * result.dl.strides[joined] * dtype.itemsize
             )

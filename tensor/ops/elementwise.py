@@ -45,6 +45,16 @@ def _select(condition: Any, x1: Any, x2: Any) -> Any:
     return (keep_where(condition, x1.view(bits) ^ x2.view(bits)) ^ x2.view(bits)).view(x1.dtype)
 
 
+def _logaddexp(x1: Any, x2: Any) -> Any:
+    """NumPy's own is not vectorised."""
+    return np.log1p(np.exp(-np.abs(gap_between(x1, x2)))) + np.maximum(x1, x2)
+
+
+def gap_between(x1: Any, x2: Any) -> Any:
+    """For host kernels: `x1 - x2`, but zero between equal infinities."""
+    return keep_where(x1 != x2, x1 - x2)
+
+
 _POWERS = {
     -1: np.reciprocal,
     0.5: lambda x: np.sqrt(_select(x == -np.inf, -x, x + 0)),  # unlike a root, a power is positive at -inf and at -0
@@ -53,7 +63,13 @@ _POWERS = {
     4: lambda x: np.square(np.square(x)),
 }
 POWER = Power(_POWERS)
-_OWN_SHORTCUTS = {"pow": POWER, "real": Component(0), "imag": Component(1), "round": None}
+_OWN_SHORTCUTS = {
+    "pow": POWER,
+    "real": Component(0),
+    "imag": Component(1),
+    "round": None,
+    "logaddexp": Elementwise(_logaddexp),
+}
 
 
 def _named(function: Any, name: str, meaning: str) -> Any:

@@ -46,7 +46,7 @@ def _is_shuffled(lines: np.ndarray) -> bool:
     """Whether NumPy's stable sort would be slow: it is quick on short lines, narrow integers and ordered runs."""
     if lines.size < _WORTH_A_SEARCH or lines.shape[-1] < 32 or lines.itemsize < 4 or lines.shape[-1] >= 2**31:
         return False
-    return lines.size < 8 * np.count_nonzero(lines[..., 1:] < lines[..., :-1]) < 7 * lines.size
+    return lines.size < 8 * int(np.count_nonzero(lines[..., 1:] < lines[..., :-1])) < 7 * lines.size
 
 
 def _stable_order(x: np.ndarray, axis: int) -> np.ndarray:

@@ -13,7 +13,7 @@ import numpy as np
 
 from tensor.array import Tensor
 from tensor.engine import aliases, backends, storage
-from tensor.engine.axes import is_basic_index, join_index
+from tensor.engine.axes import inverse_permutation, is_basic_index, join_index
 from tensor.engine.dispatch import Primitive, as_operand
 from tensor.engine.families import members_of
 from tensor.engine.loops import assign_directly
@@ -23,12 +23,14 @@ from tensor.ops.casting import ASTYPE, astype
 from tensor.ops.elementwise import WHERE
 from tensor.ops.filling import FULL_LIKE
 from tensor.ops.indexing import ARRAY, GATHER, POSITIONS, SCATTER, SLICE, split_index, write
-from tensor.ops.shapes import RESHAPE
+from tensor.ops.shapes import PERMUTE_DIMS, RESHAPE
 
 Change = tuple[Tensor, Tensor]  # a member of the written family, and the value that it becomes
 
 EVERYTHING = (Ellipsis,)
-_may_overlap = functools.partial(np.may_share_memory, max_work=100)  # it says yes if 100 steps do not settle it
+_MOST_ANCESTORS = 8  # each one retraces the path from itself to the written view
+# It says yes if a hundred steps do not settle the question.
+_may_overlap = functools.partial(np.may_share_memory, max_work=100)  # type: ignore[arg-type]
 
 
 def assign(x: Tensor, index: Any, values: Any) -> None:
@@ -87,8 +89,9 @@ def _store(x: Tensor, arrays: list[Tensor], index: tuple, values: Tensor, is_new
         changed = values if is_new_value else scatter(x, values, *arrays, index)
         relatives = [member for member in members_of(x) if member is not x]
         changes = [(x, changed)]
-        if relatives and is_on_host and not arrays:
-            relatives = _after_plain_changes(x, index, values, relatives, changes)
+        if relatives and is_on_host:
+            near_changes, relatives = _changes_on_host(x, arrays, index, values, relatives)
+            changes += near_changes
         changes += _changes_to_relatives(x, changed, arrays, index, relatives)
 
     storage.memory_of(x).announce_write()
@@ -119,23 +122,43 @@ def _recorded_scatter(x: Tensor, values: Tensor, *arrays_and_index: Any) -> Tens
     return changed
 
 
-def _after_plain_changes(
-    x: Tensor, index: tuple, values: Tensor, relatives: list[Tensor], changes: list[Change]
-) -> list[Tensor]:
-    """Deals with the relatives that need no map of the whole base, as in a loop over rows, and returns the others."""
-    written = SLICE(storage.alias_of(x), index if Ellipsis in index else (*index, Ellipsis))
-    remaining = []
-    for member in relatives:
-        if not _may_overlap(storage.backend_array(written), storage.backend_array(member)):
-            continue
-        if member is values and _placement(member) == _placement(written):  # the last step of `x[index] += y`
-            continue
-        primitive, (viewed, *parameters) = x._viewed_by or (None, (None,))
-        if primitive is SLICE and member is viewed and written.size == x.size:
-            changes.append((member, _recorded_scatter(member, changes[0][1], join_index((), *parameters))))
-        else:
-            remaining.append(member)
-    return remaining
+def _changes_on_host(
+    x: Tensor, arrays: list[Tensor], index: tuple, values: Tensor, relatives: list[Tensor]
+) -> tuple[list[Change], list[Tensor]]:
+    """The changes that need no map of the whole base, as in a loop over rows, and the relatives that are left."""
+    written = x if arrays else SLICE(storage.alias_of(x), index if Ellipsis in index else (*index, Ellipsis))
+    changes: list[Change] = []
+    path: list[tuple[Primitive, Any]] = []
+    ancestor = x
+    while ancestor._viewed_by is not None and len(path) < _MOST_ANCESTORS:
+        primitive, (ancestor, parameter) = ancestor._viewed_by
+        path.insert(0, (primitive, parameter))
+        changes.append((ancestor, _written_through(ancestor, path, (values, *arrays, index))))
+    remaining = [
+        member
+        for member in relatives
+        if not any(member is ancestor for ancestor, _ in changes)
+        and _may_overlap(storage.backend_array(written), storage.backend_array(member))
+        # The last step of `x[index] += y` assigns a view to itself.
+        and (arrays or member is not values or _placement(member) != _placement(written))
+    ]
+    return changes, remaining
+
+
+def _written_through(x: Tensor, path: list[tuple[Primitive, Any]], write: tuple) -> Tensor:
+    """What `x` becomes by a write to the view that the ops on `path` make of it."""
+    views = [x]
+    for primitive, parameter in path:
+        views.append(primitive(views[-1], parameter))
+    changed = _recorded_scatter(views.pop(), *write)
+    for (primitive, parameter), viewed in zip(reversed(path), reversed(views), strict=True):
+        if primitive is SLICE:
+            changed = _recorded_scatter(viewed, changed, join_index((), parameter))
+        elif primitive is RESHAPE:
+            changed = RESHAPE(changed, viewed.shape)
+        else:  # the other views are read-only
+            changed = PERMUTE_DIMS(changed, inverse_permutation(parameter))
+    return changed
 
 
 def _placement(x: Tensor) -> tuple[Any, ...]:

@@ -157,8 +157,9 @@ VIEWS = [
     lambda y: y[2][1:],
     lambda y: y.reshape(9)[2:7],
     lambda y: y[1, 1, ...],
+    lambda y: y.__array_namespace__().permute_dims(y.reshape(3, 1, 3), (2, 0, -2))[1],
 ]
-INDICES = [Ellipsis, 0, slice(1, None), slice(None, None, -1), [1, 0]]
+INDICES = [Ellipsis, 0, slice(1, None), slice(None, None, -1), [-1, 0]]
 
 
 @settings(max_examples=150)
@@ -198,11 +199,12 @@ def test_a_write_to_a_row_computes_no_copy_of_the_array():
         for row in range(1, 20):
             y[row] = y[row - 1] * 0.5
             y[row] += x[row]
+            y.T[1:][0, row] = x[row, 0]
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
         total = xp.sum(y[-1])
     assert peak < y.nbytes / 4
-    assert tape.gradient(total, x)[-3:, 0].tolist() == [0.25, 0.5, 1]
+    assert tape.gradient(total, x)[-3:, 0].tolist() == [0.25, 0.5, 2]
 
 
 def test_the_backward_pass_of_a_write_leaves_the_seed_and_other_gradients_alone():

@@ -188,6 +188,23 @@ def test_large_fourier_transforms(name, dtype):
     assert found.address % 64 == 0
 
 
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
+def test_logaddexp_of_extreme_values(dtype):
+    x = np.array([-np.inf, -6e4, -30, -1e-3, 0, 1, 1.5, 6e4, np.inf, np.nan], dtype)
+    with np.errstate(all="ignore"):
+        expected = np.logaddexp(x[:, None], x)
+    np.testing.assert_allclose(xp.logaddexp(x[:, None], x), expected, rtol=4 * np.finfo(dtype).eps, strict=True)
+
+
+def test_a_few_elements_are_added_to_a_large_gradient():
+    def program(x):
+        return xp.sum(x[[0, 0], [1, 1]]) + xp.sum(xp.take(x, [1, 1], axis=1)) + xp.sum(x[[0, 0, 2], [1, 1, 3]])
+
+    expected = np.zeros((5, 200))
+    expected[:, 1], expected[0, 1], expected[2, 3] = 2, 6, 1
+    assert_same_bits(autodiff.grad(program)(xp.ones((5, 200))), expected)
+
+
 def test_unaligned_operands():
     a = np.frombuffer(bytearray(81), "float64", offset=1)
     a[:] = range(10)
