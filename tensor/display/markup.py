@@ -41,7 +41,9 @@ def rgba(colour: Colour, opacity: float = 1) -> str:
 
 
 def code(text: str) -> Markup:
-    wrapping = "white-space:nowrap" if len(text) <= _UNBROKEN_WIDTH else "overflow-wrap:break-word"
+    """Short code stays on one line. A long word, such as a path, may break to leave room for its neighbours."""
+    has_long_word = any(len(word) > _UNBROKEN_WIDTH for word in text.split())
+    wrapping = "white-space:nowrap" if len(text) <= _UNBROKEN_WIDTH else "word-break:break-all" if has_long_word else ""
     return element("span", text, style=f"{MONOSPACE};font-size:12px;{wrapping}")
 
 
