@@ -1,5 +1,6 @@
 """A nest as the argument of a conversion or of `explain`."""
 
+from collections.abc import Iterator, MappingView, Set
 from typing import Any
 
 import cython
@@ -13,6 +14,8 @@ def open_nest(nest: Any) -> tuple:
     leaves, structure = flatten(nest)
     if structure.is_leaf:
         hint = "; pass its state_dict()" if hasattr(nest, "state_dict") else ""
+        if not hint and isinstance(nest, (Iterator, MappingView, Set)):
+            hint = "; pass list(x), or dict(x) if it gives pairs"
         raise TypeError(f"expected an array or a nest of arrays, not {type(nest).__name__}{hint}")
     if leaves and _is_only_numbers(nest):
         raise TypeError(f"a {type(nest).__name__} of numbers is not an array; make one with tensor.asarray(x)")

@@ -14,7 +14,9 @@ REQUESTED = Cause("copy=True was asked for", "leave out copy=")
 CAST = Cause("dtype= asks for a cast", "leave out dtype=")
 MOVED = Cause("it moves to another device", "keep it on its own device")
 NARROWED = Cause("64-bit integers narrow for JAX without x64", "enable jax_enable_x64, or use 32-bit integers")
-UNALIGNED_FOR_JAX = Cause("JAX shares only 64-byte aligned memory", "allocate it with torch or tensor")
+UNALIGNED_FOR_JAX = Cause(
+    "JAX shares only 64-byte aligned memory", "clone it once in torch or tensor: NumPy and mapped files rarely align"
+)
 NOT_COMPACT = Cause("JAX shares only compact layouts, not slices or broadcasts", "make it contiguous at the source")
 READ_ONLY_FOR_TORCH = Cause("it is read-only, which torch cannot honour", "make the source writable")
 READ_ONLY_FOR_LEGACY = Cause("it is read-only, which a legacy capsule cannot say", "ask for max_version=(1, 0)")

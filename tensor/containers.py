@@ -8,7 +8,7 @@ import dataclasses
 import functools
 import sys
 from collections import OrderedDict, UserDict, UserList
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from cython.cimports.cpython.object import PyObject_GenericSetAttr
@@ -148,24 +148,25 @@ class _Pytrees(Kind):
 
     blueprint_is_static = True
 
-    def __init__(self, module_name: str) -> None:
+    def __init__(self, module_name: str, is_leaf: Callable[[Any, Any], bool]) -> None:
         self.module_name = module_name
+        self.is_leaf = is_leaf
 
     def is_registered(self, container: Any) -> bool:
-        if self.module_name not in sys.modules:  # then nothing can have been registered
-            return False
-        try:
-            leaves, _ = sys.modules[self.module_name].tree_flatten(container, is_leaf=_all_but(container))
-        except RecursionError:
-            raise ValueError(f"this nest has a cycle: a {type(container).__name__} contains itself") from None
-        return len(leaves) != 1 or leaves[0] is not container
+        library = sys.modules.get(self.module_name)  # if it has not been imported, nothing can have been registered
+        return library is not None and not self.is_leaf(library, container)
 
     def open(self, container: Any) -> Opened:
-        library = sys.modules[self.module_name]
         try:
-            entries, definition = library.tree_flatten_with_path(container, is_leaf=_all_but(container))
+            return self._open(sys.modules[self.module_name], container, _all_but(id(container)))
+        except RecursionError:
+            raise ValueError(f"this nest has a cycle: a {type(container).__name__} contains itself") from None
+
+    def _open(self, library: Any, container: Any, is_leaf: Any) -> Opened:
+        try:
+            entries, definition = library.tree_flatten_with_path(container, is_leaf=is_leaf)
         except ValueError:  # torch lets a class register without keys
-            items, definition = library.tree_flatten(container, is_leaf=_all_but(container))
+            items, definition = library.tree_flatten(container, is_leaf=is_leaf)
             return (), items, definition
         return tuple(library.keystr(path) for path, _ in entries), [item for _, item in entries], definition
 
@@ -176,9 +177,9 @@ class _Pytrees(Kind):
         return key if isinstance(key, str) else f"[{key}]"
 
 
-def _all_but(root: Any) -> Any:
-    """An `is_leaf` that opens the root alone."""
-    return lambda node: node is not root
+def _all_but(root_id: int) -> Any:
+    """An `is_leaf` that opens the root alone. It must not hold the root, since torch leaves it in a reference cycle."""
+    return lambda node: id(node) != root_id
 
 
 SEQUENCE = Kind()
@@ -187,7 +188,10 @@ _ORDERED_DICT = _OrderedDicts()
 _MAPPING = _Mappings()
 _USER_LIST = _UserLists()
 _DATACLASS = _Dataclasses()
-_PYTREES = (_Pytrees("jax.tree_util"), _Pytrees("torch.utils._pytree"))
+_PYTREES = (
+    _Pytrees("jax.tree_util", lambda library, node: library.all_leaves([node])),
+    _Pytrees("torch.utils._pytree", lambda library, node: library.tree_is_leaf(node)),
+)
 
 
 def kind_of(node: Any) -> Kind | None:

@@ -3,7 +3,9 @@
 import collections
 import dataclasses
 import functools
+import gc
 import types
+import weakref
 from collections.abc import MutableMapping
 
 import jax
@@ -232,3 +234,36 @@ def test_a_cached_property_is_computed_again():
     layer = Layer(torch.ones(1))
     assert isinstance(layer.doubled, torch.Tensor)
     assert isinstance(interop.to_numpy(layer).doubled, np.ndarray)
+
+
+def test_no_leaf_waits_for_the_garbage_collector():
+    class Registered:
+        def __init__(self, *items):
+            self.items = items
+
+    class Opaque:
+        pass
+
+    torch.utils._pytree.register_pytree_node(Registered, lambda x: (x.items, None), lambda items, _: Registered(*items))
+    leaves = [torch.ones(2), Opaque()]
+    watchers = [weakref.ref(leaf) for leaf in leaves]
+    gc.disable()
+    try:
+        interop.to_numpy(Registered(*leaves))
+        del leaves
+        assert [watcher() for watcher in watchers] == [None, None]
+    finally:
+        gc.enable()
+
+
+def test_an_iterator_is_told_to_become_a_container():
+    with pytest.raises(TypeError, match=r"generator; pass list\(x\), or dict\(x\)"):
+        interop.to_jax(torch.nn.Linear(2, 2).named_parameters())
+
+
+def test_ties_hold_in_a_wide_nest_of_views_of_one_block():
+    block = torch.arange(3000.0)
+    views = [block[start : start + length] for start in range(1000) for length in (1, 2, 3)]
+    results = interop.to_numpy([*views, *[view[:] for view in views]], copy=True)
+    assert [result.tolist() for result in results[:3000]] == [view.tolist() for view in views]
+    assert all(first is second for first, second in zip(results[:3000], results[3000:], strict=True))
