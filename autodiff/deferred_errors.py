@@ -25,8 +25,9 @@ def _in_bounds(indices: Any, axis: int, size: int) -> Iterator[Check]:
     if indices.size:
         indices = indices.astype(jnp.int64).ravel()
         is_outside = (indices < -size) | (indices >= size)
+        first = jnp.where(is_outside, jnp.arange(indices.size), indices.size).min()  # far quicker than argmax
         message = f"index {{}} is out of bounds for axis {axis} with size {size}"
-        yield Check(is_outside.any(), IndexError, message, (indices[is_outside.argmax()],))
+        yield Check(first < indices.size, IndexError, message, (indices[first],))
 
 
 def _index_in_bounds(shape: tuple[int, ...], arrays: Sequence[Any], index: Any) -> Iterator[Check]:
@@ -36,7 +37,10 @@ def _index_in_bounds(shape: tuple[int, ...], arrays: Sequence[Any], index: Any) 
         return
     axis = 0
     for part, span in zip(parts, spans, strict=True):
-        if isinstance(part, jax.Array) and part.dtype != jnp.bool:
+        if getattr(part, "dtype", None) == jnp.bool:
+            if part.shape != shape[axis : axis + span]:  # a masked write would broadcast it
+                raise IndexError(f"a boolean index of shape {part.shape} does not fit axis {axis} of shape {shape}")
+        elif hasattr(part, "dtype"):
             yield from _in_bounds(part, axis, shape[axis])
         axis += len(shape) - sum(spans) + 1 if part is Ellipsis else span
 
@@ -51,6 +55,13 @@ def _labels_in_range(_: Any, scores: Any, labels: Any) -> Iterator[Check]:
 def _whole_power(result: Any, _: Any, exponent: Any) -> Iterator[Check]:
     if jnp.issubdtype(result.dtype, jnp.signedinteger) and result.size:
         yield Check(jnp.any(exponent < 0), ValueError, "Integers to negative integer powers are not allowed.")
+
+
+def python_integer_fits(cast: Any, number: Any) -> Iterator[Check]:
+    """For the cast of a traced Python number to the dtype of the array that it meets."""
+    if jnp.issubdtype(cast.dtype, jnp.integer) and number.dtype == jnp.int64 and not number.ndim:
+        failed = (cast.astype(jnp.int64) != number) | ((cast < 0) != (number < 0))
+        yield Check(failed, OverflowError, f"Python integer {{}} out of bounds for {cast.dtype}", (number,))
 
 
 def _regular(_: Any, matrices: Any, *others: Any) -> Iterator[Check]:

@@ -11,7 +11,7 @@ from jax.extend.core import jaxpr_as_fun
 
 from autodiff.deferred_errors import raise_for
 from autodiff.tracing import Traced
-from autodiff.xla import FEW_ELEMENTS, Compiled
+from autodiff.xla import FEW_ELEMENTS, Compiled, is_eager
 from tensor.array import Tensor
 from tensor.devices import CPU, Device
 from tensor.engine import storage
@@ -47,6 +47,9 @@ class Executable:
         self._compiled = Compiled(function, small)
 
     def __call__(self, inputs: Sequence[Tensor]) -> list[Any]:
+        if not is_eager():  # the inputs are constants of a JAX trace, but the caller needs values
+            with jax.core.eval_context():
+                return self(inputs)
         takes_ndarrays: cython.bint = self._takes_ndarrays
         arrays: list = []
         taken: set = set()

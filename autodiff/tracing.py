@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from autodiff.deferred_errors import CHECKS, Check, status_of
+from autodiff.deferred_errors import CHECKS, Check, python_integer_fits, status_of
 from tensor.array import Tensor
 from tensor.devices import Device
 from tensor.dlpack.dtypes import DType
@@ -55,6 +55,8 @@ class Trace(TraceBackend):
             self.checks += CHECKS[primitive.name](
                 array, *[self.array_of(value) if type(value) is Tensor else value for value in arguments]
             )
+        elif primitive.name == "astype" and storage.is_weak(arguments[0]):
+            self.checks += python_integer_fits(array, self.array_of(arguments[0]))
         return super().adopt(array, primitive, arguments)
 
     def start_backward_pass(self) -> None:

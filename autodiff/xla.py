@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.experimental.buffer_callback import buffer_callback
-from jax.extend.core import Primitive, subjaxprs
+from jax.extend.core import Primitive, find_top_trace, subjaxprs
 from jax.interpreters import mlir
 
 Flat = Callable[..., list[Any]]  # from arrays to a list of arrays
@@ -24,6 +24,15 @@ _INLINE_BYTES = 4 << 20
 _FRESH_PAGES_FROM = 32 << 20  # malloc gives a block of this size back to the system as soon as it is freed
 _MOST_WORKSPACE_BYTES = 256 << 20
 _MOST_WORKSPACE_BLOCKS = 8
+
+
+with jax.core.eval_context():
+    _EAGER = find_top_trace(())
+
+
+def is_eager() -> bool:
+    """Whether a jitted call would run now, rather than become part of a trace."""
+    return find_top_trace(()) is _EAGER
 
 
 def _lower_inline(context: Any, array: Any) -> list[Any]:

@@ -193,3 +193,7 @@ def test_many_small_arguments_keep_their_shapes_and_dtypes():
 
 def test_a_torch_parameter_is_an_argument_like_any_other():
     assert jit(grad(lambda x: x * x))(torch.nn.Parameter(torch.tensor(3.0))).item() == 6
+
+
+def test_it_gives_values_while_jax_traces():
+    assert jax.jit(lambda x: x * jit(lambda n: n + 1)(2).item())(1.0) == 3

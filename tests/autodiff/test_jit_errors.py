@@ -80,3 +80,21 @@ def test_a_call_that_is_differentiated_raises_in_the_pass_that_fails():
     assert value.item() == -np.inf
     with pytest.raises(np.linalg.LinAlgError, match="Singular"):
         pull_back(1.0)
+
+
+def test_a_mask_of_another_shape_is_refused():
+    def masked(x, mask):
+        x = x + 0
+        x[mask] = 0
+        return x
+
+    with pytest.raises(IndexError, match="boolean index"):
+        jit(masked)(BLOCK, np.array([True]))
+
+
+@pytest.mark.parametrize(("dtype", "number"), [("int8", 128), ("uint8", -1), ("uint64", -1)])
+def test_a_python_integer_that_does_not_fit(dtype, number):
+    add = jit(lambda x, n: x + n)
+    assert add(np.ones(1, dtype), 100).item() == 101
+    with pytest.raises(OverflowError, match=f"{number} out of bounds for {dtype}"):
+        add(np.ones(1, dtype), number)

@@ -8,9 +8,8 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.extend.core import find_top_trace
 
-from autodiff.xla import Compiled
+from autodiff.xla import Compiled, is_eager
 from interop import to_jax, to_numpy
 from interop.bridges.callees.callee import Flat, Loans
 from interop.bridges.callees.jax_nested import run_nested
@@ -22,14 +21,6 @@ from interop.bridges.turns import turn
 _PLAIN_DTYPES = {"bool", "int8", "uint8", "int16", "int32", "uint32", "float16", "bfloat16", "float32", "complex64"}
 
 Feed = Callable[[Any], Any]
-
-
-with jax.core.eval_context():
-    _EAGER = find_top_trace(())
-
-
-def is_eager() -> bool:
-    return find_top_trace(()) is _EAGER
 
 
 def conjugated(arrays: Arrays) -> list[Any]:

@@ -12,10 +12,11 @@ from jax.extend import core
 from jax.interpreters import ad, batching, mlir
 from jax.interpreters import partial_eval as pe
 
+from autodiff.xla import is_eager
 from interop import to_jax
 from interop.bridges.call import Call
 from interop.bridges.callees.jax import aval_of
-from interop.bridges.callees.jax_compiled import conjugated, is_eager
+from interop.bridges.callees.jax_compiled import conjugated
 from interop.bridges.callers import xla_callback
 from interop.bridges.callers.caller import Caller, Result
 from interop.bridges.programs import Program, Pullback, Pushforward, Recording
