@@ -6,8 +6,7 @@ from typing import Any
 import numpy as np
 
 from autodiff.transforms import jvp, vjp
-from tensor.array import Tensor
-from tensor.engine.backends import host_values
+from tensor.array import Tensor, values_of
 from tensor.engine.dispatch import as_values
 from tensor.engine.promotion import COMPLEX128, FLOAT64, is_complex, is_floating
 from tensor.frameworks.registry import framework_of
@@ -62,7 +61,7 @@ def _is_float(leaf: Any) -> bool:
 
 
 def _inner_product(left: Sequence[Tensor], right: Sequence[Tensor]) -> float:
-    return sum(np.vdot(host_values(a), host_values(b)).real for a, b in zip(left, right, strict=True))
+    return sum(np.vdot(values_of(a), values_of(b)).real for a, b in zip(left, right, strict=True))
 
 
 class _Checker:

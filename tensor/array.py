@@ -9,13 +9,14 @@ from typing import TYPE_CHECKING, Any
 import cython
 import numpy as np
 from cython.cimports import numpy as cnp
-from cython.cimports.tensor.devices import is_host
+from cython.cimports.tensor.dlpack.abi import DL_CPU
 from cython.cimports.tensor.dlpack.dtypes import dtype_from_numpy
 from cython.cimports.tensor.engine.axes import as_shape, is_basic_index
 from cython.cimports.tensor.engine.kinds import REAL, kind_of
 from cython.cimports.tensor.engine.operators import operator_named
 from cython.cimports.tensor.engine.recording import is_recorded
-from cython.cimports.tensor.view import PACKED, TRACED
+from cython.cimports.tensor.packing import host_values
+from cython.cimports.tensor.view import TRACED
 
 import tensor  # the ops import this module, so it looks them up when they are called
 from tensor.dlpack.dtypes import DType
@@ -119,13 +120,13 @@ class Tensor(Arithmetic):
 
     def tolist(self) -> Any:
         """The values as nested lists of Python scalars, which carry no gradient."""
-        return _readable(self).tolist()
+        return values_of(self).tolist()
 
     def item(self) -> Any:
         """The one element as a Python scalar, which carries no gradient."""
         if self.count() != 1:
             raise ValueError(f"only an array of one element is a scalar, and this one has shape {self.shape}")
-        values: cnp.ndarray = _readable(self)
+        values: cnp.ndarray = values_of(self)
         return cnp.PyArray_GETITEM(values, cnp.PyArray_DATA(values)) if cnp.PyArray_SIZE(values) == 1 else values.item()
 
     def __copy__(self) -> Tensor:
@@ -186,10 +187,17 @@ class Tensor(Arithmetic):
         tensor.ops.writes.assign(self, index, values)
 
 
-@cython.cfunc
-def _readable(x: Tensor) -> cnp.ndarray:
-    is_plain: cython.bint = not x.flags & (TRACED | PACKED) and x.dl.dtype.lanes == 1 and is_host(x.dl.device)
-    return x.ndarray() if is_plain else tensor.engine.backends.host_values(x)
+@cython.ccall
+def values_of(x: Tensor) -> cnp.ndarray:
+    """The values of `x`, wherever it is, for us to read at once. They must never reach a user."""
+    if x.flags & TRACED:
+        raise TypeError(
+            f"the values of this Tensor ({x.dtype}, shape {x.shape}) are not known while autodiff.jit traces, so "
+            "Python cannot branch on them or convert them; use tensor.where, or make the argument static"
+        )
+    if x.dl.device.device_type != DL_CPU:
+        x = tensor.exchange.import_array(tensor_on(x), device="cpu")
+    return host_values(x)
 
 
 @cython.cfunc

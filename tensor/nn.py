@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from tensor.array import Tensor
+from tensor.engine.axes import as_axes
 from tensor.engine.backends import device_of, library_of
 from tensor.engine.dispatch import Primitive, as_tensor
 from tensor.engine.gathers import Pick, Place
@@ -14,7 +15,7 @@ from tensor.engine.storage import is_on_producer, is_traced
 from tensor.ops.casting import astype
 from tensor.ops.elementwise import WHERE, exp, fused, keep_where, log, sqrt
 from tensor.ops.reductions import MAX, SUM, Axis, reduced_count
-from tensor.ops.shapes import RESHAPE, as_axes
+from tensor.ops.shapes import RESHAPE
 
 __all__ = ["cross_entropy", "gelu", "layer_norm", "log_softmax", "logsumexp", "relu", "sigmoid", "softmax"]
 

@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 
 import tensor
-from tensor import packing
-from tensor.array import Tensor
+from tensor.array import Tensor, values_of
 from tensor.devices import CPU, Device
 from tensor.dlpack.dtypes import DType
 from tensor.engine import storage
@@ -38,7 +37,7 @@ class TraceBackend:
         if storage.is_traced(x):
             return storage.backend_array(x)
         # A copy, since JAX may keep the constant and read it at any later time.
-        return self.xp.array(host_values(x))
+        return self.xp.array(values_of(x))
 
     def scalar(self, value: Any, dtype: DType) -> Any:
         return self.xp.asarray(value, dtype=dtype.dtype)
@@ -126,13 +125,4 @@ def run(primitive: Any, arguments: tuple, scalar_dtype: Any) -> Any:
     return backend.adopt(value, primitive, arguments)
 
 
-def host_values(x: Tensor) -> np.ndarray:
-    """The values of `x`, wherever it is, as an ndarray for us to read at once."""
-    if storage.is_traced(x):
-        raise TypeError(
-            f"the values of this Tensor ({x.dtype}, shape {x.shape}) are not known while autodiff.jit traces, so "
-            "Python cannot branch on them or convert them; use tensor.where, or make the argument static"
-        )
-    if x.device != CPU:
-        x = tensor.exchange.import_array(storage.alias_of(x), device=CPU)
-    return packing.host_values(x)
+host_values = values_of

@@ -14,18 +14,19 @@ from cython.cimports.tensor.array import ON_PRODUCER, WEAK, tensor_of_ndarray, t
 from cython.cimports.tensor.devices import is_host
 from cython.cimports.tensor.engine.allocation import enter_numpy_context, leave_numpy_context
 from cython.cimports.tensor.engine.families import join_family
-from cython.cimports.tensor.engine.kinds import BOOLEAN, REAL, kind_of, kind_of_scalar
+from cython.cimports.tensor.engine.kinds import REAL, kind_of, kind_of_scalar
 from cython.cimports.tensor.engine.native import PyObject_Vectorcall, PySequence_Fast_ITEMS
 from cython.cimports.tensor.engine.operators import operator_named
+from cython.cimports.tensor.engine.promotion import dtype_of_operands, is_narrow, widened
 from cython.cimports.tensor.engine.recording import ThreadState, current_trace, notify, thread_state
 from cython.cimports.tensor.frameworks.registry import framework_of
 from cython.cimports.tensor.memory import ALIGNMENT
 from cython.cimports.tensor.view import DEFERRED, JAX_OWNED, PACKED, READ_ONLY, TRACED
 
 import tensor
-from tensor.array import Tensor
+from tensor.array import Tensor, values_of
 from tensor.dlpack.dtypes import DTYPES, DType
-from tensor.engine import aliases, backends, foreign, promotion
+from tensor.engine import aliases, backends, foreign
 from tensor.engine.operators import Operator, all_primitives
 from tensor.frameworks.base import Framework
 from tensor.view import View
@@ -35,10 +36,7 @@ cnp.import_array()
 _CHECKSUMS = cython.declare(dict, aliases.CHECKSUMS)
 _PRIMITIVES = cython.declare(dict, all_primitives())
 _FLOAT16 = cython.declare(DType, DTYPES["float16"])
-_FLOAT32 = cython.declare(DType, promotion.FLOAT32)
-_FLOAT64 = cython.declare(DType, promotion.FLOAT64)
-_COMPLEX64 = cython.declare(DType, promotion.COMPLEX64)
-_SCALARS = cython.declare(tuple, (False, 0, 0.0, 0j))  # one of each kind
+_FLOAT64 = cython.declare(DType, DTYPES["float64"])
 
 
 @cython.cclass
@@ -158,7 +156,7 @@ class Primitive(Operator):
             dtype is None or dtypes_differ or kind_of(dtype) < max(scalar_kind, REAL if self.needs_floats else 0)
         ):
             return self.apply(self.promoted(arguments, count))
-        if self.widens and _is_narrow(dtype):
+        if self.widens and is_narrow(dtype):
             if self.is_one_loop and not (has_key or off_host) and _has_quick_half_loop(arguments, dtype):
                 result = self.shortcut.run(self, arguments, dtype)
                 if result is not None:
@@ -200,7 +198,7 @@ class Primitive(Operator):
         """The arguments with the promoted arrays in one dtype, and at least one of those operands an array."""
         if count <= self.first_promoted:
             raise ValueError(f"{self.name} needs at least one array")
-        dtype: DType = _common_dtype(arguments[self.first_promoted : count])
+        dtype: DType = dtype_of_operands(arguments[self.first_promoted : count])
         if self.needs_floats and kind_of(dtype) < REAL:
             dtype = _FLOAT64
         converted: list = list(arguments)
@@ -223,8 +221,8 @@ class Primitive(Operator):
         position: cython.Py_ssize_t
         for position in range(count):
             operand = arguments[position]
-            if type(operand) is Tensor and _is_narrow(cython.cast(Tensor, operand).element_type):
-                converted[position] = _cast(operand, _widened(cython.cast(Tensor, operand).element_type))
+            if type(operand) is Tensor and is_narrow(cython.cast(Tensor, operand).element_type):
+                converted[position] = _cast(operand, widened(cython.cast(Tensor, operand).element_type))
         result = self.apply(tuple(converted))
         if type(result) is tuple:
             return tuple([_narrowed(part, dtype) for part in result])
@@ -307,13 +305,6 @@ def _call(
 
 
 @cython.cfunc
-@cython.inline
-@cython.exceptval(check=False)
-def _is_narrow(dtype: DType | None) -> cython.bint:
-    return dtype is not None and kind_of(dtype) >= REAL and dtype.itemsize < (4 if kind_of(dtype) == REAL else 8)
-
-
-@cython.cfunc
 @cython.exceptval(-1, check=False)
 def _has_quick_half_loop(operands: tuple, dtype: DType) -> cython.bint:
     """NumPy's float16 loops also compute in float32 and round once, but those of two operands are not vectorised."""
@@ -326,43 +317,8 @@ def _has_quick_half_loop(operands: tuple, dtype: DType) -> cython.bint:
 
 
 @cython.cfunc
-@cython.exceptval(check=False)
-def _is_weak(operand: Any) -> cython.bint:
-    return type(operand) is Tensor and cython.cast(Tensor, operand).flags & WEAK != 0
-
-
-@cython.cfunc
-def _widened(narrow: DType) -> DType:
-    return _FLOAT32 if kind_of(narrow) == REAL else _COMPLEX64
-
-
-@cython.cfunc
 def _narrowed(result: Tensor, narrow: DType) -> Tensor:
-    return _cast(result, narrow) if result.element_type is _widened(narrow) else result
-
-
-@cython.cfunc
-def _common_dtype(operands: tuple) -> DType:
-    """A weak Tensor counts as a Python scalar, unless all the Tensors are weak."""
-    strong: DType | None = None
-    weak: DType | None = None
-    scalar_kind: cython.int = BOOLEAN
-    for operand in operands:
-        if type(operand) is not Tensor:
-            scalar_kind = max(scalar_kind, kind_of_scalar(operand))
-        elif _is_weak(operand):
-            weak = _joined(weak, cython.cast(Tensor, operand).element_type)
-        else:
-            strong = _joined(strong, cython.cast(Tensor, operand).element_type)
-    if weak is not None:
-        scalar_kind = max(scalar_kind, kind_of(weak))
-    dtype: DType = strong if strong is not None else weak if weak is not None else promotion.BOOL
-    return dtype if scalar_kind <= kind_of(dtype) else promotion.promote_with_scalar(dtype, _SCALARS[scalar_kind])
-
-
-@cython.cfunc
-def _joined(known: DType | None, dtype: DType) -> DType:
-    return dtype if known is None or known is dtype else promotion.promote_types(known, dtype)
+    return _cast(result, narrow) if result.element_type is widened(narrow) else result
 
 
 @cython.cfunc
@@ -400,7 +356,7 @@ def as_values(value: Any) -> Tensor:
     if type(value) is Tensor:
         known: Tensor = cython.cast(Tensor, value)
         if known.flags & PACKED or known.dl.dtype.lanes != 1:
-            return tensor_of_ndarray(np.array(backends.host_values(known)))
+            return tensor_of_ndarray(np.array(values_of(known)))
         return known
     if cnp.PyArray_CheckExact(value):  # whatever NumPy holds can be shared, so there is nothing to plan
         view: View = framework_of(value).read(value, False)

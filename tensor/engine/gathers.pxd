@@ -25,12 +25,6 @@ cdef class ScatterAdd(Shortcut):
     cdef Tensor run(self, Primitive primitive, tuple arguments, DType dtype)
 
 
-cdef class Concatenation(Shortcut):
-    cdef bint stacks
-
-    cdef Tensor run(self, Primitive primitive, tuple arguments, DType dtype)
-
-
 cdef class Pick(Shortcut):
     cdef Tensor run(self, Primitive primitive, tuple arguments, DType dtype)
 

@@ -12,13 +12,14 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from tensor.array import Tensor
+from tensor.engine.axes import as_axes
 from tensor.engine.dispatch import Primitive, as_tensor
 from tensor.engine.promotion import FLOAT32, FLOAT64, common_dtype, widened
 from tensor.ops.elementwise import multiply
 from tensor.ops.operands import cast
 from tensor.ops.products import MATMUL
 from tensor.ops.reductions import SUM
-from tensor.ops.shapes import PERMUTE_DIMS, RESHAPE, as_axes
+from tensor.ops.shapes import PERMUTE_DIMS, RESHAPE
 
 Shape = tuple[int, ...]
 Labels = tuple[str | int, ...]  # a letter for each axis, or a number for one under an ellipsis

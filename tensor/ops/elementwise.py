@@ -7,6 +7,7 @@ from typing import Any, Literal
 import numpy as np
 
 from tensor.array import Tensor
+from tensor.engine.backends import library_of
 from tensor.engine.dispatch import Primitive, as_operand, as_tensor
 from tensor.engine.loops import Component, Elementwise, Power
 from tensor.engine.promotion import BOOL, is_complex, is_floating
@@ -87,8 +88,17 @@ def _unary(name: str, meaning: str, promote: Promotion = "floating") -> Callable
     return _named(function, name, meaning)
 
 
-def _binary(name: str, meaning: str, promote: Promotion = "common", widen: bool = True) -> Callable[[Any, Any], Tensor]:
-    primitive = _primitive(name, lambda xp, x1, x2: getattr(xp, name)(x1, x2), promote, widen)
+def _floor_divide(xp: Any, x1: Any, x2: Any) -> Any:
+    quotient = xp.floor_divide(x1, x2)
+    if library_of(xp) == "jax" and xp.isdtype(quotient.dtype, "integral"):  # XLA's integers divide by zero to -1
+        return xp.where(x2 == 0, 0, quotient)
+    return quotient
+
+
+def _binary(
+    name: str, meaning: str, promote: Promotion = "common", widen: bool = True, kernel: Any = None
+) -> Callable[[Any, Any], Tensor]:
+    primitive = _primitive(name, kernel or (lambda xp, x1, x2: getattr(xp, name)(x1, x2)), promote, widen)
 
     def function(x1: Any, x2: Any, /) -> Tensor:
         return primitive(x1, x2)
@@ -150,7 +160,7 @@ bitwise_right_shift = _binary("bitwise_right_shift", "`x1 >> x2`")
 bitwise_xor = _binary("bitwise_xor", "`x1 ^ x2`")
 copysign = _binary("copysign", "The magnitude of `x1` with the sign of `x2`", "floating")
 divide = _binary("divide", "`x1 / x2`", "floating")
-floor_divide = _binary("floor_divide", "`x1 // x2`")
+floor_divide = _binary("floor_divide", "`x1 // x2`", kernel=_floor_divide)
 hypot = _binary("hypot", "`sqrt(x1**2 + x2**2)`, without overflow", "floating")
 logaddexp = _binary("logaddexp", "`log(exp(x1) + exp(x2))`, without overflow", "floating")
 logical_and = _binary("logical_and", "`x1 and x2`")

@@ -7,12 +7,13 @@ import numpy as np
 
 from tensor.array import Tensor
 from tensor.dlpack.dtypes import DType, as_dtype
+from tensor.engine.axes import as_shape
 from tensor.engine.backends import device_of
 from tensor.engine.dispatch import Primitive, as_operand, as_values
 from tensor.engine.loops import Filling
 from tensor.engine.promotion import DEFAULT_DTYPES, FLOAT64
 from tensor.ops.casting import astype, to_device
-from tensor.ops.shapes import Shape, as_shape, broadcast_to
+from tensor.ops.shapes import Shape, broadcast_to
 
 
 def _full_on_host(*_model: Any, shape: tuple[int, ...], value: Any, dtype: np.dtype) -> np.ndarray:

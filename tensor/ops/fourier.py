@@ -9,6 +9,7 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from tensor.array import Tensor
 from tensor.dlpack.dtypes import as_dtype
+from tensor.engine.axes import as_axes, as_shape
 from tensor.engine.backends import device_of
 from tensor.engine.dispatch import Primitive, as_tensor
 from tensor.engine.promotion import COMPLEX64, FLOAT64, is_complex, promote_types
@@ -18,7 +19,6 @@ from tensor.ops.creation import finished
 from tensor.ops.elementwise import conj
 from tensor.ops.manipulation import ROLL
 from tensor.ops.operands import in_working_precision, rounded_like
-from tensor.ops.shapes import as_axes, as_shape
 
 Norm = Literal["backward", "ortho", "forward"]
 Axes = Sequence[int] | None

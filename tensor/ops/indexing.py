@@ -67,12 +67,14 @@ def _with_axes(index: tuple, ndim: int) -> list[tuple[Any, int]]:
     return pairs
 
 
-def _checked(index: tuple, shape: tuple[int, ...]) -> tuple:
-    """JAX would clamp an integer that is out of range."""
+def _for_jax(index: tuple, shape: tuple[int, ...]) -> tuple:
+    """JAX would clamp an integer that is out of range, and add an axis's size to an index array in its own dtype."""
     for part, axis in _with_axes(index, len(shape)):
         if type(part) is int and not -shape[axis] <= part < shape[axis]:
             raise IndexError(f"index {part} is out of bounds for axis {axis} with size {shape[axis]}")
-    return index
+    return tuple(
+        [part.astype(np.int64) if hasattr(part, "dtype") and part.dtype.kind != "b" else part for part in index]
+    )
 
 
 def _read_from_torch(xp: Any, x: Any, index: tuple) -> Any:
@@ -95,7 +97,7 @@ def _read_from_torch(xp: Any, x: Any, index: tuple) -> Any:
 def _read(xp: Any, x: Any, index: tuple) -> Any:
     library = library_of(xp)
     if library == "jax":
-        return x.at[_checked(index, x.shape)].get(mode="fill")
+        return x.at[_for_jax(index, x.shape)].get(mode="fill")
     if library != "torch":
         return x[index]
     selected = _read_from_torch(xp, x, index)
@@ -113,7 +115,7 @@ def write(xp: Any, x: Any, index: tuple, values: Any) -> Any:
         if len(index) == 1 and getattr(index[0], "dtype", None) == xp.bool and values.size == 1:
             mask = index[0]  # a trace cannot count its elements, and need not for one value
             return xp.where(xp.reshape(mask, mask.shape + (1,) * (x.ndim - mask.ndim)), xp.reshape(values, ()), x)
-        return x.at[_checked(index, x.shape)].set(values)
+        return x.at[_for_jax(index, x.shape)].set(values)
     if library == "torch":
         positions = _read(xp, _positions(xp, x), index)
         return x.put_(positions, xp.broadcast_to(values, positions.shape).clone())
@@ -132,7 +134,7 @@ def _scatter_add(xp: Any, values: Any, *arrays: Any, index: Any, shape: tuple[in
     if not arrays or all(array.dtype == xp.bool for array in arrays):  # nothing repeats
         return write(xp, total, index, values)
     if library == "jax":
-        return total.at[index].add(values)
+        return total.at[_for_jax(index, shape)].add(values)
     if library == "torch":
         return total.put_(_read(xp, _positions(xp, total), index), values, accumulate=True)
     # `add.at` is quick only along one axis.

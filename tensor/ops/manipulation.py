@@ -8,16 +8,16 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from tensor.array import Tensor
-from tensor.engine.backends import host_values
+from tensor.array import Tensor, values_of
+from tensor.engine.axes import as_axes, as_shape
 from tensor.engine.dispatch import Primitive, as_tensor
-from tensor.engine.gathers import Concatenation
+from tensor.engine.joining import Concatenation
 from tensor.engine.recording import current_trace
 from tensor.ops.casting import ASTYPE
 from tensor.ops.indexing import SLICE
 from tensor.ops.operands import WHOLE, along, integer_array
 from tensor.ops.searching import TAKE
-from tensor.ops.shapes import BROADCAST_TO, CONCAT, PERMUTE_DIMS, RESHAPE, Shape, as_axes, as_shape
+from tensor.ops.shapes import BROADCAST_TO, CONCAT, PERMUTE_DIMS, RESHAPE, Shape
 
 _REVERSED = slice(None, None, -1)
 
@@ -122,7 +122,7 @@ def repeat(x: Any, repeats: Any, /, *, axis: int | None = None) -> Tensor:
         return REPEAT(x, operator.index(repeats), axis)
     counts = integer_array(x, repeats)
     if current_trace() is not None:  # it must know the result's shape, and so the counts
-        return TAKE(x, _repeat_each_on_host(np.arange(x.shape[axis]), host_values(counts), axis=0), axis)
+        return TAKE(x, _repeat_each_on_host(np.arange(x.shape[axis]), values_of(counts), axis=0), axis)
     return REPEAT_EACH(x, counts, axis)
 
 

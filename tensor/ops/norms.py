@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 from tensor.array import Tensor
+from tensor.engine.axes import as_axes
 from tensor.engine.dispatch import as_tensor
 from tensor.ops.creation import as_matrices
 from tensor.ops.data_types import finfo
@@ -11,7 +12,7 @@ from tensor.ops.decompositions import SVDVALS
 from tensor.ops.elementwise import abs, sign
 from tensor.ops.operands import cast, in_working_precision
 from tensor.ops.reductions import MAX, MIN, SUM, Axis, reduced_count
-from tensor.ops.shapes import RESHAPE, as_axes
+from tensor.ops.shapes import RESHAPE
 from tensor.ops.statistics import NORM_POWER, squared_magnitude
 
 # Each norm of a matrix that is not Frobenius's: the order that it takes of the singular values, or else the axis that

@@ -6,10 +6,9 @@ from typing import Any
 from numpy.lib.array_utils import normalize_axis_index
 
 from tensor.array import Tensor
-from tensor.engine.axes import as_axes as as_axes
 from tensor.engine.axes import as_shape
 from tensor.engine.dispatch import Primitive, as_tensor
-from tensor.engine.gathers import Concatenation
+from tensor.engine.joining import Concatenation
 from tensor.engine.storage import memory_of
 from tensor.engine.views import Broadcast, Permute, Reshape
 from tensor.ops.casting import ASTYPE

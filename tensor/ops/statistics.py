@@ -9,6 +9,7 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from tensor.array import Tensor
 from tensor.dlpack.dtypes import as_dtype
+from tensor.engine.axes import as_axes
 from tensor.engine.dispatch import Primitive, as_operand, as_tensor
 from tensor.engine.lanes import Running
 from tensor.engine.promotion import BOOL, is_complex
@@ -19,7 +20,7 @@ from tensor.ops.filling import FULL_LIKE, full
 from tensor.ops.indexing import SLICE
 from tensor.ops.operands import along, cast, in_working_precision, rounded_like
 from tensor.ops.reductions import SUM, Axis, reduced_count
-from tensor.ops.shapes import CONCAT, as_axes
+from tensor.ops.shapes import CONCAT
 
 
 def _running(name: str, ufunc: np.ufunc) -> Primitive:

@@ -85,3 +85,21 @@ def test_promotion(wrap, convert):
     operands = [convert(np.ones(2, dtype)) for dtype in ("uint8", "int8", "float32")]
     names = [result.dtype.name for result in wrap(program)(*operands)]
     assert names == ["uint8", "float64", "int16", "float32", "complex64", "bfloat16", "float32", "float64"]
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint8", "int64"])
+def test_integers_divide_by_zero_to_zero_under_jit(dtype):
+    arguments = np.array([7, 0, 7], dtype), np.array([0, 0, 2], dtype)
+    for function, expected in ((xp.floor_divide, [0, 0, 3]), (xp.remainder, [0, 0, 1])):
+        assert autodiff.jit(function)(*arguments).tolist() == function(*arguments).tolist() == expected
+
+
+def test_a_narrow_index_into_a_long_axis_under_jit():
+    def program(x, index):
+        y = x * 1
+        y[index] = y[index] ** 2
+        return xp.sum(y[index] + xp.take(x, index) + xp.take_along_axis(x, index))
+
+    arguments = np.arange(300.0), np.array([-100], "int8")
+    value, gradient = autodiff.jit(autodiff.value_and_grad(program))(*arguments)
+    assert (value.item(), gradient[200].item()) == (200**2 + 400, 402)
