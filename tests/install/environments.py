@@ -16,7 +16,6 @@ import autodiff
 import interop
 import tensor
 from tensor.extras import REQUIREMENTS
-from tests.isolation import ROOT
 
 HERE = Path(__file__).parent
 
@@ -63,7 +62,6 @@ class Environment:
                 assert (f'"{extra}" extra' in output) != (extra in extras)
 
     def check_types(self, extras):
-        scripts = [HERE / "typed" / f"with_{name}.py" for name in ("numpy", *extras) if name != "testing"]
-        cache = ROOT / ".mypy_cache" / "-".join(["user", *extras])
-        mypy = [sys.executable, "-m", "mypy", "--strict", "--config-file=", "--cache-dir", cache]
-        self.run(*mypy, "--python-executable", self.python, *scripts)
+        # Copies, since mypy would find the source beside a script in the checkout.
+        scripts = [shutil.copy(HERE / "typed" / f"with_{name}.py", self.folder) for name in ("numpy", *extras)]
+        self.run(sys.executable, "-m", "mypy", "--strict", "--python-executable", self.python, *scripts)
