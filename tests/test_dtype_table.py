@@ -53,7 +53,8 @@ def test_an_entry(name, framework, entry):
         assert not framework_holds(framework, name)
 
     with jax.enable_x64(entry == "with x64"):
-        assert framework_holds(framework, name) == (entry != "no" and not entry.startswith("as "))
+        if not (framework == "jax" and name.startswith("float6")):  # the page's note on JAX 0.12
+            assert framework_holds(framework, name) == (entry != "no" and not entry.startswith("as "))
         if entry == "no":
             with pytest.raises(BufferError, match="dtype=") as refusal:
                 convert(source)

@@ -61,7 +61,7 @@ class Environment:
                 assert (hop in output) == (extra in extras)
                 assert (f'"{extra}" extra' in output) != (extra in extras)
 
-    def check_types(self, extras):
+    def check_types(self, *names):
         # Copies, since mypy would find the source beside a script in the checkout.
-        scripts = [shutil.copy(HERE / "typed" / f"with_{name}.py", self.folder) for name in ("numpy", *extras)]
+        scripts = [shutil.copy(HERE / "typed" / f"with_{name}.py", self.folder) for name in ("numpy", *names)]
         self.run(sys.executable, "-m", "mypy", "--strict", "--python-executable", self.python, *scripts)

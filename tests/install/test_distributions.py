@@ -34,7 +34,7 @@ def test_the_wheel_is_portable_small_and_whole(wheel):
 def test_the_wheel_alone_on_each_numpy(wheel, tmp_path):
     environment = Environment(tmp_path)
     environment.install(wheel)
-    environment.check_types(())
+    environment.check_types()
     for series in NUMPY_SERIES:
         environment.install(wheel, f"numpy=={series}.*")
         environment.check_session(())
@@ -48,7 +48,7 @@ def test_the_wheel_with_one_framework(wheel, tmp_path, framework):
     environment.install(f"{wheel}[{framework},testing]", *PINS[framework])
     environment.check_session((framework, "testing"))
     environment.check_command((framework,))
-    environment.check_types((framework,))
+    environment.check_types(framework)
 
 
 @pytest.mark.install

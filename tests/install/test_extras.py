@@ -18,4 +18,4 @@ def test_the_types_that_a_user_sees(tmp_path):
     """On the base set, `make lint` checks the same scripts against the source."""
     environment = Environment(tmp_path)
     environment.borrow_packages(("torch", "jax", "testing"))
-    environment.check_types(("torch", "jax"))
+    environment.check_types("torch", "jax", "both")

@@ -12,7 +12,6 @@ import tensor as xp
 weight = assert_type(interop.to_jax(np.ones(3), dtype=jnp.float32), jax.Array)
 assert_type(interop.to_jax({"bias": xp.ones(3)}), dict[str, jax.Array])
 assert_type(interop.to_numpy(weight), np.ndarray[Any, Any])
-assert_type(interop.to_like(np.ones(3), weight), jax.Array)
 
 
 @interop.jax_function

@@ -14,7 +14,6 @@ array = np.ones((2, 2))
 x = assert_type(interop.to_tensor(array, dtype="float32", copy=True), Tensor)
 assert_type(interop.to_numpy(x), np.ndarray[Any, Any])
 assert_type(interop.to_tensor({"weight": array}), dict[str, Tensor])
-assert_type(interop.to_like(array, x), Tensor)
 assert_type(interop.shares_memory(x, array), bool)
 interop.to_numpy(x, kopy=True)  # type: ignore[call-overload]
 

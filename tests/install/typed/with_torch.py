@@ -11,7 +11,6 @@ import tensor as xp
 weight = assert_type(interop.to_torch(np.ones(3)), torch.Tensor)
 assert_type(interop.to_torch([xp.ones(3)], dtype=torch.float32), list[torch.Tensor])
 assert_type(interop.to_numpy(weight), np.ndarray[Any, Any])
-assert_type(interop.to_like(np.ones(3), weight), torch.Tensor)
 assert_type(xp.asarray(weight) * weight, xp.Tensor)
 
 module = torch.nn.Linear(3, 1)
