@@ -24,7 +24,7 @@ from tensor.ops.shapes import BROADCAST_TO
 PullBack = Callable[[list[Any]], Sequence[Any]]
 
 _GENERAL = cython.declare(object, Form.GENERAL)
-_ELEMENTWISE = cython.declare(object, Form.ELEMENTWISE)
+_PRODUCT = cython.declare(object, Form.PRODUCT)
 _LINEAR = cython.declare(object, Form.LINEAR)
 
 
@@ -152,10 +152,10 @@ def _push_forward(primitive: Primitive, rule: Any, arguments: tuple, result: Any
 
     total = None
     for place in moving:
-        if form is _ELEMENTWISE:
-            term = _applied(partials[place], tangents[place], primitive, arguments, result)
-        else:
+        if form is _PRODUCT:
             term = primitive.apply((*arguments[:place], tangents[place], *arguments[place + 1 :]))
+        else:  # the derivative is its own transpose
+            term = _applied(partials[place], tangents[place], primitive, arguments, result)
         total = term if total is None else total if term is None else total + term
     return [total]
 

@@ -21,6 +21,7 @@ from tensor.ops.elementwise import (
     imag,
     log,
     real,
+    round,
     sign,
     sin,
     sinh,
@@ -103,7 +104,7 @@ define_elementwise(GAP, lambda g: g, lambda g: -g)
 define_elementwise("multiply", lambda g, x2: g * x2, lambda g, x1: g * x1)
 define_elementwise("divide", lambda g, x2: g / x2, lambda g, x2, out: -(out / x2) * g)
 define_elementwise("pow", _power_by_base, _power_by_exponent)
-define_elementwise("remainder", lambda g: g, lambda g, x1, x2: -(x1 // x2) * g)
+define_elementwise("remainder", lambda g: g, lambda g, x1, x2, out: round((out - x1) / x2) * g)
 define_elementwise("nextafter", lambda g: g, None)
 define_elementwise("copysign", lambda g, x1, out: g * sign(x1) * copysign(1, out), None)
 define_elementwise(

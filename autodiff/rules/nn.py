@@ -2,7 +2,7 @@
 
 import math
 
-from autodiff.rules.table import define, define_elementwise, define_linear
+from autodiff.rules.table import define, define_elementwise, define_linear, define_symmetric
 from tensor import nn
 from tensor.array import Tensor
 from tensor.ops.elementwise import exp, tanh
@@ -48,7 +48,7 @@ define_elementwise(
 )
 define_elementwise(nn.EXP_OF_DIFFERENCE, lambda g, out: g * out, lambda g, out: -g * out)
 
-define(nn.SOFTMAX, _softmax_gradient)
+define_symmetric(nn.SOFTMAX, _softmax_gradient)
 define(nn.LOG_SOFTMAX, lambda g, out, axis: g - exp(out) * SUM(g, axis, True))
 define(nn.LOGSUMEXP, lambda g, x, axis: nn.SOFTMAX(x, axis) * g)
 define(nn.STANDARDIZE, _standardize_gradient)

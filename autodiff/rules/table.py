@@ -41,6 +41,7 @@ class Form(enum.IntEnum):
     ELEMENTWISE = 1
     LINEAR = 2
     PRODUCT = 3
+    SYMMETRIC = 4
 
 
 class Partial(NamedTuple):
@@ -81,6 +82,11 @@ def define_linear(primitive: Primitive | str, *transposes: Derivative) -> None:
 def define_product(primitive: Primitive | str, *transposes: Derivative) -> None:
     """Declares the transposes of an op that is linear in each operand while the others are held fixed."""
     _enter(primitive, transposes, Form.PRODUCT)
+
+
+def define_symmetric(primitive: Primitive | str, gradient: Derivative) -> None:
+    """Declares the gradient of a real op whose Jacobian is symmetric, so that the same function gives its tangent."""
+    _enter(primitive, (gradient,), Form.SYMMETRIC)
 
 
 def define_adder(gradient: Callable[..., Any], adder: Callable[..., bool]) -> None:

@@ -38,7 +38,8 @@ def _might_need_stability(x: np.ndarray) -> bool:
 def _sort_on_host(x: np.ndarray, *, axis: int, descending: bool, stable: bool) -> np.ndarray:
     # NumPy sorts upwards only. Reversed before and after, equal elements keep their order.
     result = (x[along(axis, _REVERSED)] if descending else x).copy()
-    result.sort(axis, stable=stable and _might_need_stability(x))
+    is_bytes = x.itemsize == 1  # their stable sort is a radix sort, and the quicker one
+    result.sort(axis, stable=is_bytes or (stable and _might_need_stability(x)))
     return result[along(axis, _REVERSED)] if descending else result
 
 
