@@ -3,6 +3,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -316,6 +317,8 @@ def _is_plain_write(x: Tensor, values: Any) -> cython.bint:
 def assign_directly(x: Tensor, arrays: Any, index: Any, values: Any) -> cython.bint:
     """Does `x[index] = values`, if that is all there is to it. `arrays` are those that `index` has places for."""
     if not _is_plain_write(x, values):
+        return False
+    if type(values) is not Tensor and 1e38 < abs(values) < math.inf:  # NumPy would warn if it overflows
         return False
     if arrays:
         array: Tensor

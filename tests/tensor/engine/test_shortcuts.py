@@ -268,6 +268,9 @@ def test_the_pool_is_bounded():
 def test_ops_leave_numpys_error_state_alone():
     with np.errstate(all="raise"):
         assert (1 / xp.zeros(1)).item() == np.inf
+        x = xp.zeros(2, dtype=xp.float32)
+        x[0] = x[[1]] = 1e300
+        assert x.tolist() == [np.inf, np.inf]
         assert np.geterr()["divide"] == "raise"
 
 
