@@ -4,7 +4,6 @@ import gc
 import resource
 import subprocess
 import sys
-import tracemalloc
 
 import jax
 import jax.numpy as jnp
@@ -12,7 +11,7 @@ import numpy as np
 import torch
 
 import interop
-from benchmarks.timing import Results, race
+from benchmarks.timing import Results, peak_growth, race
 
 FROM_DLPACK = {"numpy": np.from_dlpack, "torch": torch.from_dlpack, "jax": jax.dlpack.from_dlpack}
 OURS = {"numpy": interop.to_numpy, "torch": interop.to_torch, "jax": interop.to_jax}
@@ -61,7 +60,8 @@ def transposed_slice(results):
 
     results.add("48 MB transposed slice to jax", "ascontiguousarray", *race([interop.to_jax, peer], make, 5), 2)
     (array,) = make()
-    return f"Copying the slice allocates {allocated_by(interop.to_jax, array) / array.nbytes:.3f} times its size."
+    growth = peak_growth(lambda: interop.to_jax(array))
+    return f"Copying the slice raises peak memory by {growth / array.nbytes:.2f} times its size."
 
 
 def unaligned_block(results):
@@ -78,15 +78,7 @@ def gigabyte(results):
         convert = OURS[target]
         contenders = [lambda pair, f=convert: f(pair[0]), lambda pair, f=convert: f(pair[1])]
         results.add(f"1 GB to {target}", "16 bytes", *race(contenders, fresh(lambda: (large[:], small[:]), 500)))
-    return f"Sharing 1 GB with JAX allocates {allocated_by(interop.to_jax, large)} bytes."
-
-
-def allocated_by(convert, array):
-    tracemalloc.start()
-    convert(array)
-    _, peak = tracemalloc.get_traced_memory()
-    tracemalloc.stop()
-    return peak
+    return f"Sharing 1 GB with JAX raises peak memory by {peak_growth(lambda: interop.to_jax(large))} bytes."
 
 
 def imports(results):

@@ -5,6 +5,7 @@ import sys
 
 from benchmarks import models
 from benchmarks.bench_tape import tape_step, torch_step
+from benchmarks.timing import peak_growth
 
 MAKERS = {"tape": tape_step, "torch": torch_step}
 
@@ -14,17 +15,12 @@ def peak_of_step(maker, *size):
     arguments = models.arguments_for(models.mlp, *map(int, size))
     MAKERS[maker](models.mlp, *models.arguments_for(models.mlp, 256, 256))(None)  # loads BLAS and starts threads
     step = MAKERS[maker](models.mlp, *arguments)
-    with open("/proc/self/clear_refs", "w") as control:
-        control.write("5")
-    before = resident_peak()
-    for _ in range(3):
-        step(None)
-    return resident_peak() - before + sum(array.nbytes for group in arguments for array in group) / 2**20
 
+    def three_steps():
+        for _ in range(3):
+            step(None)
 
-def resident_peak():
-    with open("/proc/self/status") as status:
-        return next(int(line.split()[1]) for line in status if line.startswith("VmHWM")) / 1024
+    return (peak_growth(three_steps) + sum(array.nbytes for group in arguments for array in group)) / 2**20
 
 
 def memory():

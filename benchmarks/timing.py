@@ -23,6 +23,20 @@ def race(contenders, make_inputs, rounds=15):
     return [statistics.median(seconds[1:]) for seconds in samples]  # the first round warms up
 
 
+def peak_growth(work):
+    """The bytes by which `work()` raises this process's resident peak, which counts every allocator. Needs Linux."""
+
+    def peak():
+        with open("/proc/self/status") as status:
+            return next(int(line.split()[1]) for line in status if line.startswith("VmHWM")) * 1024
+
+    with open("/proc/self/clear_refs", "w") as control:
+        control.write("5")
+    before = peak()
+    work()
+    return peak() - before
+
+
 class Results:
     """A table of our time against a peer's, with the speed-up that each row is held to."""
 
