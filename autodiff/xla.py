@@ -98,7 +98,10 @@ class _WithWorkspace:
     """
 
     def __init__(self, function: Flat, arguments: Sequence[Any], block_bytes: int, block_count: int) -> None:
-        self._block_types = [jax.ShapeDtypeStruct((-(-block_bytes // 4),), np.uint32)] * block_count
+        # Committed to a device, as they will come back. Otherwise the second call would compile again.
+        host = jax.device_put(np.uint32(0), jax.local_devices()[0]).sharding
+        block_type = jax.ShapeDtypeStruct((math.ceil(block_bytes / 4),), np.uint32, sharding=host)
+        self._block_types = [block_type] * block_count
 
         def run(blocks: list[Any], *arguments: Any) -> tuple[list[Any], list[Any]]:
             outputs = function(*arguments)
@@ -112,7 +115,7 @@ class _WithWorkspace:
         blocks = _idle_blocks.pop(self, None)
         _idle_blocks.clear()
         if blocks is None:
-            blocks = [jnp.empty(block.shape, block.dtype) for block in self._block_types]
+            blocks = [jnp.empty(block.shape, block.dtype, device=block.sharding) for block in self._block_types]
         outputs, _idle_blocks[self] = self._jitted(blocks, *arguments)
         return outputs
 
@@ -132,6 +135,8 @@ def _with_workspace_if_it_helps(jitted: Any, function: Flat, arguments: Sequence
     block_bytes = _largest_bytes(jaxpr.jaxpr)
     block_count = math.ceil(temporary_bytes / block_bytes - 0.1)  # small temporaries need no block of their own
     if jaxpr.effects or not 0 < block_count <= _MOST_WORKSPACE_BLOCKS:
+        return jitted
+    if block_count * block_bytes > min(2 * temporary_bytes, _MOST_WORKSPACE_BYTES):
         return jitted
     candidate = _WithWorkspace(function, arguments, block_bytes, block_count)
     return candidate if candidate.temporary_bytes <= temporary_bytes / 2 else jitted

@@ -126,7 +126,7 @@ def memory_over_steps():
 if __name__ == "__main__":
     results = Results("Bridges: a training step")
     if len(sys.argv) > 1:
-        torch_model_from_jax(results, sys.argv[1], Pretrained(sys.argv[1]), (4, 128), rounds=5)
+        torch_model_from_jax(results, sys.argv[1], Pretrained(sys.argv[1]), (4, 128), rounds=3)
     else:
         torch_model_from_jax(results, "transformer", LanguageModel(), (8, 128), rounds=15)
         for rows in (4, 256):

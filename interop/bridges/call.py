@@ -27,6 +27,8 @@ class _Surprise(threading.local):
 class _Withheld:
     """Under a transform, stands for an object that each run makes anew, such as a language model's cache."""
 
+    _name = "result"  # of a copy that is being built
+
     def __init__(self, kind: type) -> None:
         self._name = kind.__name__
 
