@@ -9,11 +9,11 @@ import jax
 import numpy as np
 
 from autodiff.deferred_errors import CHECKS, Check, python_integer_fits, status_of
-from tensor.array import Tensor
+from tensor.array import Tensor, values_of
 from tensor.devices import Device
 from tensor.dlpack.dtypes import DType
 from tensor.engine import storage
-from tensor.engine.backends import TraceBackend, host_values
+from tensor.engine.backends import TraceBackend
 from tensor.engine.recording import notify, seen_only_by, thread_state
 from tensor.ops.shapes import RESHAPE
 
@@ -48,7 +48,7 @@ class Trace(TraceBackend):
         if id(x) in self.substitutes:
             return self.substitutes[id(x)]
         self.read[id(x)] = x
-        return self.xp.asarray(host_values(x).copy())  # JAX's own copy would be staged, and read the source later
+        return self.xp.asarray(values_of(x).copy())  # JAX's own copy would be staged, and read the source later
 
     def adopt(self, array: Any, primitive: Any, arguments: tuple) -> Tensor:
         if primitive.name in CHECKS:

@@ -123,6 +123,3 @@ def run(primitive: Any, arguments: tuple, scalar_dtype: Any) -> Any:
     if isinstance(value, (tuple, list)):
         return tuple(backend.adopt(part, primitive, arguments) for part in value)
     return backend.adopt(value, primitive, arguments)
-
-
-host_values = values_of
