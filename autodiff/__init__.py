@@ -1,7 +1,7 @@
 """Derivatives of Tensor programs: a tape, forward mode, and function transforms, all from one set of rules."""
 
 from autodiff.checking import gradcheck
-from autodiff.compiling import jit
+from autodiff.compilation.jit import jit
 from autodiff.custom import custom_gradient, stop_gradient
 from autodiff.forward import ForwardAccumulator
 from autodiff.tape import GradientTape

@@ -8,9 +8,9 @@ import cython
 from cython.cimports.cpython.weakref import PyWeakref_NewRef
 from cython.cimports.libc.string import memcmp
 from cython.cimports.tensor.array import tensor_on
+from cython.cimports.tensor.capi import PyObject_Vectorcall, PySequence_Fast_ITEMS
 from cython.cimports.tensor.engine.families import append_weakly
 from cython.cimports.tensor.engine.kinds import COMPLEX, kind_of
-from cython.cimports.tensor.engine.native import PyObject_Vectorcall, PySequence_Fast_ITEMS
 from cython.cimports.tensor.engine.recording import current_trace, thread_state
 from cython.cimports.tensor.engine.storage import is_on_producer, is_traced
 

@@ -1,4 +1,4 @@
 from interop.ties cimport Ties
 from tensor.frameworks.base cimport Framework
-from tensor.plan cimport Plan, Request
+from tensor.exchange.plan cimport Plan, Request
 from tensor.view cimport View

@@ -4,17 +4,17 @@ from typing import Any
 
 import cython
 from cython.cimports.interop.leaves import open_nest
-from cython.cimports.tensor.conversion import carry_out, convert_array
+from cython.cimports.tensor.exchange.conversion import carry_out, convert_array
+from cython.cimports.tensor.exchange.plan import comes_back_unread, make_plan, make_request
 from cython.cimports.tensor.frameworks.registry import framework_named, framework_of
 from cython.cimports.tensor.nests import flatten
-from cython.cimports.tensor.plan import comes_back_unread, make_plan, make_request
 
 from interop.leaves import at_path
 from interop.ties import Ties
 from tensor.dlpack.dtypes import find_dtype
+from tensor.exchange.plan import Plan, Request
 from tensor.frameworks.base import Framework
 from tensor.frameworks.registry import TARGETS
-from tensor.plan import Plan, Request
 from tensor.view import View
 
 

@@ -4,14 +4,14 @@ from typing import Any
 
 import cython
 from cython.cimports.interop.leaves import open_nest
-from cython.cimports.tensor.conversion import check_values
+from cython.cimports.tensor.exchange.conversion import check_values
+from cython.cimports.tensor.exchange.plan import comes_back_unread, make_plan, make_request
 from cython.cimports.tensor.frameworks.registry import framework_named, framework_of
-from cython.cimports.tensor.plan import comes_back_unread, make_plan, make_request
 
 from interop.report import Report, Row
 from interop.ties import Ties
+from tensor.exchange.plan import Plan, Request
 from tensor.frameworks.base import Framework
-from tensor.plan import Plan, Request
 from tensor.view import View
 
 

@@ -2,7 +2,7 @@ cimport cython
 from libc.stdint cimport int64_t
 
 from tensor.frameworks.base cimport Framework
-from tensor.plan cimport Plan, Request
+from tensor.exchange.plan cimport Plan, Request
 from tensor.view cimport Deferred, View
 
 ctypedef struct Sighting:

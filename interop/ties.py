@@ -9,9 +9,9 @@ from cython.cimports.libc.stdint import int64_t, uint64_t
 from cython.cimports.libc.string import memcmp
 from cython.cimports.tensor.view import DEFERRED, JAX_OWNED, PACKED, READ_ONLY
 
+from tensor.exchange.plan import Plan, Request
 from tensor.frameworks.base import Framework
 from tensor.frameworks.registry import TARGETS
-from tensor.plan import Plan, Request
 from tensor.view import Deferred, View
 
 _GOLDEN_RATIO = cython.declare(uint64_t, 0x9E3779B97F4A7C15)

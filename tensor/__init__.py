@@ -7,7 +7,7 @@ from tensor import ops as ops
 from tensor.array import Tensor
 from tensor.dlpack.dtypes import DTYPES as _DTYPES
 from tensor.errors import CopyRequiredError, DLPackError
-from tensor.exchange import from_dlpack
+from tensor.exchange.importing import from_dlpack
 from tensor.ops.casting import astype
 from tensor.ops.construction import asarray
 from tensor.ops.contractions import einsum, tensordot, vecdot

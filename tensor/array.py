@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING, Any
 import cython
 import numpy as np
 from cython.cimports import numpy as cnp
+from cython.cimports.tensor.cpu.packing import host_values
 from cython.cimports.tensor.dlpack.abi import DL_CPU
 from cython.cimports.tensor.dlpack.dtypes import dtype_from_numpy
 from cython.cimports.tensor.engine.axes import as_shape, is_basic_index
 from cython.cimports.tensor.engine.kinds import REAL, kind_of
 from cython.cimports.tensor.engine.operators import operator_named
 from cython.cimports.tensor.engine.recording import is_recorded
-from cython.cimports.tensor.packing import host_values
 from cython.cimports.tensor.view import TRACED
 
 import tensor  # the ops import this module, so it looks them up when they are called
@@ -132,7 +132,7 @@ class Tensor(Arithmetic):
     def __copy__(self) -> Tensor:
         if self.flags & TRACED or self.is_tracked():
             return operator_named("astype").apply((self, self.element_type))
-        return tensor.exchange.import_array(self, copy=True)
+        return tensor.exchange.importing.import_array(self, copy=True)
 
     def __deepcopy__(self, _memo: Any) -> Tensor:
         return self.__copy__()
@@ -196,7 +196,7 @@ def values_of(x: Tensor) -> cnp.ndarray:
             "Python cannot branch on them or convert them; use tensor.where, or make the argument static"
         )
     if x.dl.device.device_type != DL_CPU:
-        x = tensor.exchange.import_array(tensor_on(x), device="cpu")
+        x = tensor.exchange.importing.import_array(tensor_on(x), device="cpu")
     return host_values(x)
 
 

@@ -9,8 +9,8 @@ from tensor.array import Tensor
 from tensor.engine.axes import as_axes
 from tensor.engine.backends import device_of, library_of
 from tensor.engine.dispatch import Primitive, as_tensor
-from tensor.engine.gathers import Pick, Place
 from tensor.engine.promotion import widened
+from tensor.engine.shortcuts.gathers import Pick, Place
 from tensor.engine.storage import is_on_producer, is_traced
 from tensor.ops.casting import astype
 from tensor.ops.elementwise import WHERE, exp, fused, keep_where, log, sqrt

@@ -1,5 +1,5 @@
 from tensor.frameworks.base cimport Framework
-from tensor.plan cimport Plan
+from tensor.exchange.plan cimport Plan
 from tensor.view cimport View
 
 

@@ -6,20 +6,20 @@ from typing import Any
 import cython
 from cython.cimports.cpython.buffer import PyBUF_FORMAT, PyBUF_WRITABLE, PyObject_GetBuffer
 from cython.cimports.tensor.capi import PyEval_GetGlobals
-from cython.cimports.tensor.conversion import convert_array, make_copy
 from cython.cimports.tensor.devices import is_host
 from cython.cimports.tensor.dlpack.abi import DL_IS_COPIED, MAJOR_VERSION
 from cython.cimports.tensor.dlpack.exporting import export_capsule
+from cython.cimports.tensor.exchange.conversion import convert_array, make_copy
+from cython.cimports.tensor.exchange.plan import make_plan, make_request
 from cython.cimports.tensor.frameworks.registry import framework_named
 from cython.cimports.tensor.pickling import reduce_view
-from cython.cimports.tensor.plan import make_plan, make_request
 from cython.cimports.tensor.view import PACKED, TRACED
 
-from tensor import causes
 from tensor.dlpack import exchange_table
+from tensor.exchange import causes
+from tensor.exchange.plan import Plan
 from tensor.frameworks.base import Framework
-from tensor.plan import Plan
-from tensor.streams import checked_stream
+from tensor.gpu.streams import checked_stream
 from tensor.view import View
 
 

@@ -10,7 +10,7 @@ from autodiff.rules.table import (
     not_differentiable,
 )
 from tensor.array import Tensor
-from tensor.engine.gathers import add_at
+from tensor.engine.shortcuts.gathers import add_at
 from tensor.ops import creation, searching
 from tensor.ops.contractions import DIAGONAL, PAIRWISE, VECDOT, einsum
 from tensor.ops.creation import RANGE_LIKE, TRIL, TRIU

@@ -14,9 +14,9 @@ from autodiff.rules.table import (
 )
 from tensor.array import Tensor
 from tensor.engine.axes import inverse_permutation
-from tensor.engine.gathers import add_at
-from tensor.engine.loops import assign_directly
 from tensor.engine.promotion import BOOL
+from tensor.engine.shortcuts.gathers import add_at
+from tensor.engine.shortcuts.loops import assign_directly
 from tensor.ops.casting import ASTYPE, TO_DEVICE
 from tensor.ops.elementwise import WHERE
 from tensor.ops.filling import FULL, FULL_LIKE

@@ -10,7 +10,7 @@ from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from typing import Any
 
-from autodiff.signatures import static_key
+from autodiff.compilation.signatures import static_key
 from interop.bridges.call import Call, Wrappings
 from interop.bridges.callees.callee import Callee
 from interop.bridges.callers.caller import Caller

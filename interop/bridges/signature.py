@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import cython
-from cython.cimports.autodiff.signatures import static_key
+from cython.cimports.autodiff.compilation.signatures import static_key
 from cython.cimports.tensor.frameworks.registry import framework_of
 from cython.cimports.tensor.nests import flatten
 

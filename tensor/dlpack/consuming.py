@@ -23,8 +23,8 @@ from cython.cimports.tensor.dlpack.validation import validated_view
 from cython.cimports.tensor.memory import foreign_memory
 
 from tensor.errors import DLPackError
+from tensor.gpu.streams import Streams
 from tensor.memory import Memory
-from tensor.streams import Streams
 from tensor.view import View
 
 

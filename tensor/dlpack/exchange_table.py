@@ -4,6 +4,7 @@ import cython
 from cython.cimports.cpython.pycapsule import PyCapsule_New
 from cython.cimports.cpython.ref import Py_INCREF
 from cython.cimports.libc.stdint import int32_t
+from cython.cimports.tensor.cpu.allocation import give_memory
 from cython.cimports.tensor.devices import has_streams
 from cython.cimports.tensor.dlpack.abi import (
     DL_CPU,
@@ -18,11 +19,10 @@ from cython.cimports.tensor.dlpack.abi import (
 from cython.cimports.tensor.dlpack.consuming import take_versioned
 from cython.cimports.tensor.dlpack.exporting import new_export
 from cython.cimports.tensor.dlpack.validation import validated_view
-from cython.cimports.tensor.engine.allocation import give_memory
 from cython.cimports.tensor.frameworks.registry import framework_named
 from cython.cimports.tensor.memory import foreign_memory
 
-from tensor.streams import default_stream
+from tensor.gpu.streams import default_stream
 from tensor.view import View
 
 

@@ -1,1 +1,1 @@
-"""How an op runs: the dispatch point, its backends, promotion, allocation, and the recorders that watch it."""
+"""How an op runs: the dispatch point, its backends, promotion, and the recorders that watch it."""

@@ -66,7 +66,7 @@ class ProducerBackend:
         import array_api_compat
 
         self.model = model
-        self.native_model = tensor.exchange.native_array(model)
+        self.native_model = tensor.exchange.importing.native_array(model)
         self.xp = array_api_compat.array_namespace(self.native_model)
 
     def array_of(self, x: Tensor) -> Any:
@@ -77,7 +77,7 @@ class ProducerBackend:
                 f"the operands are on different devices, {self.model.device} and {x.device}; move one with to_device"
             )
         if x.origin == self.model.origin:
-            return tensor.exchange.native_array(x)
+            return tensor.exchange.importing.native_array(x)
         return self.xp.from_dlpack(storage.alias_of(x))
 
     def scalar(self, value: Any, dtype: DType) -> Any:
@@ -87,7 +87,7 @@ class ProducerBackend:
         return getattr(self.xp, dtype.name) if library_of(self.xp) == "torch" else dtype.dtype
 
     def adopt(self, array: Any, primitive: Any, arguments: tuple) -> Tensor:
-        result = storage.on_producer(tensor.exchange.import_array(array))
+        result = storage.on_producer(tensor.exchange.importing.import_array(array))
         if any(isinstance(operand, Tensor) and storage.starts_within(result, operand) for operand in arguments):
             if not primitive.is_view:
                 return self.adopt(self.xp.asarray(array, copy=True), primitive, ())

@@ -11,11 +11,11 @@ import numpy as np
 from cython.cimports import numpy as cnp
 from cython.cimports.cpython.object import PyObject
 from cython.cimports.tensor.array import ON_PRODUCER, WEAK, tensor_of_ndarray, tensor_on
+from cython.cimports.tensor.capi import PyObject_Vectorcall, PySequence_Fast_ITEMS
+from cython.cimports.tensor.cpu.allocation import enter_numpy_context, leave_numpy_context
 from cython.cimports.tensor.devices import is_host
-from cython.cimports.tensor.engine.allocation import enter_numpy_context, leave_numpy_context
 from cython.cimports.tensor.engine.families import join_family
 from cython.cimports.tensor.engine.kinds import REAL, kind_of, kind_of_scalar
-from cython.cimports.tensor.engine.native import PyObject_Vectorcall, PySequence_Fast_ITEMS
 from cython.cimports.tensor.engine.operators import operator_named
 from cython.cimports.tensor.engine.promotion import dtype_of_operands, is_narrow, widened
 from cython.cimports.tensor.engine.recording import ThreadState, current_trace, notify, thread_state
@@ -368,7 +368,7 @@ def as_values(value: Any) -> Tensor:
             return tensor_of_ndarray(np.array(value))
         finally:
             leave_numpy_context(context)
-    return as_values(tensor.exchange.import_array(value))
+    return as_values(tensor.exchange.importing.import_array(value))
 
 
 @cython.ccall

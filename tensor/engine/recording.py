@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import cython
 from cython.cimports.cpython.pystate import PyThreadState_Get
 from cython.cimports.libc.stdint import uint64_t
-from cython.cimports.tensor.engine.native import PyThreadState_GetID
+from cython.cimports.tensor.capi import PyThreadState_GetID
 
 
 @cython.freelist(64)

@@ -4,13 +4,13 @@ from typing import Any
 
 import cython
 from cython.cimports.tensor.array import ON_PRODUCER, WEAK, tensor_on
-from cython.cimports.tensor.conversion import convert_array
 from cython.cimports.tensor.devices import is_host
 from cython.cimports.tensor.dlpack.abi import DL_CPU
 from cython.cimports.tensor.engine.families import join_family
+from cython.cimports.tensor.exchange.conversion import convert_array
+from cython.cimports.tensor.exchange.plan import make_request
 from cython.cimports.tensor.frameworks.registry import framework_named
 from cython.cimports.tensor.memory import ALIGNMENT, private_memory
-from cython.cimports.tensor.plan import make_request
 from cython.cimports.tensor.view import JAX_OWNED, READ_ONLY, TRACED
 
 from tensor.array import Tensor

@@ -9,22 +9,22 @@ import jax
 import numpy as np
 from cython.cimports.cpython.buffer import PyBUF_RECORDS_RO, PyObject_GetBuffer
 from cython.cimports.tensor.capi import PyObject_GC_UnTrack
-from cython.cimports.tensor.copying import empty_view
+from cython.cimports.tensor.cpu.copying import empty_view
+from cython.cimports.tensor.cpu.packing import FLOAT4, is_packed, retyped, value_dtype
 from cython.cimports.tensor.devices import is_host, plain_device
 from cython.cimports.tensor.dlpack.abi import DL_CPU, MAX_RANK, DLDevice
 from cython.cimports.tensor.dlpack.consuming import take_capsule
 from cython.cimports.tensor.dlpack.dtypes import dtype_from_numpy
 from cython.cimports.tensor.dlpack.exporting import export_capsule, exported_memory, was_exported_read_only
 from cython.cimports.tensor.memory import ALIGNMENT, foreign_memory
-from cython.cimports.tensor.packing import FLOAT4, is_packed, retyped, value_dtype
 from cython.cimports.tensor.view import JAX_OWNED, READ_ONLY, defer, shard_of
 
-from tensor import causes
 from tensor.devices import CPU, Device, as_device
 from tensor.dlpack.dtypes import DTYPES, DType
+from tensor.exchange import causes
 from tensor.frameworks.base import USE_A_BRIDGE, Framework
+from tensor.gpu.streams import default_stream
 from tensor.memory import Memory
-from tensor.streams import default_stream
 from tensor.view import View
 
 _NARROWER = cython.declare(

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from tensor.shards import ShardLayout, require_same_ranks
+from tensor.exchange.shards import ShardLayout, require_same_ranks
 
 
 def take_apart(array: Any) -> tuple[Any, ShardLayout]:

@@ -6,17 +6,17 @@ from typing import Any
 import cython
 import numpy as np
 from cython.cimports import numpy as cnp
-from cython.cimports.tensor.copying import empty_like
+from cython.cimports.tensor.cpu.copying import empty_like
+from cython.cimports.tensor.cpu.packing import is_packed, value_dtype
 from cython.cimports.tensor.devices import is_host
 from cython.cimports.tensor.dlpack.abi import DL_CUDA_MANAGED
 from cython.cimports.tensor.dlpack.dtypes import dtype_from_numpy
 from cython.cimports.tensor.memory import foreign_memory
-from cython.cimports.tensor.packing import is_packed, value_dtype
 from cython.cimports.tensor.view import BORROWED, defer
 
-from tensor import causes
 from tensor.devices import CPU, Device
 from tensor.dlpack.dtypes import DType
+from tensor.exchange import causes
 from tensor.frameworks.base import Framework
 from tensor.memory import Memory
 from tensor.view import View

@@ -14,10 +14,10 @@ from cython.cimports.tensor.frameworks.numpy import read_ndarray
 from cython.cimports.tensor.memory import foreign_memory
 from cython.cimports.tensor.view import DEFERRED, defer
 
-from tensor import causes
 from tensor.errors import CopyRequiredError
+from tensor.exchange import causes
 from tensor.frameworks.base import Framework
-from tensor.streams import layout_of
+from tensor.gpu.streams import layout_of
 from tensor.view import View
 
 cnp.import_array()

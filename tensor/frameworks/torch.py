@@ -9,6 +9,7 @@ import cython
 import torch
 from cython.cimports.cpython.ref import Py_DECREF
 from cython.cimports.libc.stdint import uint64_t
+from cython.cimports.tensor.cpu.packing import FLOAT4, FLOAT4_PAIR, as_pairs, retyped
 from cython.cimports.tensor.devices import has_streams, is_host, plain_device
 from cython.cimports.tensor.dlpack.abi import DLDevice, DLPackExchangeAPI, DLTensor
 from cython.cimports.tensor.dlpack.consuming import exchange_table
@@ -16,17 +17,16 @@ from cython.cimports.tensor.dlpack.exporting import exported_memory, new_export
 from cython.cimports.tensor.dlpack.validation import validated_view
 from cython.cimports.tensor.frameworks.torch_internals import StorageImpl, guarded_memory, impl_of, wraps_outside_memory
 from cython.cimports.tensor.memory import foreign_memory
-from cython.cimports.tensor.packing import FLOAT4, FLOAT4_PAIR, as_pairs, retyped
 from cython.cimports.tensor.view import PACKED, defer, shard_of
 
-from tensor import causes
 from tensor.devices import CPU, Device
 from tensor.dlpack.dtypes import DTYPES, DType
+from tensor.exchange import causes
 from tensor.frameworks import torch_internals
 from tensor.frameworks.base import USE_A_BRIDGE, Framework
+from tensor.gpu.streams import Streams, default_stream
+from tensor.gpu.transfers import DEVICE_LIBRARIES
 from tensor.memory import Memory
-from tensor.streams import Streams, default_stream
-from tensor.transfers import ENGINES
 from tensor.view import View
 
 _table = cython.declare(cython.pointer[DLPackExchangeAPI], exchange_table(torch.Tensor))
@@ -169,7 +169,8 @@ class Torch(Framework):
         stays_on_host = is_host(view.dl.device) if asked is None else asked is CPU
         if not stays_on_host:
             device = view.device if asked is None else asked
-            if not ENGINES[self.name].reaches(device) and not (view.origin == self.name and device == view.device):
+            is_there_already = view.origin == self.name and device == view.device
+            if not is_there_already and not DEVICE_LIBRARIES[self.name].reaches(device):
                 raise BufferError(f"this torch has no device {device}; pass device='cpu'")
         return asked
 

@@ -9,7 +9,7 @@ import torch.distributed as dist
 from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.tensor import DTensor, Replicate, Shard
 
-from tensor.shards import ShardLayout, require_same_ranks
+from tensor.exchange.shards import ShardLayout, require_same_ranks
 
 
 def take_apart(array: DTensor) -> tuple[Any, ShardLayout]:

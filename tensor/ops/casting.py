@@ -9,13 +9,13 @@ from tensor.devices import as_device
 from tensor.dlpack.dtypes import as_dtype
 from tensor.engine import storage
 from tensor.engine.dispatch import Primitive, as_tensor
-from tensor.engine.loops import Conversion
 from tensor.engine.operators import all_primitives
 from tensor.engine.promotion import BOOL, is_complex
+from tensor.engine.shortcuts.loops import Conversion
 
 ASTYPE = Primitive("astype", lambda xp, x, *, dtype: xp.astype(x, dtype, copy=True), shortcut=Conversion())
 TO_DEVICE = Primitive(  # `origin` is where a gradient must return to
-    "to_device", lambda x, *, device, origin: tensor.exchange.import_array(x, device=device), composed=True
+    "to_device", lambda x, *, device, origin: tensor.exchange.importing.import_array(x, device=device), composed=True
 )
 
 

@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 
 from tensor.array import Tensor
-from tensor.casting import is_lossless
+from tensor.cpu.losses import is_lossless
 from tensor.devices import as_device
 from tensor.dlpack.dtypes import DType, as_dtype
 from tensor.engine import storage
 from tensor.engine.dispatch import as_operand, as_tensor, as_values
 from tensor.engine.promotion import FLOAT64, INT64, is_complex, is_floating
 from tensor.errors import CopyRequiredError
-from tensor.exchange import import_array
+from tensor.exchange.importing import import_array
 from tensor.ops.casting import astype, to_device
 from tensor.ops.data_types import result_type
 from tensor.ops.elementwise import real

@@ -9,8 +9,8 @@ import numpy as np
 from tensor.array import Tensor
 from tensor.engine.backends import library_of
 from tensor.engine.dispatch import Primitive, as_operand, as_tensor
-from tensor.engine.loops import Component, Elementwise, Power
 from tensor.engine.promotion import BOOL, is_complex, is_floating
+from tensor.engine.shortcuts.loops import Component, Elementwise, Power
 from tensor.ops.casting import astype
 
 Promotion = Literal["common", "floating"]

@@ -10,8 +10,8 @@ from tensor.dlpack.dtypes import DType, as_dtype
 from tensor.engine.axes import as_shape
 from tensor.engine.backends import device_of
 from tensor.engine.dispatch import Primitive, as_operand, as_values
-from tensor.engine.loops import Filling
 from tensor.engine.promotion import DEFAULT_DTYPES, FLOAT64
+from tensor.engine.shortcuts.loops import Filling
 from tensor.ops.casting import astype, to_device
 from tensor.ops.shapes import Shape, broadcast_to
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from tensor.array import Tensor
 from tensor.engine.dispatch import Primitive
-from tensor.engine.folds import MatrixProduct
+from tensor.engine.shortcuts.folds import MatrixProduct
 
 MATMUL = Primitive(
     "matmul",

@@ -8,7 +8,7 @@ from tensor.array import Tensor
 from tensor.dlpack.dtypes import as_dtype
 from tensor.engine.axes import as_axes, reduced_count
 from tensor.engine.dispatch import Primitive, as_tensor
-from tensor.engine.folds import Reduction
+from tensor.engine.shortcuts.folds import Reduction
 from tensor.ops.casting import astype
 
 Axis = int | tuple[int, ...] | None

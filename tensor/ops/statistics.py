@@ -11,8 +11,8 @@ from tensor.array import Tensor
 from tensor.dlpack.dtypes import as_dtype
 from tensor.engine.axes import as_axes
 from tensor.engine.dispatch import Primitive, as_operand, as_tensor
-from tensor.engine.lanes import Running
 from tensor.engine.promotion import BOOL, is_complex
+from tensor.engine.shortcuts.lanes import Running
 from tensor.ops.casting import astype
 from tensor.ops.data_types import result_type
 from tensor.ops.elementwise import POWER, imag, real, square

@@ -16,9 +16,9 @@ from tensor.engine import aliases, backends, storage
 from tensor.engine.axes import inverse_permutation, is_basic_index, join_index
 from tensor.engine.dispatch import Primitive, as_operand
 from tensor.engine.families import members_of
-from tensor.engine.loops import assign_directly
 from tensor.engine.promotion import BOOL, is_complex, is_floating
 from tensor.engine.recording import current_trace, notify, thread_state
+from tensor.engine.shortcuts.loops import assign_directly
 from tensor.ops.casting import ASTYPE, astype
 from tensor.ops.elementwise import WHERE
 from tensor.ops.filling import FULL_LIKE

@@ -12,7 +12,7 @@ import autodiff
 import interop
 import tensor as xp
 from autodiff import GradientTape
-from tensor.engine.allocation import pool_bytes
+from tensor.cpu.allocation import pool_bytes
 
 
 def square_sum(x):

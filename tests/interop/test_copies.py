@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import interop
-from tensor.casting import find_loss
+from tensor.cpu.losses import find_loss
 from tensor.dlpack.dtypes import DTYPES
 
 NUMPY_DTYPES = [dtype for dtype in DTYPES.values() if dtype.numpy is not None]

@@ -10,17 +10,17 @@ import torch
 import interop
 import tensor as xp
 from interop.testing import RawProducer, read_capsule
-from tensor import gpu_driver
-from tensor.casting import find_loss
+from tensor.cpu.losses import find_loss
 from tensor.devices import CPU, as_device
 from tensor.dlpack.dtypes import as_dtype
-from tensor.streams import Streams
-from tensor.transfers import ENGINES
+from tensor.gpu import drivers
+from tensor.gpu.streams import Streams
+from tensor.gpu.transfers import DEVICE_LIBRARIES
 
 CUDA, PINNED, ROCM, MANAGED = (2, 0), (3, 0), (10, 0), (13, 0)
 
 
-class RecordingDriver(gpu_driver.Driver):
+class RecordingDriver(drivers.Driver):
     def __init__(self):
         self.calls = []
 
@@ -37,7 +37,7 @@ class RecordingDriver(gpu_driver.Driver):
 @pytest.fixture
 def driver(monkeypatch):
     recorder = RecordingDriver()
-    monkeypatch.setattr(gpu_driver, "driver_for", lambda is_rocm, index: recorder)
+    monkeypatch.setattr(drivers, "driver_for", lambda is_rocm, index: recorder)
     return recorder
 
 
@@ -153,8 +153,8 @@ def test_a_device_that_is_not_there_is_refused_by_name(convert, target):
 def test_the_engines_copy_and_judge_casts_as_the_host_does(engine, dtype, values):
     array = np.array(values)
     view = xp.from_dlpack(array, copy=True)
-    witnesses = ENGINES[engine].witnesses(view)
+    witnesses = DEVICE_LIBRARIES[engine].witnesses(view)
     on_host, on_engine = (find_loss(each, view.dtype, as_dtype(dtype)) for each in (array, witnesses))
     assert (on_engine is None) == (on_host is None)
-    copy = ENGINES[engine].transfer(view, view.dtype, CPU)
+    copy = DEVICE_LIBRARIES[engine].transfer(view, view.dtype, CPU)
     assert (copy.shape, copy.readonly, copy.address != view.address) == (view.shape, False, True)

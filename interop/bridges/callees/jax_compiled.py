@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from autodiff.xla import Compiled, is_eager
+from autodiff.compilation.xla import Compiled, is_eager
 from interop import to_jax, to_numpy
 from interop.bridges.callees.callee import Flat, Loans
 from interop.bridges.callees.jax_nested import run_nested

@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 from jax.extend.core import Literal
 
-from autodiff.xla import FEW_ELEMENTS
+from autodiff.compilation.xla import FEW_ELEMENTS
 from interop.bridges.signature import Arrays
 
 _CHEAPER_THAN_MEMORY = {

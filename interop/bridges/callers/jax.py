@@ -12,7 +12,7 @@ from jax.extend import core
 from jax.interpreters import ad, batching, mlir
 from jax.interpreters import partial_eval as pe
 
-from autodiff.xla import is_eager
+from autodiff.compilation.xla import is_eager
 from interop import to_jax
 from interop.bridges.call import Call
 from interop.bridges.callees.jax import aval_of

@@ -1,0 +1,130 @@
+"""`jit`: from a call with nests and static arguments to the code that was compiled for its signature."""
+
+import functools
+import inspect
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from typing import Any, Protocol, TypeVar, overload
+
+from autodiff.compilation.signatures import Static, describe, is_input, is_weak, value_of
+from tensor.array import Tensor
+from tensor.engine import storage
+from tensor.engine.dispatch import as_operand, as_values
+from tensor.engine.recording import current_trace
+from tensor.extras import require
+from tensor.frameworks.registry import framework_of
+from tensor.nests import Structure, flatten
+
+MOST_SIGNATURES = 256  # for each function; the oldest is dropped
+Result = TypeVar("Result")
+
+
+class _Decorator(Protocol):
+    def __call__(self, function: Callable[..., Result], /) -> Callable[..., Result]: ...
+
+
+@overload
+def jit(
+    function: Callable[..., Result],
+    /,
+    *,
+    static_argnums: int | Iterable[int] = (),
+    static_argnames: str | Iterable[str] = (),
+) -> Callable[..., Result]: ...
+@overload
+def jit(*, static_argnums: int | Iterable[int] = (), static_argnames: str | Iterable[str] = ()) -> _Decorator: ...
+def jit(
+    function: Callable[..., Any] | None = None,
+    /,
+    *,
+    static_argnums: int | Iterable[int] = (),
+    static_argnames: str | Iterable[str] = (),
+) -> Any:
+    """Compiles a Tensor function with XLA, once for each combination of shapes, dtypes and static arguments.
+
+    Arrays and Python numbers are traced. Other leaves, and the arguments named as static, must be hashable.
+
+    >>> import autodiff
+    >>> autodiff.jit(autodiff.grad(lambda x: x**3))(2.0).item()
+    12.0
+    """
+    if function is None:
+        return functools.partial(jit, static_argnums=static_argnums, static_argnames=static_argnames)
+    positions, names = _static_parameters(function, static_argnums, static_argnames)
+    specializations: dict[Hashable, Any] = {}
+
+    @functools.wraps(function)
+    def compiled(*arguments: Any, **keywords: Any) -> Any:
+        if positions or names:
+            arguments = tuple(
+                Static(value) if place in positions or place - len(arguments) in positions else value
+                for place, value in enumerate(arguments)
+            )
+            keywords = {name: Static(value) if name in names else value for name, value in keywords.items()}
+        return _call(function, specializations, *flatten((arguments, keywords)))
+
+    return compiled
+
+
+def _call(function: Any, specializations: dict[Hashable, Any], leaves: list[Any], structure: Structure) -> Any:
+    inputs, signature = describe(leaves, structure) if current_trace() is None else ([], None)
+    if signature is None:  # inside another trace, which this function becomes part of
+        return _call_uncompiled(function, leaves, structure)
+    try:
+        known = specializations.get(signature)
+    except TypeError as error:
+        raise TypeError(f"jit needs each argument to be an array, a number or hashable: {error}") from None
+    if known is not None and known.outer_tensors:
+        outer_tensors = [reference() for reference in known.outer_tensors]
+        known.is_outdated |= any(x is None for x in outer_tensors)
+    if known is None or known.is_outdated:
+        if len(specializations) >= MOST_SIGNATURES:
+            specializations.pop(next(iter(specializations)), None)
+        known = specializations[signature] = _specialize(function, leaves, structure, inputs)
+    if known.outer_tensors:
+        inputs += [reference() for reference in known.outer_tensors]
+    if known.program.has_effects and any(map(storage.is_tracked, inputs)):
+        # A compiled derivative runs the function again, and a bridge in it would draw another dropout mask.
+        return _call_uncompiled(function, leaves, structure)
+    try:
+        return known(inputs)
+    except RuntimeError:
+        if not known.is_outdated:
+            raise
+    return _call(function, specializations, leaves, structure)
+
+
+def _call_uncompiled(function: Any, leaves: list[Any], structure: Structure) -> Any:
+    arguments, keywords = structure.unflatten(map(_as_argument, leaves))
+    return function(*arguments, **keywords)
+
+
+def _as_argument(leaf: Any) -> Any:
+    if framework_of(leaf) is None:
+        return value_of(leaf)
+    return as_operand(leaf) if is_weak(leaf) else as_values(leaf)
+
+
+def _specialize(function: Any, leaves: list[Any], structure: Structure, inputs: list[Tensor]) -> Any:
+    require("jax")
+    from autodiff.compilation.specializations import Specialization
+
+    statics = [None if is_input(leaf) else Static(value_of(leaf)) for leaf in leaves]
+
+    def call(tensors: Sequence[Tensor]) -> Any:
+        remaining = iter(tensors)
+        arguments, keywords = structure.unflatten([next(remaining) if leaf is None else leaf.value for leaf in statics])
+        return function(*arguments, **keywords)
+
+    return Specialization(call, inputs, [is_weak(leaf) for leaf in leaves if is_input(leaf)])
+
+
+def _static_parameters(function: Any, numbers: Any, names: Any) -> tuple[set[int], set[str]]:
+    """The static parameters by position and by name, so that a call may pass each either way."""
+    positions = {numbers} if isinstance(numbers, int) else set(numbers)
+    names = {names} if isinstance(names, str) else set(names)
+    if positions or names:
+        for place, parameter in enumerate(inspect.signature(function).parameters.values()):
+            if parameter.kind is parameter.POSITIONAL_OR_KEYWORD and (place in positions or parameter.name in names):
+                positions.add(place)
+                names.add(parameter.name)
+    return positions, names

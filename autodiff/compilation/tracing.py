@@ -1,0 +1,121 @@
+"""Runs a function of a list of Tensors once, on JAX's tracers, to get a jaxpr."""
+
+import gc
+import weakref
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from autodiff.compilation.deferred_errors import CHECKS, Check, python_integer_fits, status_of
+from tensor.array import Tensor, values_of
+from tensor.devices import Device
+from tensor.dlpack.dtypes import DType
+from tensor.engine import storage
+from tensor.engine.backends import TraceBackend
+from tensor.engine.recording import notify, seen_only_by, thread_state
+from tensor.ops.shapes import RESHAPE
+
+FlatFunction = Callable[[Sequence[Tensor]], Sequence[Tensor | None]]  # None stands for zero
+
+
+class ArrayType(NamedTuple):
+    shape: tuple[int, ...]
+    dtype: DType
+    is_weak: bool = False  # a Python scalar
+
+
+class Trace(TraceBackend):
+    """Also knows the Tensors with memory of their own that the function touches, and what its ops must check."""
+
+    def __init__(self, device: Device) -> None:
+        super().__init__(device)
+        self.read: weakref.WeakValueDictionary[int, Tensor] = weakref.WeakValueDictionary()
+        self.written: list[tuple[weakref.ref, Tensor, Any]] = []
+        self.substitutes: dict[int, Any] = {}
+        self.checks: list[Check] = []
+        self.forward_checks = 0  # how many come before the last backward pass
+
+    def substitute(self, outer: Tensor, value: Tensor) -> None:
+        """From now on `outer`, which the caller keeps alive, stands for the traced `value`, also to recorders."""
+        self.substitutes[id(outer)] = self.array_of(value)
+        notify(RESHAPE, (value, value.shape), outer)
+
+    def array_of(self, x: Tensor) -> Any:
+        if storage.is_traced(x):
+            return storage.backend_array(x)
+        if id(x) in self.substitutes:
+            return self.substitutes[id(x)]
+        self.read[id(x)] = x
+        return self.xp.asarray(values_of(x).copy())  # JAX's own copy would be staged, and read the source later
+
+    def adopt(self, array: Any, primitive: Any, arguments: tuple) -> Tensor:
+        if primitive.name in CHECKS:
+            self.checks += CHECKS[primitive.name](
+                array, *[self.array_of(value) if type(value) is Tensor else value for value in arguments]
+            )
+        elif primitive.name == "astype" and storage.is_weak(arguments[0]):
+            self.checks += python_integer_fits(array, self.array_of(arguments[0]))
+        return super().adopt(array, primitive, arguments)
+
+    def start_backward_pass(self) -> None:
+        self.forward_checks = len(self.checks)
+
+    def note_write(self, x: Tensor) -> None:
+        if not storage.is_traced(x):
+            self.written.append((weakref.ref(x), storage.alias_of(x), x._key))
+
+    def undo_writes(self) -> bool:
+        """Gives the written Tensors that outlive the trace their own elements back. Returns whether there are any."""
+        if any(reference() is not None for reference, _, _ in self.written):
+            gc.collect()
+        survivors = [(x, before, key) for reference, before, key in self.written if (x := reference()) is not None]
+        for x, before, key in survivors:
+            storage.rebind(x, before)
+            x._key = key
+        return bool(survivors)
+
+
+class Traced:
+    """What a trace leaves.
+
+    The jaxpr returns the outputs that are not None, then the status of the checks up to the last backward pass, then
+    that of the others. `errors` has what each of the two may raise.
+    """
+
+    def __init__(self, function: FlatFunction, input_types: Sequence[ArrayType], device: Device) -> None:
+        self.output_types: list[ArrayType | None] = []
+        self.errors: list[list[tuple[type[Exception], str]]] = []
+        trace = Trace(device)
+
+        def stage(*tracers: Any) -> list[Any]:
+            outputs = function(
+                [
+                    storage.traced_tensor(tracer, device, readonly=True, weak=kind.is_weak)
+                    for tracer, kind in zip(tracers, input_types, strict=True)
+                ]
+            )
+            self.output_types = [None if x is None else ArrayType(x.shape, x.dtype) for x in outputs]
+            passes = trace.checks[: trace.forward_checks], trace.checks[trace.forward_checks :]
+            self.errors = [[(check.error, check.message) for check in checks] for checks in passes]
+            return [*[trace.array_of(x) for x in outputs if x is not None], *map(status_of, passes)]
+
+        shapes = [jax.ShapeDtypeStruct(kind.shape, kind.dtype.dtype) for kind in input_types]
+        previous = thread_state().swap_trace(trace)
+        try:
+            with jax.enable_x64(True), seen_only_by():
+                self.jaxpr = jax.make_jaxpr(stage)(*shapes)
+        finally:
+            thread_state().swap_trace(previous)
+            wrote_outside = trace.undo_writes()
+        if wrote_outside:
+            raise TypeError("a jitted function cannot write to a Tensor from outside it; return the new value instead")
+        self.outer_tensors = [weakref.ref(x) for x in trace.read.values()]  # what it read, and did not make itself
+
+    def computes_the_same_as(self, other: "Traced") -> bool:
+        return str(self.jaxpr) == str(other.jaxpr) and all(map(_are_equal, self.jaxpr.consts, other.jaxpr.consts))
+
+
+def _are_equal(first: Any, second: Any) -> bool:
+    return first is second or np.asarray(first).tobytes() == np.asarray(second).tobytes()

@@ -1,0 +1,1 @@
+"""Work on the host's memory that conversions and ops share: allocation, threads, strided loops, copies and casts."""

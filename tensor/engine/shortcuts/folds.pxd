@@ -1,0 +1,18 @@
+from tensor.array cimport Tensor
+from tensor.dlpack.dtypes cimport DType
+from tensor.engine.dispatch cimport Primitive, Shortcut
+from tensor.engine.shortcuts.loops cimport Looped
+from tensor.cpu.sweep cimport Chain, Sweep
+
+
+cdef class Reduction(Looped):
+    cdef object identity
+
+    cdef Tensor run(self, Primitive primitive, tuple arguments, DType dtype)
+    cdef Tensor reduce_in_parts(self, Sweep* sweep, Primitive primitive, Tensor result, Py_ssize_t count)
+
+
+cdef class MatrixProduct(Shortcut):
+    cdef dict chains
+
+    cdef Tensor run(self, Primitive primitive, tuple arguments, DType dtype)

@@ -1,0 +1,201 @@
+# cython: infer_types=True
+"""Shortcuts for reductions and matrix products, on NumPy's inner loops."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import cython
+import numpy as np
+from cython.cimports.libc.string import memcpy
+from cython.cimports.tensor.cpu.sweep import MAX_AXES, SPLIT_COLUMNS, SPLIT_ROWS, Sweep, plan_split, run, simplify
+from cython.cimports.tensor.engine.shortcuts.layout import (
+    broadcast_into,
+    is_aligned,
+    lay_out,
+    new_tensor,
+)
+from cython.cimports.tensor.engine.shortcuts.loops import copier, fill
+
+from tensor.array import Tensor
+from tensor.cpu import blas
+from tensor.cpu.sweep import Chain
+from tensor.dlpack.dtypes import DTYPES, DType
+from tensor.engine.dispatch import Primitive, Shortcut
+from tensor.engine.shortcuts.loops import Looped
+
+_FLOAT32 = cython.declare(DType, DTYPES["float32"])
+_FLOAT64 = cython.declare(DType, DTYPES["float64"])
+_SMALL_PRODUCT = cython.declare(cython.Py_ssize_t, 1 << 19)  # multiplications that BLAS does on one core
+
+
+@cython.cclass
+class Reduction(Looped):
+    """A binary loop reduces when its result is also its first operand."""
+
+    if TYPE_CHECKING:
+        identity: Any
+
+    def __init__(self, ufunc: Any, identity: float) -> None:
+        Looped.__init__(self, ufunc)
+        self.identity = identity
+
+    @cython.cfunc
+    def run(self, primitive: Primitive, arguments: tuple, dtype: DType) -> Tensor | None:
+        x: Tensor = arguments[0]
+        ndim: cython.int = x.dl.ndim
+        count: cython.Py_ssize_t = x.count()
+        if (dtype is not _FLOAT32 and dtype is not _FLOAT64) or ndim > MAX_AXES or not count or not is_aligned(x):
+            return None
+        chain: Chain = self.chain_for(dtype)
+        shape = cython.declare(cython.Py_ssize_t[MAX_AXES])
+        kept_shape = cython.declare(cython.Py_ssize_t[MAX_AXES])
+        reduced: cython.int = 0  # a bit for each axis
+        for number in arguments[1]:
+            chosen: cython.Py_ssize_t = number
+            if not 0 <= chosen < ndim:
+                return None
+            reduced |= 1 << chosen
+        for axis in range(ndim):
+            shape[axis] = x.dl.shape[axis]
+            kept_shape[axis] = 1 if reduced >> axis & 1 else shape[axis]
+        result: Tensor = new_tensor(dtype, ndim, kept_shape)
+
+        sweep = cython.declare(Sweep)
+        sweep.program = cython.address(chain.program)
+        sweep.has_core = False
+        sweep.array_count = 3
+        lay_out(cython.address(sweep), 0, result, ndim, shape, ndim)
+        lay_out(cython.address(sweep), 1, x, ndim, shape, ndim)
+        lay_out(cython.address(sweep), 2, result, ndim, shape, ndim)
+        simplify(cython.address(sweep), 1)
+        plan_split(cython.address(sweep), count)
+        if sweep.part_count > 1 and not sweep.strides[sweep.split_axis][0]:
+            result = self.reduce_in_parts(cython.address(sweep), primitive, result, count)
+        else:
+            fill(result, self.identity)
+            run(cython.address(sweep), count)
+
+        if not arguments[2]:
+            result.dl.ndim = 0
+            for axis in range(ndim):
+                if not reduced >> axis & 1:
+                    result.dl.shape[result.dl.ndim] = shape[axis]
+                    result.dl.ndim += 1
+            result.dl.strides = result.dl.shape + result.dl.ndim
+            result.set_compact_strides()
+        return result
+
+    @cython.cfunc
+    def reduce_in_parts(
+        self, sweep: cython.pointer[Sweep], primitive: Primitive, result: Tensor, count: cython.Py_ssize_t
+    ) -> Tensor:
+        """Each part of a reduced axis gets a result of its own, and those are reduced in turn."""
+        size: cython.Py_ssize_t = result.count()
+        itemsize: cython.Py_ssize_t = result.element_type.itemsize
+        sweep.part_count = max(1, min(sweep.part_count, count // size // 8))
+        shape = cython.declare(cython.Py_ssize_t[2], [sweep.part_count, (size + 31) // 16 * 16])  # a cache line apart
+        partials: Tensor = new_tensor(result.element_type, 2, shape)
+        fill(partials, self.identity)
+        sweep.origins[0] = sweep.origins[2] = cython.cast(cython.p_char, partials.dl.data)
+        sweep.bytes_between_partials = shape[1] * itemsize
+        run(sweep, count)
+        if sweep.part_count > 1:
+            partials = self.run(primitive, (partials, (0,), False), result.element_type)
+        memcpy(result.dl.data, partials.dl.data, size * itemsize)
+        return result
+
+
+@cython.cclass
+class MatrixProduct(Shortcut):
+    if TYPE_CHECKING:
+        chains: dict
+
+    def __init__(self) -> None:
+        self.chains = {
+            name: Chain([(np.matmul, (0, 1, 2), [np.dtype(name)] * 3)], [], name) for name in ("float32", "float64")
+        }
+
+    @cython.cfunc
+    def run(self, primitive: Primitive, arguments: tuple, dtype: DType) -> Tensor | None:
+        chain: Chain | None = self.chains.get(dtype.name)
+        if chain is None or type(arguments[0]) is not Tensor or type(arguments[1]) is not Tensor:
+            return None
+        left: Tensor = arguments[0]
+        right: Tensor = arguments[1]
+        left_batch: cython.int = left.dl.ndim - 2
+        right_batch: cython.int = right.dl.ndim - 2
+        batch: cython.int = max(left_batch, right_batch)
+        if min(left_batch, right_batch) < 0 or batch + 2 > MAX_AXES or not (is_aligned(left) and is_aligned(right)):
+            return None
+        rows: cython.Py_ssize_t = left.dl.shape[left_batch]
+        inner: cython.Py_ssize_t = left.dl.shape[left_batch + 1]
+        columns: cython.Py_ssize_t = right.dl.shape[right_batch + 1]
+        shape = cython.declare(cython.Py_ssize_t[MAX_AXES])
+        for axis in range(batch):
+            shape[axis] = 1
+        shape[batch], shape[batch + 1] = rows, columns
+        if inner != right.dl.shape[right_batch] or not left.count() or not right.count():
+            return None
+        if not (broadcast_into(shape, batch, left, left_batch) and broadcast_into(shape, batch, right, right_batch)):
+            return None
+        left, right = _for_blas(left), _for_blas(right)
+        result: Tensor = new_tensor(dtype, batch + 2, shape)
+
+        sweep = cython.declare(Sweep)
+        sweep.program = cython.address(chain.program)
+        sweep.has_core = True
+        sweep.array_count = 3
+        _lay_out_matrices(cython.address(sweep), 0, left, shape, batch)
+        _lay_out_matrices(cython.address(sweep), 1, right, shape, batch)
+        _lay_out_matrices(cython.address(sweep), 2, result, shape, batch)
+        simplify(cython.address(sweep), 2)
+        last: cython.int = sweep.ndim - 1
+        if not sweep.strides[last][1] and sweep.strides[last][0] == rows * sweep.core_strides[0]:
+            rows *= sweep.extents[last]  # one tall product beats a stack of short ones
+            sweep.extents[last] = 1
+        sweep.core_extents[0], sweep.core_extents[1], sweep.core_extents[2] = rows, inner, columns
+        work: cython.Py_ssize_t = result.count() * inner // 8
+        thread_counts = blas.take_over() if rows * inner * columns > _SMALL_PRODUCT else None
+        if thread_counts is None:
+            if rows * inner * columns <= _SMALL_PRODUCT:
+                plan_split(cython.address(sweep), work)
+            run(cython.address(sweep), work)
+            return result
+        try:
+            threads: cython.int = max(thread_counts)
+            plan_split(cython.address(sweep), work)
+            if sweep.part_count < 4 * threads and sweep.part_count % threads:  # too few matrices to share evenly
+                sweep.split_axis = SPLIT_ROWS if rows >= columns else SPLIT_COLUMNS
+                sweep.part_count = min(threads, max(rows, columns))
+            run(cython.address(sweep), work)
+        finally:
+            blas.hand_back(thread_counts)
+        return result
+
+
+@cython.cfunc
+def _for_blas(x: Tensor) -> Tensor:
+    """BLAS needs unit steps along one axis of each matrix. Without them NumPy would use a far slower loop."""
+    last: cython.int = x.dl.ndim - 1
+    if x.dl.strides[last] == 1 and x.dl.strides[last - 1] >= x.dl.shape[last]:
+        return x
+    if x.dl.strides[last - 1] == 1 and x.dl.strides[last] >= x.dl.shape[last - 1]:
+        return x
+    copy = copier().sweep((x,), x.element_type, None)
+    return x if copy is None else copy
+
+
+@cython.cfunc
+@cython.exceptval(check=False)
+def _lay_out_matrices(
+    sweep: cython.pointer[Sweep],
+    array: cython.int,
+    x: Tensor,
+    shape: cython.pointer[cython.Py_ssize_t],
+    batch: cython.int,
+) -> cython.void:
+    own_batch: cython.int = x.dl.ndim - 2
+    lay_out(sweep, array, x, own_batch, shape, batch)
+    sweep.core_strides[2 * array] = x.dl.strides[own_batch] * x.element_type.itemsize
+    sweep.core_strides[2 * array + 1] = x.dl.strides[own_batch + 1] * x.element_type.itemsize

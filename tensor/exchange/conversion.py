@@ -1,0 +1,112 @@
+"""The road that every conversion of one array takes: read, plan, copy if the plan says so, build."""
+
+from typing import Any
+
+import cython
+from cython.cimports.tensor.cpu.copying import cast_into, empty_like, private_copy, surely_fits
+from cython.cimports.tensor.cpu.packing import FLOAT4_PAIR, pack_pairs, unpacked, value_dtype
+from cython.cimports.tensor.devices import is_host
+from cython.cimports.tensor.exchange.plan import comes_back_unread, make_plan
+from cython.cimports.tensor.view import DEFERRED
+
+from tensor.cpu.losses import find_loss, is_lossless
+from tensor.devices import CPU
+from tensor.exchange.plan import Plan, Request
+from tensor.frameworks.base import Framework
+from tensor.gpu.transfers import copy_by_producer, library_for
+from tensor.view import Deferred, View
+
+
+@cython.cfunc
+def convert_array(array: Any, source: Framework, target: Framework, request: Request) -> Any:
+    if comes_back_unread(array, source, target, request):
+        return array
+    plan: Plan = make_plan(array, source.read(array, request.copy is False), source, target, request)
+    return array if plan.keeps_array else carry_out(plan, target)
+
+
+@cython.cfunc
+def carry_out(plan: Plan, target: Framework) -> Any:
+    """The target's new array."""
+    result = target.build(plan.view if plan.cause is None else make_copy(plan, target), plan.placement)
+    return result if plan.layout is None else target.sharding_module().assemble(result, plan.layout)
+
+
+@cython.cfunc
+def make_copy(plan: Plan, target: Framework) -> View:
+    """The private copy that the plan calls for."""
+    view: View = plan.view
+    is_private: cython.bint = view.flags & DEFERRED
+    if is_private:
+        view = cython.cast(Deferred, view).resolve()
+    if plan.device == CPU:
+        view = copy_by_producer(view) or library_for(view, CPU).transfer(view, view.element_type, CPU)
+        is_private = True
+    elif plan.device is not None and is_host(view.dl.device):
+        library = library_for(view, plan.device, target.name)
+        if plan.dtype is not view.element_type or not library.can_adopt(view):
+            view = _copy_on_host(view, plan)
+        return library.transfer(view, plan.dtype, plan.device)
+    elif plan.device is not None:
+        return _copy_on_device(view, plan, plan.device)
+    if is_private and view.element_type is plan.dtype and not view.readonly and target.obstacle(view) is None:
+        return view
+    return _copy_on_host(view, plan) if is_host(view.dl.device) else _copy_on_device(view, plan, view.device)
+
+
+@cython.cfunc
+def _copy_on_host(view: View, plan: Plan) -> View:
+    if view.element_type is FLOAT4_PAIR and plan.dtype is FLOAT4_PAIR:
+        return private_copy(view)
+    values: View = unpacked(view)
+    copy: View
+    if values.element_type is value_dtype(plan.dtype):
+        copy = private_copy(values)
+    else:
+        copy = empty_like(values, value_dtype(plan.dtype))
+        if not cast_into(copy, values, True):
+            _require_fit(values.ndarray(), plan)
+    return pack_pairs(copy.ndarray()) if plan.dtype is FLOAT4_PAIR else copy
+
+
+@cython.cfunc
+def _copy_on_device(view: View, plan: Plan, device: Any) -> View:
+    _check_view(view, plan)
+    return library_for(view, device).transfer(view, plan.dtype, device)
+
+
+@cython.cfunc
+@cython.exceptval(-1, check=False)
+def check_values(plan: Plan) -> cython.int:
+    """Raises what `make_copy` would raise for the array's values."""
+    view: View = plan.view
+    if _may_lose(plan):
+        _check_view(cython.cast(Deferred, view).resolve() if view.flags & DEFERRED else view, plan)
+    return 0
+
+
+@cython.cfunc
+def _may_lose(plan: Plan) -> cython.bint:
+    given, wanted = value_dtype(plan.view.element_type), value_dtype(plan.dtype)
+    return given is not wanted and plan.view.count() > 0 and not is_lossless(given, wanted)
+
+
+@cython.cfunc
+def _check_view(view: View, plan: Plan) -> cython.int:
+    if not _may_lose(plan):
+        return 0
+    if not is_host(view.dl.device):
+        return _require_fit(library_for(view).witnesses(view), plan)
+    values: View = unpacked(view)
+    return 0 if surely_fits(values, value_dtype(plan.dtype)) else _require_fit(values.ndarray(), plan)
+
+
+@cython.cfunc
+def _require_fit(values: Any, plan: Plan) -> cython.int:
+    given, wanted = value_dtype(plan.view.element_type), value_dtype(plan.dtype)
+    loss = find_loss(values, given, wanted)
+    if loss is None:
+        return 0
+    if plan.is_narrowing:
+        raise BufferError(f"JAX has no {given} without x64, and {loss}; call jax.config.update('jax_enable_x64', True)")
+    raise BufferError(f"cannot cast {given} to {wanted}: {loss}; choose a wider dtype, or change the values first")
