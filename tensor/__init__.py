@@ -2,6 +2,7 @@
 
 from math import e, inf, nan, pi
 
+from tensor import built as built
 from tensor import dlpack, fft, linalg, nn
 from tensor import ops as ops
 from tensor.array import Tensor
