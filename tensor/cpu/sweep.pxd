@@ -22,6 +22,8 @@ ctypedef void (*Loop)(char** pointers, Py_ssize_t* extents, Py_ssize_t* strides,
 ctypedef struct Step:
     Loop loop
     void* data
+    Loop wrapped_loop  # NumPy's, where `loop` only gives it a dense result
+    void* wrapped_data
     char one[8]  # what a cast makes of true
     int place_count
     int places[3]

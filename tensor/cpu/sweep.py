@@ -96,9 +96,43 @@ def _find_loop(step: cython.pointer[Step], operation: Any, dtypes: Any) -> cytho
         if [types[row * ufunc.nargs + column] for column in range(ufunc.nargs)] == numbers:
             step.loop = cython.cast(Loop, cython.cast(cython.p_void, ufunc.functions[row]))
             step.data = ufunc.data[row] if ufunc.data else cython.NULL
-            if step.loop:
-                return 0
+            if not step.loop:
+                continue
+            if ufunc.nin == 1:
+                step.wrapped_loop, step.wrapped_data = step.loop, step.data
+                step.loop, step.data = _with_dense_result, step
+            return 0
     raise LookupError(f"{operation.__name__} has no loop for {dtypes}")
+
+
+@cython.cfunc
+@cython.nogil
+@cython.cdivision(True)
+@cython.exceptval(check=False)
+def _with_dense_result(
+    pointers: cython.pp_char,
+    extents: cython.pointer[cython.Py_ssize_t],
+    strides: cython.pointer[cython.Py_ssize_t],
+    data: cython.p_void,
+) -> cython.void:
+    """Passes a strided result through a buffer, since NumPy's `isnan`, `negative` and others get such a one wrong."""
+    step: cython.pointer[Step] = cython.cast(cython.pointer[Step], data)
+    itemsize: cython.Py_ssize_t = step.itemsizes[1]
+    if strides[1] == itemsize:
+        step.wrapped_loop(pointers, extents, strides, step.wrapped_data)
+        return
+    storage = cython.declare(uint64_t[BLOCK])
+    buffer: cython.p_char = cython.cast(cython.p_char, storage)
+    block_pointers = cython.declare(cython.p_char[2])
+    block_strides = cython.declare(cython.Py_ssize_t[2], [strides[0], itemsize])
+    count = cython.declare(cython.Py_ssize_t)
+    start: cython.Py_ssize_t = 0
+    while start < extents[0]:
+        count = min(extents[0] - start, 8 * BLOCK // itemsize)
+        block_pointers[0], block_pointers[1] = pointers[0] + start * strides[0], buffer
+        step.wrapped_loop(block_pointers, cython.address(count), block_strides, step.wrapped_data)
+        copy_row(buffer, itemsize, pointers[1] + start * strides[1], strides[1], count, itemsize)
+        start += count
 
 
 @cython.cfunc

@@ -43,6 +43,15 @@ def test_elementwise(shapes, seed, data):
     assert_same_bits(xp.astype(z == 1, xp.float32), np.asarray(c == 1, "float32"))
 
 
+@pytest.mark.parametrize("name", ["isnan", "isinf", "isfinite", "signbit", "negative"])
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("rows", [40, 30_000])
+def test_many_short_rows_are_swept_down_their_columns(name, dtype, rows):
+    for width, kept in ((3, 2), (4, 2), (4, 3), (8, 2), (8, 4)):
+        a = np.random.default_rng(0).choice([np.nan, np.inf, -1, 2], (rows, width)).astype(dtype)[:, :kept]
+        assert_same_bits(getattr(xp, name)(xp.asarray(a)), getattr(np, name)(a.copy()))
+
+
 @given(npst.array_shapes(min_dims=0, max_dims=4), SEEDS, st.booleans(), st.data())
 def test_reductions(shape, seed, keepdims, data):
     a = laid_out(shape, seed)
