@@ -91,7 +91,9 @@ def _running_product_gradient(g: Tensor, x: Tensor, out: Tensor, axis: int) -> T
     if not x.size:
         return g
     if can_divide_out(out):
-        return _sums_from_the_end(g * out, axis) / x
+        terms = g * out
+        if can_divide_out(terms + (g == 0)):  # nor may a term have left the range, unless it is rightly zero
+            return _sums_from_the_end(terms, axis) / x
     g, x, out = (moveaxis(array, axis, -1) for array in (g, conjugate(x), conjugate(out)))
     before = CONCAT(FULL_LIKE(x, (*x.shape[:-1], 1), 1, x.dtype), out[..., :-1], x.ndim - 1)
     return moveaxis(before * _solve_recurrence(_followed_by_zero(x[..., 1:]), g), -1, axis)

@@ -66,6 +66,11 @@ def _sign_gradient(g: Tensor, x: Tensor, out: Tensor) -> Tensor:
     return out * 1j * imag(conjugate(out) * g) / _one_at_zero(abs(x))
 
 
+def _remainder_by_divisor(g: Tensor, x1: Any, x2: Any, out: Tensor) -> Tensor:
+    """`-(x1 // x2) * g`, without the slow floor division. A remainder that equals its divisor may be infinite."""
+    return WHERE(out == x2, 1, round((out - x1) / x2)) * g
+
+
 def _share_of_sum(g: Tensor, x: Any, other: Any) -> Tensor:
     """`g * exp(x) / (exp(x) + exp(other))`."""
     return SIGMOID(GAP(x, other)) * g
@@ -104,7 +109,7 @@ define_elementwise(GAP, lambda g: g, lambda g: -g)
 define_elementwise("multiply", lambda g, x2: g * x2, lambda g, x1: g * x1)
 define_elementwise("divide", lambda g, x2: g / x2, lambda g, x2, out: -(out / x2) * g)
 define_elementwise("pow", _power_by_base, _power_by_exponent)
-define_elementwise("remainder", lambda g: g, lambda g, x1, x2, out: round((out - x1) / x2) * g)
+define_elementwise("remainder", lambda g: g, _remainder_by_divisor)
 define_elementwise("nextafter", lambda g: g, None)
 define_elementwise("copysign", lambda g, x1, out: g * sign(x1) * copysign(1, out), None)
 define_elementwise(

@@ -69,6 +69,17 @@ def test_gradient_equals_torchs(case):
         np.testing.assert_allclose(found, wanted.resolve_conj(), strict=True)
 
 
+@pytest.mark.parametrize("scale", [1e-24, 1e20])
+def test_a_running_product_whose_gradient_times_its_value_is_out_of_range(scale):
+    gradient = autodiff.grad(lambda x: xp.sum(xp.cumulative_prod(x)[0] * scale))(np.array([scale, 1], "float32"))
+    np.testing.assert_allclose(gradient, [scale, 0], rtol=1e-6)
+
+
+def test_a_remainder_by_an_infinite_or_vast_divisor():
+    dividends, divisors = np.array([-1.0, 1.0, 1.0, -1e-30]), np.array([np.inf, np.inf, -np.inf, 1.0])
+    assert autodiff.grad(lambda x: xp.sum(xp.remainder(dividends, x)))(divisors).tolist() == [1, 0, 1, 1]
+
+
 def test_the_second_derivative_of_prod_at_zeros():
     assert autodiff.gradcheck(lambda x: xp.prod(x, axis=1), ZEROS, order=3)
 
