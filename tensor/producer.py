@@ -103,7 +103,7 @@ def _refuse_reinterpretation(view: View, flags: cython.int) -> cython.int:
         caller = sys._getframe()
         call = id(view), caller.f_code, caller.f_lasti
         if flags & PyBUF_WRITABLE or call == _refused_call:
-            _refused_call = call
+            _refused_call = call if flags & PyBUF_WRITABLE else ()
             raise BufferError("this would take a Tensor for bare bytes; use interop.to_torch(x), or memoryview(x)")
     return 0
 

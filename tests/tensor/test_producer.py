@@ -1,5 +1,6 @@
 """Tensor as others read it."""
 
+import contextlib
 import ctypes
 import hashlib
 import sys
@@ -103,6 +104,14 @@ def test_torch_cannot_take_a_tensor_for_bare_bytes():
     assert torch.frombuffer(memoryview(tensor), dtype=torch.float64).tolist() == values.tolist()
     assert np.frombuffer(tensor).tolist() == values.tolist()
     assert hashlib.sha256(tensor).digest() == hashlib.sha256(values).digest()
+
+
+def test_a_refused_buffer_does_not_stop_the_next_reader_at_that_line():
+    tensor, served = xp.arange(4.0), []
+    for read in (torch.asarray, hashlib.sha256):
+        with contextlib.suppress(RuntimeError):
+            served.append(read(tensor).digest())
+    assert served == [hashlib.sha256(np.arange(4.0)).digest()]
 
 
 def test_repr():
