@@ -41,7 +41,7 @@ def _format_corners(elements: Elements, edge: int) -> str:
     fixed = 0
     while fixed < len(shape) - 2 and _bulk([min(n, 2 * edge) for n in shape[fixed:]]) > _MAX_ABRIDGED_VALUES:
         fixed += 1
-    # One more index than is printed makes NumPy put in its dots.
-    ends = [range(n) if n <= 2 * edge else [*range(edge + 1), *range(n - edge, n)] for n in shape[fixed:]]
+    # One more index than is printed makes NumPy put in its dots. It prints the last value even with no edge items.
+    ends = [range(n) if n <= 2 * edge else [*range(edge + 1), *range(n - max(edge, 1), n)] for n in shape[fixed:]]
     corners = elements.take([[0]] * fixed + ends)[(0,) * fixed + (...,)]
     return _format(corners, threshold=0) + (f" at [{'0, ' * fixed}...]" if fixed else "")

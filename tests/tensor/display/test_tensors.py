@@ -97,6 +97,11 @@ def test_text_is_abridged_as_numpy_does_it(shape):
         assert repr(xp.from_dlpack(values)) == f"Tensor({expected}, shape={shape}, dtype=float32)"
 
 
+def test_text_without_edge_items_ends_in_the_last_value():
+    with np.printoptions(edgeitems=0):
+        assert repr(xp.arange(5000)).startswith("Tensor([..., 4999]")
+
+
 def test_text_of_a_high_rank_says_which_part_it_shows():
     assert "] at [0, 0, ...], shape=(2," in repr(broadcast(*(2,) * 12))
 
