@@ -15,10 +15,14 @@ from jax.extend.core import Literal
 from autodiff.compilation.xla import FEW_ELEMENTS
 from interop.bridges.signature import Arrays
 
+_NEVER_ROUND = {"neg", "max", "min", "select_n", "broadcast_in_dim", "reshape", "squeeze"}
+_SUMS = {"add", "add_any", "sub"}
+_CONTRACTIONS = {"dot_general", "conv_general_dilated"}
 _CHEAPER_THAN_MEMORY = {
-    *("add", "add_any", "sub", "mul", "div", "neg", "square", "integer_pow", "max", "min", "select_n"),
+    *_NEVER_ROUND,
+    *_SUMS,
+    *("mul", "div", "square", "integer_pow", "convert_element_type"),
     *("eq", "ne", "lt", "le", "gt", "ge"),
-    *("broadcast_in_dim", "reshape", "squeeze", "convert_element_type"),
 }
 _MAX_REDONE_DEPTH = 8  # so that a long chain of arithmetic is not run twice as a whole
 # These are redone only straight from the inputs. Otherwise their operand would have to be carried in their place.
@@ -53,6 +57,36 @@ def _straight_from(sources: set[Any], equations: list[Any]) -> dict[Any, Any]:
     return found
 
 
+def _is_float(variable: Any) -> bool:
+    return hasattr(variable.aval, "dtype") and jnp.issubdtype(variable.aval.dtype, jnp.inexact)
+
+
+def _is_packed(variable: Any) -> bool:
+    return is_small(variable.aval.shape) and jnp.issubdtype(variable.aval.dtype, jnp.number)
+
+
+def _fragile_decisions(sources: set[Any], equations: list[Any]) -> set[Any]:
+    """The masks and integers that might come out otherwise if they were redone.
+
+    XLA rounds products and quotients according to what surrounds them. A redone value may therefore miss the forward
+    pass's maximum by one bit, and the gradient of `max` would then go to no element at all.
+    """
+    reproducible, fragile = set(sources), set()
+    for equation in equations:
+        name = equation.primitive.name
+        floats = [operand for operand in equation.invars if not isinstance(operand, Literal) and _is_float(operand)]
+        are_reproducible = all(operand in reproducible or _is_packed(operand) for operand in floats)
+        rounds_alike = name in _CONTRACTIONS or (name in _SUMS and are_reproducible)
+        for result in equation.outvars:
+            if _is_float(result):
+                is_wide = result.aval.dtype.itemsize >= 4  # narrower ones are computed with more bits than are carried
+                if (rounds_alike and is_wide) or (name in _NEVER_ROUND and are_reproducible):
+                    reproducible.add(result)
+            elif not are_reproducible:
+                fragile.add(result)
+    return fragile
+
+
 class Residuals:
     """Splits a traced forward pass, whose outputs after the first `output_count` are residuals."""
 
@@ -79,13 +113,15 @@ class Residuals:
             depths[variable] = (1 + deepest) % _MAX_REDONE_DEPTH
         redone = {variable: equation for variable, equation in cheap.items() if depths[variable]}
         redone |= _straight_from(inputs | planned, jaxpr.eqns)
+        for variable in _fragile_decisions(inputs | planned, jaxpr.eqns):
+            redone.pop(variable, None)
         pending = list(self._residuals)
         while pending:
             variable = pending.pop()
             if isinstance(variable, Literal) or variable in planned:
                 continue
             planned.add(variable)
-            if is_small(variable.aval.shape) and jnp.issubdtype(variable.aval.dtype, jnp.number):
+            if _is_packed(variable):
                 self._packs.setdefault(variable.aval.dtype, []).append(variable)
             elif variable in inputs:
                 self._passed_again.append(variable)

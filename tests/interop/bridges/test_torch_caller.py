@@ -311,3 +311,13 @@ def test_many_small_inputs_beside_one_whose_residuals_are_recomputed():
     inputs = [torch.randn(shape, requires_grad=True) for shape in [(5000,), (), (2, 3), (0,), (4,), (1, 1)]]
     results = [jax_function(lambda *arrays: chain(jnp, *arrays))(*inputs), chain(torch, *inputs)]
     assert_close(*[(y, torch.autograd.grad(y, inputs)) for y in results], rtol=1e-4, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "largest", [lambda x: x.max(1), lambda x: jnp.where(x - x.max(1, keepdims=True) >= 0, x, 0)], ids=["max", "mask"]
+)
+def test_the_backward_pass_finds_the_maximum_of_the_forward_pass(largest):
+    x, y = torch.randn(100, 131, requires_grad=True), torch.randn(100, 131)
+    actual = jax_function(lambda x, y: largest(y / jnp.sqrt(x * x + 1)).sum())(x, y)
+    expected = (y / torch.sqrt(x * x + 1)).amax(1).sum()
+    assert_close(torch.autograd.grad(actual, x), torch.autograd.grad(expected, x))
