@@ -75,11 +75,13 @@ class Program:
 
     def _vectorize(self, mapped: Positions, size: int) -> "Program | None":
         inputs = [spec.batched(size) if position in mapped else spec for position, spec in enumerate(self.inputs)]
-        function = self.callee.vmap(self.function, self.traits, inputs, mapped) if self.traits.is_pure else None
+        outputs = [spec.batched(size) for spec in self.outputs]
+        function = (
+            self.callee.vmap(self.function, self.traits, inputs, outputs, mapped) if self.traits.is_pure else None
+        )
         if function is None:
             return None
         kind = Derivative if self.is_derivative else Program
-        outputs = [spec.batched(size) for spec in self.outputs]
         return kind(f"vmap({self.name})", self.callee, self.traits, function, inputs, outputs)
 
     def _derive(self, key: Hashable, make: Callable[[], Derived]) -> Derived:

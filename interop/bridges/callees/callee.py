@@ -49,7 +49,9 @@ class Callee(ABC):
     def jvp(self, function: Flat, traits: Traits, primals: Arrays, tangents: Arrays) -> list[Any]: ...
 
     @abstractmethod
-    def vmap(self, function: Flat, traits: Traits, inputs: list[Spec], mapped: Positions) -> Flat | None:
+    def vmap(
+        self, function: Flat, traits: Traits, inputs: list[Spec], outputs: list[Spec], mapped: Positions
+    ) -> Flat | None:
         """The function over the leading axis of the `mapped` inputs, or None if this framework cannot do that."""
 
     @abstractmethod

@@ -86,7 +86,7 @@ class JaxCallee(Callee):
     def jvp(self, function: Flat, traits: Traits, primals: Arrays, tangents: Arrays) -> list[Any]:
         return jax.jvp(function, tuple(primals), tuple(tangents))[1]
 
-    def vmap(self, function: Flat, traits: Traits, inputs: list[Spec], mapped: Positions) -> Flat:
+    def vmap(self, function: Flat, traits: Traits, inputs: list[Spec], outputs: list[Spec], mapped: Positions) -> Flat:
         return jax.vmap(function, tuple(0 if position in mapped else None for position in range(len(inputs))))
 
     def magnitude(self, outputs: Arrays) -> float:

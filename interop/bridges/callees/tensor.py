@@ -136,7 +136,7 @@ class TensorCallee(Callee):
     def jvp(self, function: Flat, traits: Traits, primals: Arrays, tangents: Arrays) -> list[Any]:
         return autodiff.jvp(function, tuple(primals), tuple(tangents))[1]
 
-    def vmap(self, function: Flat, traits: Traits, inputs: list[Spec], mapped: Positions) -> None:
+    def vmap(self, function: Flat, traits: Traits, inputs: list[Spec], outputs: list[Spec], mapped: Positions) -> None:
         return None
 
     def magnitude(self, outputs: Arrays) -> float:

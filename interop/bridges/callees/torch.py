@@ -16,7 +16,13 @@ from interop.bridges.callees import torch_graph
 from interop.bridges.callees.callee import Callee, Flat, Loans, Recorder, Runner
 from interop.bridges.callees.rehearsal import made_up, rehearse
 from interop.bridges.callees.torch_graph import is_transformed
-from interop.bridges.callees.torch_guards import autocast_dtypes, guarded, widened, with_present_autocast
+from interop.bridges.callees.torch_guards import (
+    autocast_dtypes,
+    guarded,
+    widened,
+    with_float_dtypes,
+    with_present_autocast,
+)
 from interop.bridges.callees.torch_watch import Watch
 from interop.bridges.signature import Arrays, Positions, Spec, selected
 from interop.bridges.traits import Study, Traits
@@ -172,10 +178,13 @@ class TorchCallee(Callee):
             gradients = _gradients(outputs, inputs, cotangents, create_graph=True)
             return _gradients(gradients, cotangents, tangents, is_differentiated)
 
-    def vmap(self, function: Flat, traits: Traits, inputs: list[Spec], mapped: Positions) -> Flat | None:
+    def vmap(
+        self, function: Flat, traits: Traits, inputs: list[Spec], outputs: list[Spec], mapped: Positions
+    ) -> Flat | None:
         if traits.reads_values or traits.leaves_torch or traits.differentiates:
             return None
-        vectorized = torch.vmap(function, tuple(0 if position in mapped else None for position in range(len(inputs))))
+        over_rows = torch.vmap(function, tuple(0 if position in mapped else None for position in range(len(inputs))))
+        vectorized = with_float_dtypes(over_rows, outputs)
         trial = [spec._replace(shape=(2, *spec.shape[1:])) if at in mapped else spec for at, spec in enumerate(inputs)]
         try:
             with warnings.catch_warnings(action="error", category=UserWarning):  # torch warns where it would loop

@@ -46,6 +46,14 @@ def with_present_autocast(function: Flat) -> Flat:
     return run
 
 
+def with_float_dtypes(function: Flat, outputs: list[Spec]) -> Flat:
+    """Under autocast, `torch.vmap` may return float32 where each row alone gives 16 bits."""
+    dtypes = {at: getattr(torch, spec.dtype) for at, spec in enumerate(outputs) if spec.dtype.endswith("float16")}
+    if not dtypes:
+        return function
+    return lambda *inputs: [tensor.to(dtypes.get(at, tensor.dtype)) for at, tensor in enumerate(function(*inputs))]
+
+
 class _CopyOnWrite(OpMode):
     """Gives an input memory of its own just before it is written to."""
 

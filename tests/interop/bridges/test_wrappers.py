@@ -127,3 +127,10 @@ def test_a_jax_function_under_autocast_gets_bfloat16():
         results = [model(x), model.expected(x)]
     assert results[0].dtype == torch.bfloat16
     assert_close(*[torch.autograd.grad(y.sum(), model.linear.weight) for y in results], rtol=0.05, atol=0.01)
+
+
+def test_vmap_under_autocast_gives_the_dtype_of_one_row():
+    layer, x = nn.Linear(8, 8), torch.randn(4, 8)
+    with torch.autocast("cpu"):
+        actual = jax.jit(jax.vmap(torch_function(layer)))(interop.to_jax(x))
+        assert_close(interop.to_torch(actual), layer(x), rtol=0.02, atol=0.02)
