@@ -64,6 +64,13 @@ def python_integer_fits(cast: Any, number: Any) -> Iterator[Check]:
         yield Check(failed, OverflowError, f"Python integer {{}} out of bounds for {cast.dtype}", (number,))
 
 
+def python_arithmetic_fits(name: str, result: Any, first: Any, second: Any) -> Iterator[Check]:
+    """For an op on traced Python integers, which have no bound eagerly, but 64 bits here."""
+    unbounded = GROWING[name](*[jnp.asarray(operand, jnp.float64) for operand in (first, second)])
+    failed = abs(unbounded - result.astype(jnp.float64)) > 2.0**62
+    yield Check(failed, OverflowError, "arithmetic on a traced Python integer overflows 64 bits; make it static")
+
+
 def _regular(_: Any, matrices: Any, *others: Any) -> Iterator[Check]:
     factors = jax.lax.linalg.lu(matrices)[0]  # which XLA merges with the solver's own
     yield Check(jnp.any(jnp.diagonal(factors, axis1=-2, axis2=-1) == 0), LinAlgError, "Singular matrix")
@@ -101,6 +108,13 @@ CHECKS: dict[str, Callable[..., Iterator[Check]]] = {
     **dict.fromkeys(["eig", "eigvals"], _finite),
     **dict.fromkeys(["eigh", "eigvalsh"], _eigenvalues_converge),
     **dict.fromkeys(["svd", "svdvals", "pinv"], _svd_converges),
+}
+GROWING: dict[str, Callable[[Any, Any], Any]] = {
+    "add": jnp.add,
+    "subtract": jnp.subtract,
+    "multiply": jnp.multiply,
+    "pow": jnp.power,
+    "bitwise_left_shift": lambda number, places: number * jnp.exp2(places),
 }
 MOST_DETAILS = 2
 

@@ -8,7 +8,14 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from autodiff.compilation.deferred_errors import CHECKS, Check, python_integer_fits, status_of
+from autodiff.compilation.deferred_errors import (
+    CHECKS,
+    GROWING,
+    Check,
+    python_arithmetic_fits,
+    python_integer_fits,
+    status_of,
+)
 from tensor.array import Tensor, values_of
 from tensor.devices import Device
 from tensor.dlpack.dtypes import DType
@@ -52,12 +59,16 @@ class Trace(TraceBackend):
 
     def adopt(self, array: Any, primitive: Any, arguments: tuple) -> Tensor:
         if primitive.name in CHECKS:
-            self.checks += CHECKS[primitive.name](
-                array, *[self.array_of(value) if type(value) is Tensor else value for value in arguments]
-            )
+            self.checks += CHECKS[primitive.name](array, *self._arrays_of(arguments))
         elif primitive.name == "astype" and storage.is_weak(arguments[0]):
             self.checks += python_integer_fits(array, self.array_of(arguments[0]))
-        return super().adopt(array, primitive, arguments)
+        result = super().adopt(array, primitive, arguments)
+        if primitive.name in GROWING and storage.is_weak(result) and array.dtype == np.int64:
+            self.checks += python_arithmetic_fits(primitive.name, array, *self._arrays_of(arguments))
+        return result
+
+    def _arrays_of(self, arguments: tuple) -> list[Any]:
+        return [self.array_of(value) if type(value) is Tensor else value for value in arguments]
 
     def start_backward_pass(self) -> None:
         self.forward_checks = len(self.checks)

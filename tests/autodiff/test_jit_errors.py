@@ -98,3 +98,13 @@ def test_a_python_integer_that_does_not_fit(dtype, number):
     assert add(np.ones(1, dtype), 100).item() == 101
     with pytest.raises(OverflowError, match=f"{number} out of bounds for {dtype}"):
         add(np.ones(1, dtype), number)
+
+
+@pytest.mark.parametrize(
+    "grow",
+    [lambda n: 2**n, lambda n: 1 << n, lambda n: n * 2**57, lambda n: n + (2**63 - 63), lambda n: 62 - 2**63 - n],
+)
+def test_arithmetic_on_a_python_integer_never_wraps(grow):
+    assert jit(grow)(62).item() == grow(62)
+    with pytest.raises(OverflowError, match="64 bits"):
+        jit(grow)(64)
