@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple
 
-from interop.bridges.weights import fingerprint_of
+from interop.bridges.weights import fingerprint_of, parameter_of
 from tensor.frameworks.registry import framework_named
 
 
@@ -63,8 +63,10 @@ class Traits:
     weights: Watched = field(default_factory=Watched)  # read on every run, Tensors too
     constants: Watched = field(default_factory=Watched)  # read once, and compiled in
     captured: Watched = field(default_factory=Watched)  # arrays used without being detached, Tensors too
+    updated: Watched = field(default_factory=Watched)  # torch storages that it writes to
     modes: list[bool] = field(default_factory=list)
     constants_version: int = 0
+    parameter_names: list[tuple[weakref.ref[Any], str, int]] = field(default_factory=list)  # module, name, weight's id
     fingerprints: dict[int, int] = field(default_factory=dict)  # of the weights, by their ids
 
     # how a torch function treats its arrays
@@ -99,8 +101,12 @@ class Traits:
 
     def weights_fingerprint(self) -> int:
         """A weight that has been freed, such as a cache that has grown, counts as it was last seen."""
-        for weight in self.weights.alive():
-            self.fingerprints[id(weight)] = fingerprint_of(weight)
+        weights = {id(weight): weight for weight in self.weights.alive()}
+        for module, name, key in self.parameter_names:  # `load_state_dict(assign=True)` puts others in their places
+            if (present := parameter_of(module(), name)) is not None:
+                weights[key] = present
+        for key, weight in weights.items():
+            self.fingerprints[key] = fingerprint_of(weight)
         return hash(tuple(self.fingerprints.values()))
 
     def save_state(self) -> bytes:
@@ -184,6 +190,8 @@ class Study:
         traits.modules.update(inner.modules)
         traits.weights.update(inner.weights)
         traits.captured.update(inner.captured)
+        traits.updated.update(inner.updated)
+        traits.parameter_names += inner.parameter_names
         if self.enclosing is not None:
             self.enclosing.absorb(inner)
 

@@ -17,9 +17,22 @@ def fingerprint_of(weight: Any) -> int:
     try:
         if getattr(weight, "is_cuda", False):
             return device_checksum(weight)
-        return xxh3_64_intdigest(to_numpy(weight, device=CPU).ravel("K").view(np.uint8))
+        values = to_numpy(weight, device=CPU)
+        layout = hash((values.shape, values.strides))  # `t_()` changes no byte
+        return xxh3_64_intdigest(values.ravel("K").view(np.uint8), layout)
     except BufferError:  # a quantised tensor, or a subclass with no plain memory
         return 0 if weight.is_inference() else weight._version
+
+
+def parameter_of(module: Any, name: str) -> Any:
+    """A module's own parameter, or None. Unlike `getattr`, this runs no parametrization that has taken its name."""
+    import torch
+
+    try:
+        found = torch.nn.Module.__getattr__(module, name)
+    except AttributeError:
+        return None
+    return found if isinstance(found, torch.nn.Parameter) else None
 
 
 def device_checksum(weight: Any) -> int:

@@ -16,7 +16,7 @@ from torch.autograd.graph import GradientEdge, get_gradient_edge, saved_tensors_
 from interop import to_torch
 from interop.bridges.callees.callee import Flat, Loans
 from interop.bridges.signature import Arrays, Positions
-from interop.bridges.traits import Traits
+from interop.bridges.traits import Traits, Watched
 
 SMALL_BYTES = 64 << 10  # under this, a copy costs less than keeping track of a loan
 
@@ -98,7 +98,9 @@ def _is_computed(tensor: torch.Tensor) -> bool:
 class _Saver:
     """The hooks through which a graph saves its tensors."""
 
-    def __init__(self, lent: dict[int, torch.Tensor], guarded: Arrays | None) -> None:
+    def __init__(self, lent: dict[int, torch.Tensor], guarded: Arrays | None, updated: Watched) -> None:
+        self.updated = updated
+        self.to_copy: list[list[Any]] = []
         self.guarded = None if guarded is None else {tensor.untyped_storage() for tensor in guarded}
         self.lent = {tensor.untyped_storage(): (position, tensor.dtype) for position, tensor in lent.items()}
         self.operands: Arrays = ()
@@ -112,8 +114,19 @@ class _Saver:
                 return _SavedInput(position, tensor.shape, tensor.stride(), int(tensor.storage_offset()))
             tensor = tensor.clone()
         elif self.guarded is not None and storage not in self.guarded and not _is_computed(tensor):
-            tensor = tensor.clone()
+            if storage is not None and storage.resizable() and storage not in self.updated:
+                self.to_copy.append([tensor.detach(), tensor._version])
+                return self.to_copy[-1]
+            tensor = tensor.clone()  # the function itself may write to it next, through NumPy or torch
         return tensor.detach(), tensor._version
+
+    def finish_forward(self) -> None:
+        """Copies wait until now, since an op may save a tensor before it fills it, as RReLU does with its noise."""
+        for saved in self.to_copy:
+            tensor, version = saved
+            if tensor._version == version:
+                saved[:] = (copy := tensor.clone()), copy._version
+        self.lent, self.guarded, self.operands, self.to_copy = {}, None, (), []
 
     def unpack(self, saved: Any) -> torch.Tensor:
         if type(saved) is _SavedInput:
@@ -164,13 +177,13 @@ class RecordedPass:
 
     def _forward_with_hooks(self, function: Flat, inputs: list[Any], lent: dict[int, torch.Tensor]) -> list[Any]:
         weights = [weight for weight in self._traits.weights.alive() if isinstance(weight, torch.Tensor)]
-        saver = self._saver = _Saver(lent, inputs + weights if self._may_save_outside else None)
+        saver = self._saver = _Saver(lent, inputs + weights if self._may_save_outside else None, self._traits.updated)
         saver.operands = inputs  # for a function that runs a backward pass of its own
         try:
             with saved_tensors_hooks(saver.pack, saver.unpack):
                 return function(*[x.view_as(x) if x.requires_grad and at in lent else x for at, x in enumerate(inputs)])
         finally:
-            saver.lent, saver.guarded, saver.operands = {}, None, ()
+            saver.finish_forward()
 
     def _let_go(self, wanted: Positions, lent: dict[int, torch.Tensor]) -> None:
         """The graph holds its leaves, but needs only their shapes."""

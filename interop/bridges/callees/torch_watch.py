@@ -172,6 +172,7 @@ class Watch:
             if storage in self.input_storages:
                 self.traits.writes_inputs = True
             elif storage not in self.own_storages:
+                self.traits.updated.add(storage)
                 self.study.claim(weakref.ref(storage), torch_slots.storage_slot(storage))
         for tensor in filter(self._is_outside, tensors):
             self.read.add(tensor)
@@ -211,6 +212,10 @@ class Watch:
         for tensor in read:
             if id(tensor) in read_ids and weakref.ref(tensor.untyped_storage()) not in claims:
                 self.traits.weights.add(tensor)
+        for module in self.traits.modules.alive():
+            for name, weight in module.named_parameters(recurse=False):
+                if weight in self.traits.weights:
+                    self.traits.parameter_names.append((weakref.ref(module), name, id(weight)))
         self.attributes.clear()
 
     def note_outputs(self, outputs: Arrays) -> Callable[[], bool]:

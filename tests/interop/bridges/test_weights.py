@@ -112,3 +112,45 @@ def test_a_cache_may_be_replaced_between_the_passes():
     finish = pull_back_in_jax(torch_function(lambda x: x * cache[0][:2]))
     cache[0] = torch.tensor([*VALUES, 3.0])
     assert finish().tolist() == VALUES
+
+
+@pytest.mark.usefixtures("kept_or_rerun")
+def test_a_weight_that_is_transposed_in_place():
+    weight = torch.tensor([[1.0, 2.0], [3.0, 4.0]])
+    finish = pull_back_in_jax(torch_function(lambda x: weight @ x))
+    weight.t_()
+    with pytest.raises(RuntimeError, match="modified in place"):
+        finish()
+
+
+@pytest.mark.usefixtures("kept_or_rerun")
+def test_a_parameter_that_has_replaced_the_watched_one():
+    layer = torch.nn.Linear(2, 2, bias=False)
+    f = torch_function(layer)
+    pull_back_in_jax(f)()
+    layer.load_state_dict({"weight": torch.tensor(VALUES).diag()}, assign=True)
+    assert pull_back_in_jax(f)().tolist() == VALUES
+    finish = pull_back_in_jax(f)
+    through_data(layer.weight)
+    with pytest.raises(RuntimeError, match="modified in place"):
+        finish()
+
+
+@pytest.mark.parametrize("start", CALLERS)
+def test_an_op_that_saves_a_tensor_before_it_fills_it(start):
+    bias = torch.tensor([-1.0, 1.0])
+    f = torch_function(lambda x: torch.nn.functional.rrelu(x + bias, 0.25, 0.25, training=True))
+    assert start(f)().tolist() == [0.25, 1]
+
+
+def test_a_function_may_overwrite_what_it_has_just_used():
+    buffer, array = torch.ones(2), np.ones(2, np.float32)
+
+    def function(x):
+        result = x * buffer * torch.from_numpy(array)
+        buffer.data.add_(1)
+        array[:] += 1
+        return result
+
+    finish = pull_back_in_jax(torch_function(function))
+    assert finish().tolist() == ((buffer - 1) * torch.from_numpy(array - 1)).tolist()
