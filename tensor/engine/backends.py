@@ -24,6 +24,14 @@ def device_of(array: Any) -> Any:
     return getattr(array, "device", None)
 
 
+# What gives a Python number for Python numbers. Any other op gives an array, whose dtype no longer yields to others'.
+_PYTHON_OPERATORS = {
+    *("add", "subtract", "multiply", "divide", "floor_divide", "remainder", "pow", "negative", "positive", "abs"),
+    *("bitwise_and", "bitwise_or", "bitwise_xor", "bitwise_invert", "bitwise_left_shift", "bitwise_right_shift"),
+    *("equal", "not_equal", "less", "less_equal", "greater", "greater_equal"),
+}
+
+
 class TraceBackend:
     """Stages ops in the JAX trace that is under way."""
 
@@ -52,7 +60,7 @@ class TraceBackend:
 
     def adopt(self, array: Any, primitive: Any, arguments: tuple) -> Tensor:
         arrays = [operand for operand in arguments if isinstance(operand, Tensor)]
-        is_weak = primitive.promotes and all(map(storage.is_weak, arrays))
+        is_weak = primitive.name in _PYTHON_OPERATORS and all(map(storage.is_weak, arrays))
         result = storage.traced_tensor(self.xp.asarray(array), self.device, weak=is_weak)
         if primitive.is_view and (result.ndim or primitive.name != "slice"):  # as on the host, an element is a copy
             storage.mark_as_view(result, primitive, arguments, result.size > arguments[0].size)

@@ -25,7 +25,7 @@ def astype(x: Any, dtype: Any, /, *, copy: bool = True, device: Any = None) -> T
     if device is not None:
         x = to_device(x, device)
     if dtype is x.dtype:
-        return ASTYPE(x, dtype) if copy else x
+        return ASTYPE(x, dtype) if copy or storage.is_weak(x) else x  # a traced Python number becomes an array
     if is_complex(x.dtype) and not is_complex(dtype):
         if dtype is BOOL:
             return all_primitives()["not_equal"](x, 0)

@@ -39,7 +39,7 @@ def asarray(obj: Any, /, *, dtype: Any = None, device: Any = None, copy: bool | 
     [5.0, 0.0]
     """
     if type(obj) is Tensor:
-        if dtype is None and device is None and copy is None:
+        if dtype is None and device is None and copy is None and not storage.is_weak(obj):
             return obj
         if obj._key is not None or storage.is_traced(obj) or storage.is_on_producer(obj):
             return _converted_by_ops(obj, dtype, device, copy)

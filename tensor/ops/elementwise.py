@@ -7,9 +7,10 @@ from typing import Any, Literal
 import numpy as np
 
 from tensor.array import Tensor
+from tensor.engine import storage
 from tensor.engine.backends import library_of
 from tensor.engine.dispatch import Primitive, as_operand, as_tensor
-from tensor.engine.promotion import BOOL, is_complex, is_floating
+from tensor.engine.promotion import BOOL, INT64, is_complex, is_floating
 from tensor.engine.shortcuts.loops import Component, Elementwise, Power
 from tensor.ops.casting import astype
 
@@ -225,9 +226,12 @@ def clip(x: Any, /, min: Any = None, max: Any = None) -> Tensor:
 
 
 def _within_range(bound: Any, x: Tensor) -> Any:
-    if type(bound) is not int or not x.dtype.kind.endswith("integer"):
+    is_traced_int = type(bound) is Tensor and storage.is_weak(bound) and bound.dtype is INT64
+    if not (type(bound) is int or is_traced_int) or not x.dtype.kind.endswith("integer"):
         return bound
     limits = np.iinfo(x.dtype.dtype)
+    if is_traced_int:
+        return astype(clip(bound, limits.min, limits.max), x.dtype)
     return sorted((limits.min, bound, limits.max))[1]
 
 

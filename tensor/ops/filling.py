@@ -7,6 +7,7 @@ import numpy as np
 
 from tensor.array import Tensor
 from tensor.dlpack.dtypes import DType, as_dtype
+from tensor.engine import storage
 from tensor.engine.axes import as_shape
 from tensor.engine.backends import device_of
 from tensor.engine.dispatch import Primitive, as_operand, as_values
@@ -42,6 +43,8 @@ def _placed(x: Tensor, device: Any) -> Tensor:
 
 def _spread(value: Tensor, shape: tuple[int, ...], dtype: DType) -> Tensor:
     """Fills from an array, so that a gradient reaches it."""
+    if storage.is_weak(value):  # a traced Python number, which must fit
+        value = astype(value, dtype)
     return astype(broadcast_to(value, shape), dtype)
 
 

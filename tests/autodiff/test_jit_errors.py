@@ -100,6 +100,33 @@ def test_a_python_integer_that_does_not_fit(dtype, number):
         add(np.ones(1, dtype), number)
 
 
+@pytest.mark.parametrize("number", [100, 256, -1])
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x, n: xp.asarray(n) + x,
+        lambda x, n: xp.astype(n, xp.int64, copy=False) + x,
+        lambda x, n: xp.astype(xp.asarray(n), xp.uint8),
+        lambda x, n: xp.maximum(n, 0) + x,
+        lambda x, n: xp.sin(n) * xp.astype(x, xp.float32),
+        lambda x, n: (abs(n) // 4 + (n > 0)) + x,
+        lambda x, n: xp.clip(x, max=n),
+        lambda x, n: xp.clip(xp.astype(x, xp.uint64), min=n),
+        lambda x, n: xp.full_like(x, n),
+    ],
+)
+def test_a_python_integer_acts_as_it_does_eagerly(function, number):
+    x = xp.asarray([200], dtype=xp.uint8)
+    try:
+        expected = function(x, number)
+    except OverflowError:
+        with pytest.raises(OverflowError):
+            jit(function)(x, number)
+    else:
+        result = jit(function)(x, number)
+        assert (result.dtype, result.tolist()) == (expected.dtype, pytest.approx(expected.tolist()))
+
+
 @pytest.mark.parametrize(
     "grow",
     [lambda n: 2**n, lambda n: 1 << n, lambda n: n * 2**57, lambda n: n + (2**63 - 63), lambda n: 62 - 2**63 - n],
