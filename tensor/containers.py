@@ -4,7 +4,6 @@
 """
 
 import copy
-import dataclasses
 import functools
 import sys
 from collections import OrderedDict, UserDict, UserList
@@ -128,6 +127,8 @@ class _Dataclasses(Kind):
 
 @functools.lru_cache(maxsize=256)
 def _field_names(dataclass: Any) -> tuple[str, ...]:
+    import dataclasses
+
     return tuple(field.name for field in dataclasses.fields(dataclass))
 
 
@@ -211,6 +212,6 @@ def kind_of(node: Any) -> Kind | None:
         return SEQUENCE
     if isinstance(node, UserList):
         return _USER_LIST
-    if dataclasses.is_dataclass(node) and not isinstance(node, type):
+    if hasattr(type(node), "__dataclass_fields__"):
         return _DATACLASS
     return None

@@ -23,11 +23,10 @@ if TYPE_CHECKING:
     from interop.bridges.modules import BridgedModule
     from interop.bridges.wrappers import BridgedFunction
 
+    class _Module(Protocol):
+        """Enough of `torch.nn.Module` to tell one from a function, for a type checker that has no torch."""
 
-class _Module(Protocol):
-    """Enough of `torch.nn.Module` to tell one from a function, for a type checker that has no torch."""
-
-    def named_parameters(self) -> Any: ...
+        def named_parameters(self) -> Any: ...
 
 
 def jax_function(fn: Callable[..., Any]) -> BridgedFunction:

@@ -3,13 +3,13 @@
 After each product, BLAS's own threads spin for many milliseconds, on the cores that the next large op needs.
 """
 
+import _thread  # importing `threading` would add a tenth to the time of importing the package
 import functools
-import threading
 from typing import Any
 
 from tensor.cpu.workers import thread_count
 
-_in_use = threading.Lock()
+_in_use = _thread.allocate_lock()
 
 
 @functools.cache

@@ -2,7 +2,6 @@
 
 import functools
 import os
-import threading
 from typing import TYPE_CHECKING, Any
 
 import cython
@@ -41,6 +40,8 @@ class Worker:
             raise MemoryError
         PyThread_acquire_lock(self.wake, WAIT_LOCK)
         PyThread_acquire_lock(self.done, WAIT_LOCK)
+        import threading
+
         threading.Thread(target=self.serve, name="tensor-worker", daemon=True).start()
 
     def serve(self) -> None:

@@ -1,12 +1,11 @@
 """Who is watching this thread's ops: recorders, which take derivatives, and a trace, which compiles."""
 
 import contextlib
-import threading
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 import cython
-from cython.cimports.cpython.pystate import PyThreadState_Get
+from cython.cimports.cpython.pystate import PyThreadState_Get, PyThreadState_GetDict
 from cython.cimports.libc.stdint import uint64_t
 from cython.cimports.tensor.capi import PyThreadState_GetID
 
@@ -65,7 +64,6 @@ class ThreadState:
         return previous
 
 
-_local = cython.declare(object, threading.local())
 _last_thread = cython.declare(uint64_t, 0)
 _last_state = cython.declare(ThreadState, None)
 _tracing_threads = cython.declare(cython.int, 0)  # spares every eager op a look at its thread's state
@@ -76,7 +74,10 @@ def thread_state() -> ThreadState:
     global _last_thread, _last_state
     thread: uint64_t = PyThreadState_GetID(PyThreadState_Get())  # unlike a thread's ident, it is never reused
     if thread != _last_thread:
-        state = _local.__dict__.setdefault("state", ThreadState())
+        per_thread = PyThreadState_GetDict()
+        if not per_thread:
+            raise MemoryError
+        state = cython.cast(dict, per_thread).setdefault(ThreadState, ThreadState())
         _last_thread, _last_state = thread, state
         return state
     return _last_state
