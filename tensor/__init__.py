@@ -1,294 +1,32 @@
-"""The array type, its array API namespace, and the boundary that it shares with other frameworks."""
+"""The array type, its array API namespace, and the boundary that it shares with other frameworks.
 
-from math import e, inf, nan, pi
+The ops are half of the time that importing would take, and conversions do not need them, so they wait to be used.
+"""
+
+import importlib.util
+from typing import TYPE_CHECKING, Any
 
 from tensor import built as built
-from tensor import dlpack, fft, linalg, nn
-from tensor import ops as ops
-from tensor.array import Tensor
-from tensor.dlpack.dtypes import DTYPES as _DTYPES
-from tensor.errors import CopyRequiredError, DLPackError
-from tensor.exchange.importing import from_dlpack
-from tensor.ops.casting import astype
-from tensor.ops.construction import asarray
-from tensor.ops.contractions import einsum, tensordot, vecdot
-from tensor.ops.creation import arange, empty, empty_like, eye, linspace, meshgrid, tril, triu
-from tensor.ops.data_types import __array_namespace_info__, can_cast, finfo, iinfo, isdtype, result_type
-from tensor.ops.elementwise import (
-    abs,
-    acos,
-    acosh,
-    add,
-    asin,
-    asinh,
-    atan,
-    atan2,
-    atanh,
-    bitwise_and,
-    bitwise_invert,
-    bitwise_left_shift,
-    bitwise_or,
-    bitwise_right_shift,
-    bitwise_xor,
-    ceil,
-    clip,
-    conj,
-    copysign,
-    cos,
-    cosh,
-    divide,
-    equal,
-    exp,
-    expm1,
-    floor,
-    floor_divide,
-    greater,
-    greater_equal,
-    hypot,
-    imag,
-    isfinite,
-    isinf,
-    isnan,
-    less,
-    less_equal,
-    log,
-    log1p,
-    log2,
-    log10,
-    logaddexp,
-    logical_and,
-    logical_not,
-    logical_or,
-    logical_xor,
-    maximum,
-    minimum,
-    multiply,
-    negative,
-    nextafter,
-    not_equal,
-    positive,
-    pow,
-    real,
-    reciprocal,
-    remainder,
-    round,
-    sign,
-    signbit,
-    sin,
-    sinh,
-    sqrt,
-    square,
-    subtract,
-    tan,
-    tanh,
-    trunc,
-    where,
-)
-from tensor.ops.filling import full, full_like, ones, ones_like, zeros, zeros_like
-from tensor.ops.manipulation import (
-    broadcast_arrays,
-    broadcast_shapes,
-    expand_dims,
-    flip,
-    moveaxis,
-    repeat,
-    roll,
-    squeeze,
-    stack,
-    tile,
-    unstack,
-)
-from tensor.ops.products import matmul
-from tensor.ops.reductions import max, mean, min, prod, sum
-from tensor.ops.searching import all, any, argmax, argmin, count_nonzero, nonzero, searchsorted, take, take_along_axis
-from tensor.ops.shapes import broadcast_to, concat, matrix_transpose, permute_dims, reshape
-from tensor.ops.sorting import argsort, isin, sort, unique_all, unique_counts, unique_inverse, unique_values
-from tensor.ops.statistics import cumulative_prod, cumulative_sum, diff, std, var
 
-__array_api_version__ = "2025.12"
-newaxis = None
+if TYPE_CHECKING:
+    from tensor import ops as ops
+    from tensor.namespace import *  # noqa: F403
+else:
 
-# Any other dtype goes by its name, as in `astype(x, "float8_e4m3fn")`.
-bool = _DTYPES["bool"]
-int8 = _DTYPES["int8"]
-int16 = _DTYPES["int16"]
-int32 = _DTYPES["int32"]
-int64 = _DTYPES["int64"]
-uint8 = _DTYPES["uint8"]
-uint16 = _DTYPES["uint16"]
-uint32 = _DTYPES["uint32"]
-uint64 = _DTYPES["uint64"]
-bfloat16 = _DTYPES["bfloat16"]
-float16 = _DTYPES["float16"]
-float32 = _DTYPES["float32"]
-float64 = _DTYPES["float64"]
-complex64 = _DTYPES["complex64"]
-complex128 = _DTYPES["complex128"]
+    def _load_namespace() -> dict[str, Any]:
+        namespace = importlib.import_module("tensor.namespace")
+        names = globals()
+        names.update({name: getattr(namespace, name) for name in ("__all__", *namespace.__all__)})
+        names.pop("__getattr__", None)  # while it exists, Python looks up each `xp.name` the slow way
+        return names
 
-__all__ = [
-    "CopyRequiredError",
-    "DLPackError",
-    "Tensor",
-    "__array_api_version__",
-    "__array_namespace_info__",
-    "abs",
-    "acos",
-    "acosh",
-    "add",
-    "all",
-    "any",
-    "arange",
-    "argmax",
-    "argmin",
-    "argsort",
-    "asarray",
-    "asin",
-    "asinh",
-    "astype",
-    "atan",
-    "atan2",
-    "atanh",
-    "bfloat16",
-    "bitwise_and",
-    "bitwise_invert",
-    "bitwise_left_shift",
-    "bitwise_or",
-    "bitwise_right_shift",
-    "bitwise_xor",
-    "bool",
-    "broadcast_arrays",
-    "broadcast_shapes",
-    "broadcast_to",
-    "can_cast",
-    "ceil",
-    "clip",
-    "complex64",
-    "complex128",
-    "concat",
-    "conj",
-    "copysign",
-    "cos",
-    "cosh",
-    "count_nonzero",
-    "cumulative_prod",
-    "cumulative_sum",
-    "diff",
-    "divide",
-    "dlpack",
-    "e",
-    "einsum",
-    "empty",
-    "empty_like",
-    "equal",
-    "exp",
-    "expand_dims",
-    "expm1",
-    "eye",
-    "fft",
-    "finfo",
-    "flip",
-    "float16",
-    "float32",
-    "float64",
-    "floor",
-    "floor_divide",
-    "from_dlpack",
-    "full",
-    "full_like",
-    "greater",
-    "greater_equal",
-    "hypot",
-    "iinfo",
-    "imag",
-    "inf",
-    "int8",
-    "int16",
-    "int32",
-    "int64",
-    "isdtype",
-    "isfinite",
-    "isin",
-    "isinf",
-    "isnan",
-    "less",
-    "less_equal",
-    "linalg",
-    "linspace",
-    "log",
-    "log1p",
-    "log2",
-    "log10",
-    "logaddexp",
-    "logical_and",
-    "logical_not",
-    "logical_or",
-    "logical_xor",
-    "matmul",
-    "matrix_transpose",
-    "max",
-    "maximum",
-    "mean",
-    "meshgrid",
-    "min",
-    "minimum",
-    "moveaxis",
-    "multiply",
-    "nan",
-    "negative",
-    "newaxis",
-    "nextafter",
-    "nn",
-    "nonzero",
-    "not_equal",
-    "ones",
-    "ones_like",
-    "permute_dims",
-    "pi",
-    "positive",
-    "pow",
-    "prod",
-    "real",
-    "reciprocal",
-    "remainder",
-    "repeat",
-    "reshape",
-    "result_type",
-    "roll",
-    "round",
-    "searchsorted",
-    "sign",
-    "signbit",
-    "sin",
-    "sinh",
-    "sort",
-    "sqrt",
-    "square",
-    "squeeze",
-    "stack",
-    "std",
-    "subtract",
-    "sum",
-    "take",
-    "take_along_axis",
-    "tan",
-    "tanh",
-    "tensordot",
-    "tile",
-    "tril",
-    "triu",
-    "trunc",
-    "uint8",
-    "uint16",
-    "uint32",
-    "uint64",
-    "unique_all",
-    "unique_counts",
-    "unique_inverse",
-    "unique_values",
-    "unstack",
-    "var",
-    "vecdot",
-    "where",
-    "zeros",
-    "zeros_like",
-]
+    def __getattr__(name: str) -> Any:
+        is_inner_module = name not in ("dlpack", "fft", "linalg", "nn") and importlib.util.find_spec(f"tensor.{name}")
+        if is_inner_module or name not in _load_namespace():  # `from tensor import module` asks before it imports
+            raise AttributeError(f"module 'tensor' has no attribute {name!r}")
+        return globals()[name]
+
+    def __dir__() -> list[str]:
+        return list(_load_namespace())
+
+    importlib.import_module("tensor.exchange.importing")  # the core, which others reach by attribute

@@ -6,6 +6,7 @@ import cython
 from cython.cimports.tensor.array import tensor_on
 from cython.cimports.tensor.view import TRACED
 
+import tensor.namespace  # noqa: F401 (a Tensor's operators need the ops, and a conversion makes its first one here)
 from tensor.engine import aliases
 from tensor.frameworks.base import USE_A_BRIDGE, Framework
 from tensor.view import View
@@ -33,11 +34,11 @@ class TensorFramework(Framework):
     @cython.cfunc
     def build(self, view: View, placement: Any) -> Any:
         view.memory().claim()
-        tensor: View = tensor_on(view)
+        result: View = tensor_on(view)
         if view.is_tracked():  # recorders will not see what is written through the new Tensor
-            tensor.held_memory = view.memory().lend()
-            tensor.array = None
-        return tensor
+            result.held_memory = view.memory().lend()
+            result.array = None
+        return result
 
 
 FRAMEWORK = TensorFramework("tensor")
