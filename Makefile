@@ -7,7 +7,7 @@ BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet
 SOURCES := setup.py $(shell find tensor autodiff interop -name '*.py' -o -name '*.pxd')
 
-.PHONY: demo test test-newest test-install prepare lint bench build dist docs
+.PHONY: demo test test-newest test-install lint bench build dist docs
 
 demo: build
 	$(BIN)/python -m interop
@@ -23,9 +23,6 @@ test-newest: $(NEWEST)/.ready $(NEWEST_WHEEL)
 # Every way to install, each in a fresh environment.
 test-install: dist build $(VENV)/.test
 	$(BIN)/python -m pytest -q -m "wheel or install"
-
-# All that comes before the tests of both sets. Installers use one core, so `make -j` overlaps them with compilers.
-prepare: lint $(NEWEST_WHEEL) $(NEWEST)/.ready
 
 $(NEWEST)/bin/python:
 	micromamba create --quiet --yes --prefix $(abspath $(NEWEST)) -c conda-forge python=3.13 pytorch-cpu=2.14.1 pip
