@@ -47,8 +47,8 @@ class Environment:
         for package in (tensor, autodiff, interop):  # mypy would follow a link, and take them for the user's own code
             shutil.copytree(Path(package.__file__).parent, site_packages / package.__name__)
 
-    def check_session(self, extras):
-        self.run(self.python, HERE / "session.py", *extras)
+    def run_user_program(self, extras):
+        self.run(self.python, HERE / "user_program.py", *extras)
 
     def check_command(self, extras, *command):
         """The command makes the hops that it can, with a checkpoint and without, and names the extras of the rest."""

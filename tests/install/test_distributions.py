@@ -37,7 +37,7 @@ def test_the_wheel_alone_on_each_numpy(wheel, tmp_path):
     environment.check_types()
     for series in NUMPY_SERIES:
         environment.install(wheel, f"numpy=={series}.*")
-        environment.check_session(())
+        environment.run_user_program(())
         environment.check_command(())
 
 
@@ -46,7 +46,7 @@ def test_the_wheel_alone_on_each_numpy(wheel, tmp_path):
 def test_the_wheel_with_one_framework(wheel, tmp_path, framework):
     environment = Environment(tmp_path)
     environment.install(f"{wheel}[{framework},testing]", *PINS[framework])
-    environment.check_session((framework, "testing"))
+    environment.run_user_program((framework, "testing"))
     environment.check_command((framework,))
     environment.check_types(framework)
 
@@ -55,5 +55,5 @@ def test_the_wheel_with_one_framework(wheel, tmp_path, framework):
 def test_the_last_commit_installs_from_git(tmp_path):
     environment = Environment(tmp_path)
     environment.install(f"git+{ROOT.as_uri()}")
-    environment.check_session(())
+    environment.run_user_program(())
     environment.check_command(())

@@ -9,7 +9,7 @@ from tests.install.environments import Environment
 def test_one_framework_alone(tmp_path, extras):
     environment = Environment(tmp_path)
     environment.borrow_packages(extras)
-    environment.check_session(extras)
+    environment.run_user_program(extras)
     environment.check_command(extras, environment.python, "-m", "interop")
 
 

@@ -1,4 +1,4 @@
-"""A user's program: `python session.py [EXTRA ...]`, given the extras that are installed.
+"""A user's program: `python user_program.py [EXTRA ...]`, given the extras that are installed.
 
 What stands on those must work, and all else must name its extra. It runs in fresh environments, so it needs no pytest.
 """
