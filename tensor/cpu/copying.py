@@ -13,7 +13,8 @@ from cython.cimports.tensor.capi import atomic_load, atomic_store
 from cython.cimports.tensor.cpu.allocation import give_memory
 from cython.cimports.tensor.cpu.cast_loops import cast_by_numpy, find_cast, trips
 from cython.cimports.tensor.cpu.copying import BLOCK_WORDS, CastJob
-from cython.cimports.tensor.cpu.sweep import MAX_AXES, Loop, Program, Sweep, copy_row, plan_split, run, simplify
+from cython.cimports.tensor.cpu.rows import copy_row
+from cython.cimports.tensor.cpu.sweep import MAX_AXES, Loop, Program, Sweep, plan_split, prepare_own, run, simplify
 from cython.cimports.tensor.dlpack.abi import MAX_RANK
 
 from tensor.cpu.cast_loops import Cast
@@ -105,9 +106,9 @@ def _run_cast(cast: Cast, source: View, target: View | None, screens: cython.bin
 def _walk(source: View, target: View, loop: Loop, data: cython.p_void, bytes_per_work: cython.int) -> cython.int:
     """Runs a loop over the rows of two views of one shape. A sweep takes a few axes, and the others are counted off."""
     program = cython.declare(Program)
-    program.is_plain, program.steps[0].loop, program.steps[0].data = True, loop, data
     whole = cython.declare(Sweep)
-    whole.program, whole.array_count, whole.ndim, whole.has_core = cython.address(program), 2, 0, False
+    prepare_own(cython.address(whole), cython.address(program), loop, data, 2)
+    whole.ndim = 0
     outer_axes = cython.declare(cython.int[MAX_RANK])
     outer_count: cython.int = 0
     size: int64_t = 1

@@ -58,9 +58,7 @@ cdef class Chain:
     cdef list constants
 
 
-cdef void copy_row(
-    char* source, Py_ssize_t source_stride, char* target, Py_ssize_t target_stride, Py_ssize_t count, Py_ssize_t itemsize
-) noexcept nogil
+cdef void prepare_own(Sweep* sweep, Program* program, Loop loop, void* data, int array_count) noexcept
 cdef void simplify(Sweep* sweep, int leader) noexcept
 cdef void plan_split(Sweep* sweep, Py_ssize_t work) noexcept
 cdef int run(Sweep* sweep, Py_ssize_t work) except -1

@@ -12,6 +12,7 @@ import cython
 from cython.cimports import numpy as cnp
 from cython.cimports.libc.stdint import uint32_t, uint64_t
 from cython.cimports.libc.string import memcpy, memset
+from cython.cimports.tensor.cpu.rows import copy_row
 from cython.cimports.tensor.cpu.sweep import (
     BLOCK,
     MAX_ARRAYS,
@@ -146,61 +147,6 @@ def _copy(
 ) -> cython.void:
     itemsize: cython.Py_ssize_t = cython.cast(cython.pointer[Step], data).itemsizes[0]
     copy_row(pointers[0], strides[0], pointers[1], strides[1], extents[0], itemsize)
-
-
-@cython.cfunc
-@cython.nogil
-@cython.exceptval(check=False)
-def copy_row(
-    source: cython.p_char,
-    source_stride: cython.Py_ssize_t,
-    target: cython.p_char,
-    target_stride: cython.Py_ssize_t,
-    count: cython.Py_ssize_t,
-    itemsize: cython.Py_ssize_t,
-) -> cython.void:
-    index: cython.Py_ssize_t
-    if source_stride == itemsize and target_stride == itemsize:
-        memcpy(target, source, count * itemsize)
-    elif source_stride == 0 and target_stride == itemsize:  # a fill, by doubling what is there up to a block
-        memcpy(target, source, itemsize)
-        index = 1
-        while index < count:
-            length: cython.Py_ssize_t = min(index, count - index, 4 * BLOCK)
-            memcpy(target + index * itemsize, target, length * itemsize)
-            index += length
-    elif itemsize == 4:  # a constant size lets the compiler turn each memcpy into a move
-        _copy_each(source, source_stride, target, target_stride, count, 4)
-    elif itemsize == 8:
-        _copy_each(source, source_stride, target, target_stride, count, 8)
-    elif itemsize == 2:
-        _copy_each(source, source_stride, target, target_stride, count, 2)
-    elif itemsize == 1:
-        _copy_each(source, source_stride, target, target_stride, count, 1)
-    else:
-        _copy_each(source, source_stride, target, target_stride, count, itemsize)
-
-
-@cython.cfunc
-@cython.inline
-@cython.nogil
-@cython.exceptval(check=False)
-def _copy_each(
-    source: cython.p_char,
-    source_stride: cython.Py_ssize_t,
-    target: cython.p_char,
-    target_stride: cython.Py_ssize_t,
-    count: cython.Py_ssize_t,
-    itemsize: cython.Py_ssize_t,
-) -> cython.void:
-    index: cython.Py_ssize_t
-    for index in range(0, count - 3, 4):  # four at a time, or the counting takes as long as the moves
-        memcpy(target + index * target_stride, source + index * source_stride, itemsize)
-        memcpy(target + (index + 1) * target_stride, source + (index + 1) * source_stride, itemsize)
-        memcpy(target + (index + 2) * target_stride, source + (index + 2) * source_stride, itemsize)
-        memcpy(target + (index + 3) * target_stride, source + (index + 3) * source_stride, itemsize)
-    for index in range(count & ~3, count):
-        memcpy(target + index * target_stride, source + index * source_stride, itemsize)
 
 
 @cython.cfunc
@@ -353,6 +299,21 @@ def _run_part(job: cython.p_void, part: cython.int) -> cython.void:
         piece.origins[0] += part * piece.bytes_between_partials
         piece.origins[2] += part * piece.bytes_between_partials
     _run_rows(cython.address(piece))
+
+
+@cython.cfunc
+@cython.exceptval(check=False)
+def prepare_own(
+    sweep: cython.pointer[Sweep],
+    program: cython.pointer[Program],
+    loop: Loop,
+    data: cython.p_void,
+    array_count: cython.int,
+) -> cython.void:
+    """Readies a sweep of one loop of our own."""
+    program.step_count, program.is_plain = 1, True
+    program.steps[0].loop, program.steps[0].data = loop, data
+    sweep.program, sweep.has_core, sweep.array_count = program, False, array_count
 
 
 @cython.cfunc

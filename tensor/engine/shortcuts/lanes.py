@@ -9,7 +9,7 @@ import cython
 from cython.cimports.libc.stdint import int64_t
 from cython.cimports.libc.string import memcpy
 from cython.cimports.tensor.array import tensor_on
-from cython.cimports.tensor.cpu.sweep import MAX_AXES, Loop, Program, Sweep, plan_split, run, simplify
+from cython.cimports.tensor.cpu.sweep import MAX_AXES, Program, Sweep, plan_split, prepare_own, run, simplify
 from cython.cimports.tensor.engine.shortcuts.gathers import float_zeros
 from cython.cimports.tensor.engine.shortcuts.lanes import Lane, Run
 from cython.cimports.tensor.engine.shortcuts.layout import broadcast_into, has_extents, is_aligned, lay_out, new_tensor
@@ -21,21 +21,6 @@ from tensor.engine.dispatch import Primitive, Shortcut
 _FLOAT32 = cython.declare(DType, DTYPES["float32"])
 _FLOAT64 = cython.declare(DType, DTYPES["float64"])
 _INT64 = cython.declare(DType, DTYPES["int64"])
-
-
-@cython.cfunc
-@cython.exceptval(check=False)
-def _prepare(
-    sweep: cython.pointer[Sweep],
-    program: cython.pointer[Program],
-    loop: Loop,
-    data: cython.p_void,
-    array_count: cython.int,
-) -> cython.void:
-    """Readies a sweep of one loop of our own."""
-    program.step_count, program.is_plain = 1, True
-    program.steps[0].loop, program.steps[0].data = loop, data
-    sweep.program, sweep.has_core, sweep.array_count = program, False, array_count
 
 
 @cython.cfunc
@@ -91,7 +76,7 @@ def _moved(table: Tensor, indices: Tensor, axis: cython.int, values: Tensor | No
     lane.is_adding, lane.has_bad_index = values is not None, False
     program = cython.declare(Program)
     sweep = cython.declare(Sweep)
-    _prepare(cython.address(sweep), cython.address(program), _move, cython.address(lane), 3)
+    prepare_own(cython.address(sweep), cython.address(program), _move, cython.address(lane), 3)
     lay_out(cython.address(sweep), 0, starts, ndim, shape, ndim)
     lay_out(cython.address(sweep), 1, indices, ndim, shape, ndim)
     lay_out(cython.address(sweep), 2, picked, ndim, shape, ndim)
@@ -208,7 +193,7 @@ class Running(Shortcut):
 
         program = cython.declare(Program)
         sweep = cython.declare(Sweep)
-        _prepare(cython.address(sweep), cython.address(program), _run_floats, cython.address(line), 2)
+        prepare_own(cython.address(sweep), cython.address(program), _run_floats, cython.address(line), 2)
         lay_out(cython.address(sweep), 0, x, ndim, shape, ndim)
         lay_out(cython.address(sweep), 1, result, ndim, shape, ndim)
         simplify(cython.address(sweep), 1)
