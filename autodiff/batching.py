@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from autodiff.rules.table import RULES, Form
-from tensor.array import Tensor
+from tensor.engine.array import Tensor
 from tensor.engine.axes import join_index
 from tensor.engine.dispatch import Primitive
 from tensor.engine.operators import all_primitives

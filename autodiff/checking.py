@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from autodiff.transforms import jvp, vjp
-from tensor.array import Tensor, values_of
+from tensor.engine.array import Tensor, values_of
 from tensor.engine.dispatch import as_values
 from tensor.engine.promotion import COMPLEX128, FLOAT64, is_complex, is_floating
-from tensor.frameworks.registry import framework_of
-from tensor.nests import flatten
+from tensor.exchange.frameworks.registry import framework_of
+from tensor.nests.walk import flatten
 from tensor.ops.casting import astype
 
 FlatFunction = Callable[..., list[Tensor]]

@@ -6,12 +6,12 @@ from typing import Any, overload
 from autodiff.forward import transpose
 from autodiff.leaves import is_numeric, refuse_hidden_weights
 from autodiff.linearity import pull_back_linearly
-from tensor.array import Tensor
 from tensor.engine import aliases, storage
+from tensor.engine.array import Tensor
 from tensor.engine.dispatch import as_values
 from tensor.engine.recording import note_values_taken, notify, seen_only_by
-from tensor.frameworks.registry import framework_of
-from tensor.nests import flatten
+from tensor.exchange.frameworks.registry import framework_of
+from tensor.nests.walk import flatten
 from tensor.ops.casting import ASTYPE
 
 Derivatives = Sequence[Tensor | None]

@@ -12,13 +12,13 @@ from autodiff.holdings import is_float_array, reached_by
 from autodiff.leaves import matching_leaves, refuse_hidden_weights
 from autodiff.rules.table import RULES
 from autodiff.tape import GradientTape
-from tensor.array import Tensor
 from tensor.engine import storage
+from tensor.engine.array import Tensor
 from tensor.engine.dispatch import as_tensor
 from tensor.engine.promotion import is_floating
 from tensor.engine.recording import Key, Recorder, current_trace, has_recorders, seen_only_by, thread_state
-from tensor.frameworks.registry import framework_of
-from tensor.nests import flatten
+from tensor.exchange.frameworks.registry import framework_of
+from tensor.nests.walk import flatten
 from tensor.ops.casting import ASTYPE
 from tensor.ops.construction import asarray
 from tensor.ops.data_types import finfo

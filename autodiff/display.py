@@ -3,9 +3,9 @@
 import statistics
 from typing import NamedTuple
 
+from tensor.core.formatting import abridged, aligned, counted
 from tensor.display import markup
 from tensor.display.markup import BLUE, GREEN, GREY, badge, element, note, rgba
-from tensor.formatting import abridged, aligned, counted
 
 _MAX_COUNTED_OPS = 8
 _MAX_LABEL = 24

@@ -1,10 +1,10 @@
 cimport cython
 
-from tensor.array cimport Tensor
-from tensor.dlpack.dtypes cimport DType
+from tensor.engine.array cimport Tensor
+from tensor.core.dtypes cimport DType
 from tensor.engine.dispatch cimport Primitive
 from tensor.engine.recording cimport ThreadState
-from tensor.memory cimport Memory
+from tensor.core.memory cimport Memory
 
 cdef extern from "Python.h":
     bint PyObject_GC_IsTracked(object)

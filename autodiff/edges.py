@@ -8,19 +8,19 @@ import cython
 from cython.cimports.autodiff.edges import PyObject_GC_IsTracked, PyObject_GC_Track
 from cython.cimports.cpython.weakref import PyWeakref_NewRef
 from cython.cimports.libc.string import memcmp
-from cython.cimports.tensor.array import tensor_on
-from cython.cimports.tensor.capi import PyObject_GC_UnTrack, PyObject_Vectorcall, PySequence_Fast_ITEMS
+from cython.cimports.tensor.core.capi import PyObject_GC_UnTrack, PyObject_Vectorcall, PySequence_Fast_ITEMS
+from cython.cimports.tensor.engine.array import tensor_on
 from cython.cimports.tensor.engine.families import append_weakly
 from cython.cimports.tensor.engine.kinds import COMPLEX, kind_of
 from cython.cimports.tensor.engine.recording import current_trace, thread_state
 from cython.cimports.tensor.engine.storage import is_on_producer, is_traced
 
 from autodiff.rules.table import Kept
-from tensor.array import Tensor
-from tensor.dlpack.dtypes import DType
+from tensor.core.dtypes import DType
+from tensor.core.memory import Memory
+from tensor.engine.array import Tensor
 from tensor.engine.dispatch import Primitive
 from tensor.engine.recording import ThreadState
-from tensor.memory import Memory
 from tensor.ops.casting import ASTYPE
 from tensor.ops.elementwise import conj, real
 from tensor.ops.reductions import SUM

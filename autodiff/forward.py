@@ -17,7 +17,7 @@ from autodiff.graph import Graph
 from autodiff.leaves import as_seed, flatten_tensors, hand_over, matching_leaves, wants_zeros
 from autodiff.rules.table import Form, rule_for
 from autodiff.written_tangents import WrittenTangent
-from tensor.array import Tensor
+from tensor.engine.array import Tensor
 from tensor.engine.dispatch import Primitive
 from tensor.engine.recording import Key, Recorder
 from tensor.ops.casting import ASTYPE

@@ -1,8 +1,8 @@
 cimport cython
 
 from autodiff.edges cimport Edge
-from tensor.array cimport Tensor
-from tensor.dlpack.dtypes cimport DType
+from tensor.engine.array cimport Tensor
+from tensor.core.dtypes cimport DType
 from tensor.engine.dispatch cimport Primitive
 from tensor.engine.recording cimport Key, Recorder
 

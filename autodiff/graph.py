@@ -10,14 +10,14 @@ from typing import TYPE_CHECKING, Any
 import cython
 from cython.cimports.autodiff.edges import fit, has_shape, select
 from cython.cimports.autodiff.threads import is_missed, mark_if_followed, mark_if_missed
-from cython.cimports.tensor.capi import PyObject_GC_UnTrack
+from cython.cimports.tensor.core.capi import PyObject_GC_UnTrack
 from cython.cimports.tensor.engine.kinds import COMPLEX, REAL, kind_of
 from cython.cimports.tensor.engine.recording import current_trace, tell_other_threads, thread_state
 
 from autodiff.edges import Edge
 from autodiff.rules.table import ADDERS, OVERWRITERS, RULES, Form, rule_for
-from tensor.array import Tensor
-from tensor.dlpack.dtypes import DType
+from tensor.core.dtypes import DType
+from tensor.engine.array import Tensor
 from tensor.engine.dispatch import Primitive
 from tensor.engine.operators import all_primitives
 from tensor.engine.recording import Key, Recorder

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tensor.frameworks.registry import framework_of
+from tensor.exchange.frameworks.registry import framework_of
 
 _PLAIN_TYPES = (type(None), bool, int, str)
 # Each of these leads on to the whole program.

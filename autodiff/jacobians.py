@@ -6,7 +6,7 @@ from typing import Any
 from autodiff.batching import LinearProgram
 from autodiff.forward import Transpose
 from autodiff.leaves import hand_over
-from tensor.array import Tensor
+from tensor.engine.array import Tensor
 from tensor.engine.promotion import is_complex
 from tensor.ops.casting import ASTYPE, astype
 from tensor.ops.creation import RANGE_LIKE

@@ -1,5 +1,5 @@
-from tensor.array cimport Tensor
-from tensor.nests cimport Structure
+from tensor.engine.array cimport Tensor
+from tensor.nests.walk cimport Structure
 
 cpdef refuse_hidden_weights(list leaves, str role, Structure structure)
 cpdef tuple flatten_tensors(object nest, str role, bint floats_only)

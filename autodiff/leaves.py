@@ -7,12 +7,12 @@ import numpy as np
 from cython.cimports.tensor.engine.dispatch import as_operand, as_values
 from cython.cimports.tensor.engine.kinds import REAL, kind_of
 from cython.cimports.tensor.engine.storage import is_shareable
-from cython.cimports.tensor.nests import flatten
+from cython.cimports.tensor.nests.walk import flatten
 
 from autodiff.holdings import hides_weights
-from tensor.array import Tensor
-from tensor.frameworks.registry import framework_of
-from tensor.nests import Structure
+from tensor.engine.array import Tensor
+from tensor.exchange.frameworks.registry import framework_of
+from tensor.nests.walk import Structure
 from tensor.ops.casting import ASTYPE, astype
 from tensor.ops.filling import FULL_LIKE
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from autodiff.rules.table import RULES, Kept
-from tensor.array import Tensor
+from tensor.engine.array import Tensor
 from tensor.engine.dispatch import Primitive
 from tensor.engine.promotion import is_floating
 from tensor.engine.recording import Key, Recorder, current_trace, seen_only_by, thread_state

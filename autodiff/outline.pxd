@@ -2,7 +2,7 @@ cimport cython
 
 from autodiff.edges cimport Edge
 from autodiff.graph cimport Graph, Node
-from tensor.nests cimport Structure
+from tensor.nests.walk cimport Structure
 
 cdef enum:
     MAX_NODES = 48  # a bit for each in a uint64, beside the one for all earlier nodes

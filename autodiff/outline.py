@@ -13,7 +13,7 @@ from cython.cimports.autodiff.outline import EARLIER, MAX_NODES, TAIL_NODES
 
 from autodiff.edges import Edge
 from autodiff.graph import Graph, Node
-from tensor.nests import Structure
+from tensor.nests.walk import Structure
 
 
 @cython.freelist(4)

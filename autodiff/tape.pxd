@@ -1,6 +1,6 @@
 from autodiff.graph cimport Graph, Node
 from autodiff.outline cimport Outline
-from tensor.array cimport Tensor
+from tensor.engine.array cimport Tensor
 
 
 cdef class GradientTape:

@@ -18,7 +18,7 @@ from autodiff.graph import Graph, Node
 from autodiff.jacobians import jacobians_of
 from autodiff.leaves import matching_leaves
 from autodiff.outline import Outline
-from tensor.array import Tensor
+from tensor.engine.array import Tensor
 
 
 @cython.cclass

@@ -1,4 +1,4 @@
-from tensor.array cimport Tensor
+from tensor.engine.array cimport Tensor
 from tensor.engine.recording cimport Key, Recorder
 
 cdef bint is_missed(Key key, object token) except -1

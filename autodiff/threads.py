@@ -10,7 +10,7 @@ import cython
 from cython.cimports.tensor.engine.kinds import REAL, kind_of
 
 from autodiff.rules.table import RULES
-from tensor.array import Tensor
+from tensor.engine.array import Tensor
 from tensor.engine.recording import Key, Recorder
 
 

@@ -7,10 +7,10 @@ from typing import Any, Literal, TypeVar, overload
 from autodiff.forward import ForwardAccumulator
 from autodiff.leaves import is_numeric
 from autodiff.tape import GradientTape
-from tensor.array import Tensor
+from tensor.engine.array import Tensor
 from tensor.engine.dispatch import as_values
 from tensor.engine.promotion import is_floating
-from tensor.nests import flatten
+from tensor.nests.walk import flatten
 from tensor.ops.shapes import RESHAPE
 
 Function = Callable[..., Any]

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from tensor.array import Tensor
+from tensor.engine.array import Tensor
 from tensor.engine.dispatch import Primitive
-from tensor.engine.shortcuts.loops import write_on_host
+from tensor.fastpaths.loops import write_on_host
 from tensor.ops.casting import ASTYPE
 from tensor.ops.indexing import GATHER
 

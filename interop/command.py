@@ -11,8 +11,8 @@ from rich.progress import track
 
 from interop.demo import checkpoints, samples
 from interop.demo.round_trip import RoundTrip
-from tensor import extras
-from tensor.formatting import printable
+from tensor.core import extras
+from tensor.core.formatting import printable
 
 _DESCRIPTION = """\
 Send a model's weights through torch, NumPy, Tensor and JAX and back, leaving out the frameworks that are not installed.

@@ -5,21 +5,21 @@ from typing import Any
 
 import cython
 from cython.cimports.interop.leaves import leaves_by_path, open_nest
+from cython.cimports.tensor.core.view import TRACED
 from cython.cimports.tensor.exchange.conversion import carry_out, convert_array, read_for
+from cython.cimports.tensor.exchange.frameworks.registry import framework_named, framework_of
 from cython.cimports.tensor.exchange.plan import comes_back_unread, make_plan, make_request
-from cython.cimports.tensor.frameworks.registry import framework_named, framework_of
-from cython.cimports.tensor.nests import flatten
-from cython.cimports.tensor.view import TRACED
+from cython.cimports.tensor.nests.walk import flatten
 
 from interop.leaves import at_path
-from interop.ties import Ties
-from tensor.dlpack.dtypes import as_dtype, find_dtype
-from tensor.errors import NotNumericError
+from tensor.core.dtypes import as_dtype, find_dtype
+from tensor.core.errors import NotNumericError
+from tensor.core.view import View
+from tensor.exchange.frameworks.base import Framework
+from tensor.exchange.frameworks.numpy import is_without_numbers
+from tensor.exchange.frameworks.registry import TARGETS
 from tensor.exchange.plan import Plan, Request
-from tensor.frameworks.base import Framework
-from tensor.frameworks.numpy import is_without_numbers
-from tensor.frameworks.registry import TARGETS
-from tensor.view import View
+from tensor.exchange.ties import Ties
 
 
 def to_numpy(x: Any, /, *, dtype: Any = None, device: Any = None, copy: Any = None) -> Any:

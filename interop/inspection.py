@@ -5,16 +5,16 @@ from typing import Any
 import cython
 from cython.cimports.interop.leaves import open_nest
 from cython.cimports.tensor.exchange.conversion import check_values
+from cython.cimports.tensor.exchange.frameworks.registry import framework_named, framework_of
 from cython.cimports.tensor.exchange.plan import comes_back_unread, make_plan, make_request
-from cython.cimports.tensor.frameworks.registry import framework_named, framework_of
 
 from interop.report import Report, Row
-from interop.ties import Ties
-from tensor.errors import NotNumericError
+from tensor.core.errors import NotNumericError
+from tensor.core.view import View
 from tensor.exchange import causes
+from tensor.exchange.frameworks.base import Framework, LentView
 from tensor.exchange.plan import Plan, Request
-from tensor.frameworks.base import Framework, LentView
-from tensor.view import View
+from tensor.exchange.ties import Ties
 
 
 def explain(x: Any, /, to: str = "jax", *, dtype: Any = None, device: Any = None, copy: Any = None) -> Report:

@@ -7,8 +7,8 @@ from typing import Any
 
 import cython
 import numpy as np
-from cython.cimports.tensor.frameworks.registry import framework_of
-from cython.cimports.tensor.nests import flatten
+from cython.cimports.tensor.exchange.frameworks.registry import framework_of
+from cython.cimports.tensor.nests.walk import flatten
 
 _SEARCH_DEPTH = 8  # a field, a module, its submodule and its parameters, with the dicts between them
 _CODE = (type, types.ModuleType, types.FunctionType, types.BuiltinFunctionType, types.MethodType, types.FrameType)

@@ -1,4 +1,4 @@
-from interop.ties cimport Ties
-from tensor.frameworks.base cimport Framework
+from tensor.exchange.ties cimport Ties
+from tensor.exchange.frameworks.base cimport Framework
 from tensor.exchange.plan cimport Plan, Request
-from tensor.view cimport View
+from tensor.core.view cimport View

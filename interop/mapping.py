@@ -7,18 +7,18 @@ from typing import Any
 import cython
 import numpy as np
 from cython.cimports.interop.leaves import leaves_by_path, open_nest
+from cython.cimports.tensor.exchange.frameworks.registry import framework_of
 from cython.cimports.tensor.exchange.plan import make_plan
-from cython.cimports.tensor.frameworks.registry import framework_of
-from cython.cimports.tensor.nests import flatten
+from cython.cimports.tensor.nests.walk import flatten
 
 from interop.conversions import to_numpy
-from interop.ties import Ties
-from tensor.dlpack.dtypes import find_dtype
-from tensor.errors import NotNumericError
+from tensor.core.dtypes import find_dtype
+from tensor.core.errors import NotNumericError
+from tensor.core.view import View
+from tensor.exchange.frameworks.base import Framework
+from tensor.exchange.frameworks.registry import TARGETS
 from tensor.exchange.plan import Request
-from tensor.frameworks.base import Framework
-from tensor.frameworks.registry import TARGETS
-from tensor.view import View
+from tensor.exchange.ties import Ties
 
 
 def map_arrays(fn: Callable[..., Any], nest: Any, /, *others: Any) -> Any:

@@ -1,4 +1,4 @@
 cimport numpy as cnp
 
-from tensor.frameworks.base cimport Framework
-from tensor.view cimport View
+from tensor.exchange.frameworks.base cimport Framework
+from tensor.core.view cimport View

@@ -5,14 +5,14 @@ from typing import Any
 import cython
 import numpy as np
 from cython.cimports import numpy as cnp
-from cython.cimports.tensor.devices import has_addresses, is_host
-from cython.cimports.tensor.dlpack.abi import MAX_RANK
-from cython.cimports.tensor.frameworks.registry import framework_of
-from cython.cimports.tensor.memory import ndarray_over
-from cython.cimports.tensor.view import PACKED
+from cython.cimports.tensor.core.abi import MAX_RANK
+from cython.cimports.tensor.core.devices import has_addresses, is_host
+from cython.cimports.tensor.core.memory import ndarray_over
+from cython.cimports.tensor.core.view import PACKED
+from cython.cimports.tensor.exchange.frameworks.registry import framework_of
 
-from tensor.frameworks.base import Framework
-from tensor.view import View
+from tensor.core.view import View
+from tensor.exchange.frameworks.base import Framework
 
 cnp.import_array()
 _RAW_ELEMENTS = cython.declare(dict, {size: np.dtype((np.void, size)) for size in (1, 2, 4, 8, 16)})

@@ -3,9 +3,9 @@
 from collections import Counter
 
 from interop.report import Report, Row
+from tensor.core.formatting import abridged, aligned, counted, format_bytes
 from tensor.display import markup
 from tensor.display.markup import AMBER, GREEN, RED, badge, code, muted, note
-from tensor.formatting import abridged, aligned, counted, format_bytes
 
 _SHOWN_ROWS = 40
 _SHOWN_CAUSES = 5  # of the rows that are left out

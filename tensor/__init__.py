@@ -29,4 +29,4 @@ else:
     def __dir__() -> list[str]:
         return list(_load_namespace())
 
-    importlib.import_module("tensor.exchange.importing")  # the core, which others reach by attribute
+    importlib.import_module("tensor.engine.importing")  # the core, which others reach by attribute

@@ -2,7 +2,7 @@
 
 import importlib.util
 
-_core = importlib.util.find_spec("tensor.view")
+_core = importlib.util.find_spec("tensor.core.view")
 if _core is not None and str(_core.origin).endswith(".py"):
     raise ImportError(
         f"{_core.origin} has not been compiled for this Python; "

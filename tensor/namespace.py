@@ -6,10 +6,10 @@ import tensor.dlpack as dlpack  # `from tensor import ...` would ask for this mo
 import tensor.fft as fft
 import tensor.linalg as linalg
 import tensor.nn as nn
-from tensor.array import Tensor
-from tensor.dlpack.dtypes import DTYPES as _DTYPES
-from tensor.errors import CopyRequiredError, DLPackError
-from tensor.exchange.importing import from_dlpack
+from tensor.core.dtypes import DTYPES as _DTYPES
+from tensor.core.errors import CopyRequiredError, DLPackError
+from tensor.engine.array import Tensor
+from tensor.engine.importing import from_dlpack
 from tensor.ops.casting import astype
 from tensor.ops.construction import asarray
 from tensor.ops.contractions import einsum, tensordot, vecdot

@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from tensor.array import Tensor
+from tensor.engine.array import Tensor
 from tensor.engine.axes import as_axes
 from tensor.engine.backends import device_of, library_of
 from tensor.engine.dispatch import Primitive, as_tensor
 from tensor.engine.promotion import widened
-from tensor.engine.shortcuts.gathers import Pick, Place
 from tensor.engine.storage import is_on_producer, is_traced
+from tensor.fastpaths.gathers import Pick, Place
 from tensor.ops.casting import astype
 from tensor.ops.elementwise import WHERE, exp, fused, keep_where, log, sqrt
 from tensor.ops.reductions import MAX, SUM, Axis, reduced_count

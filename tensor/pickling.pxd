@@ -1,4 +1,4 @@
-from tensor.view cimport View
+from tensor.core.view cimport View
 
 
 cpdef tuple reduce_view(View view, int protocol)

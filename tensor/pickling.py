@@ -10,18 +10,18 @@ from typing import Any
 import cython
 import numpy as np
 from cython.cimports.libc.stdint import int64_t
-from cython.cimports.tensor.cpu.copying import private_copy
-from cython.cimports.tensor.devices import is_host
-from cython.cimports.tensor.dlpack.abi import DL_SUBBYTE_PADDED, MAX_RANK, DLTensor
-from cython.cimports.tensor.dlpack.dtypes import as_dtype
-from cython.cimports.tensor.dlpack.validation import validated_view
+from cython.cimports.tensor.core.abi import DL_SUBBYTE_PADDED, MAX_RANK, DLTensor
+from cython.cimports.tensor.core.devices import is_host
+from cython.cimports.tensor.core.dtypes import as_dtype
+from cython.cimports.tensor.core.validation import validated_view
+from cython.cimports.tensor.core.view import PACKED, READ_ONLY
 from cython.cimports.tensor.exchange.conversion import convert_array
+from cython.cimports.tensor.exchange.frameworks.numpy import read_ndarray
+from cython.cimports.tensor.exchange.frameworks.registry import framework_named
 from cython.cimports.tensor.exchange.plan import make_request
-from cython.cimports.tensor.frameworks.numpy import read_ndarray
-from cython.cimports.tensor.frameworks.registry import framework_named
-from cython.cimports.tensor.view import PACKED, READ_ONLY
+from cython.cimports.tensor.host.copying import private_copy
 
-from tensor.view import View
+from tensor.core.view import View
 
 FORMAT_VERSION = 1
 

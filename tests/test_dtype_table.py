@@ -9,7 +9,7 @@ import torch
 
 import interop
 from docs.generate.markdown import rows_of
-from tensor.dlpack.dtypes import DTYPES
+from tensor.core.dtypes import DTYPES
 
 ENTRIES = [
     (row["Dtype"].strip("`"), framework.lower(), row[framework])

@@ -1,1 +1,1 @@
-from tensor.array cimport Tensor
+from tensor.engine.array cimport Tensor

@@ -6,17 +6,17 @@ from typing import Any
 import cython
 import jax
 import numpy as np
-from cython.cimports.tensor.devices import is_host
+from cython.cimports.tensor.core.devices import is_host
 from jax.extend.core import jaxpr_as_fun
 
 from autodiff.compilation.deferred_errors import raise_for
 from autodiff.compilation.tracing import Traced
 from autodiff.compilation.xla import FEW_ELEMENTS, Compiled, is_eager
 from autodiff.guards.reuse import SharedPrograms
-from tensor.array import Tensor
-from tensor.devices import CPU, Device
+from tensor.core.devices import CPU, Device
 from tensor.engine import storage
-from tensor.exchange.importing import import_array
+from tensor.engine.array import Tensor
+from tensor.engine.importing import import_array
 from tensor.ops.casting import ASTYPE
 
 _FEW_ELEMENTS = cython.declare(cython.int, FEW_ELEMENTS)

@@ -7,13 +7,13 @@ from collections.abc import Callable, Hashable, Iterable
 from typing import Any, Protocol, TypeVar, overload
 
 from autodiff.compilation.signatures import Static, describe, is_held_weakly, is_input, is_weak, value_of
-from tensor.array import Tensor
+from tensor.core.extras import require
 from tensor.engine import storage
+from tensor.engine.array import Tensor
 from tensor.engine.dispatch import as_operand, as_values
 from tensor.engine.recording import current_trace
-from tensor.extras import require
-from tensor.frameworks.registry import framework_of
-from tensor.nests import Structure, flatten
+from tensor.exchange.frameworks.registry import framework_of
+from tensor.nests.walk import Structure, flatten
 
 MOST_SIGNATURES = 256  # for each function; the oldest is dropped
 _MOST_VERSIONS = 2  # for each signature, under different guards: enough to alternate training and evaluation

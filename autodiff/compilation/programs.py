@@ -11,9 +11,9 @@ from autodiff.custom import Operation
 from autodiff.forward import ForwardAccumulator
 from autodiff.guards.reuse import SharedPrograms
 from autodiff.tape import GradientTape
-from tensor.array import Tensor
-from tensor.devices import Device
+from tensor.core.devices import Device
 from tensor.engine import storage
+from tensor.engine.array import Tensor
 from tensor.engine.promotion import is_floating
 from tensor.engine.recording import current_trace, tell_other_threads, thread_state
 from tensor.ops.filling import zeros

@@ -1,5 +1,5 @@
-from tensor.array cimport Tensor
-from tensor.frameworks.base cimport Framework
+from tensor.engine.array cimport Tensor
+from tensor.exchange.frameworks.base cimport Framework
 
 
 cpdef bint is_input(object leaf) except -1

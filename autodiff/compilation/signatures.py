@@ -5,11 +5,11 @@ from typing import Any
 
 import cython
 import numpy as np
+from cython.cimports.tensor.core.view import TRACED
 from cython.cimports.tensor.engine.dispatch import as_operand, as_values
-from cython.cimports.tensor.frameworks.registry import framework_of
-from cython.cimports.tensor.view import TRACED
+from cython.cimports.tensor.exchange.frameworks.registry import framework_of
 
-from tensor.array import Tensor
+from tensor.engine.array import Tensor
 
 
 class Static:

@@ -9,13 +9,13 @@ from autodiff.compilation.signatures import is_held_weakly, is_input, is_weak, v
 from autodiff.compilation.tracing import ArrayType, Traced
 from autodiff.guards import Guards
 from autodiff.guards.reuse import SharedPrograms
-from tensor.array import Tensor
-from tensor.devices import CPU
+from tensor.core.devices import CPU
 from tensor.engine import storage
+from tensor.engine.array import Tensor
 from tensor.engine.dispatch import as_tensor
 from tensor.engine.recording import current_trace
-from tensor.frameworks.registry import framework_of
-from tensor.nests import Structure, flatten
+from tensor.exchange.frameworks.registry import framework_of
+from tensor.nests.walk import Structure, flatten
 
 
 class Specialization:

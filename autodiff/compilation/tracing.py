@@ -15,10 +15,10 @@ from autodiff.compilation.deferred_errors import (
     python_integer_fits,
     status_of,
 )
-from tensor.array import Tensor, values_of
-from tensor.devices import Device
-from tensor.dlpack.dtypes import DType
+from tensor.core.devices import Device
+from tensor.core.dtypes import DType
 from tensor.engine import storage
+from tensor.engine.array import Tensor, values_of
 from tensor.engine.backends import TraceBackend
 from tensor.engine.recording import notify, seen_only_by, thread_state
 from tensor.ops.shapes import RESHAPE

@@ -7,8 +7,8 @@ import numpy as np
 import xxhash
 
 from autodiff.guards.library import package_of
-from tensor.array import Tensor, values_of
 from tensor.engine import storage
+from tensor.engine.array import Tensor, values_of
 from tensor.engine.dispatch import as_values
 
 METADATA = frozenset({"shape", "ndim", "dtype", "device"})

@@ -21,8 +21,8 @@ from autodiff.guards.code_walk import Values
 from autodiff.guards.contents import layout_of
 from autodiff.guards.object_walk import Walk
 from autodiff.guards.snapshot import Node, Snapshot, is_plain
-from tensor.array import Tensor
-from tensor.frameworks.registry import framework_of
+from tensor.engine.array import Tensor
+from tensor.exchange.frameworks.registry import framework_of
 
 
 class Guards(checks.Checklist):

@@ -10,8 +10,8 @@ from autodiff.rules.table import (
     define_product,
     not_differentiable,
 )
-from tensor.array import Tensor
-from tensor.engine.shortcuts.gathers import add_at
+from tensor.engine.array import Tensor
+from tensor.fastpaths.gathers import add_at
 from tensor.ops import creation, searching
 from tensor.ops.contractions import DIAGONAL, PAIRWISE, VECDOT, einsum
 from tensor.ops.creation import RANGE_LIKE, TRIL, TRIU

@@ -12,11 +12,11 @@ from autodiff.rules.table import (
     define_product,
     not_differentiable,
 )
-from tensor.array import Tensor
+from tensor.engine.array import Tensor
 from tensor.engine.axes import inverse_permutation
 from tensor.engine.promotion import BOOL
-from tensor.engine.shortcuts.gathers import add_at
-from tensor.engine.shortcuts.loops import assign_directly
+from tensor.fastpaths.gathers import add_at
+from tensor.fastpaths.loops import assign_directly
 from tensor.ops.casting import ASTYPE, TO_DEVICE
 from tensor.ops.elementwise import WHERE
 from tensor.ops.filling import FULL, FULL_LIKE

@@ -5,7 +5,7 @@ from typing import Any
 
 from autodiff.rules.support import conjugate
 from autodiff.rules.table import define, define_elementwise, define_linear, not_differentiable
-from tensor.array import Tensor
+from tensor.engine.array import Tensor
 from tensor.engine.dispatch import Primitive
 from tensor.engine.promotion import is_complex
 from tensor.engine.recording import thread_state

@@ -1,7 +1,7 @@
 """Derivatives of the Fourier transforms. The transpose of each is the opposite transform, scaled as it is."""
 
 from autodiff.rules.table import define_linear, not_differentiable
-from tensor.array import Tensor
+from tensor.engine.array import Tensor
 from tensor.ops.fourier import FFT, FFTFREQ, IFFT, IRFFT, OPPOSITE_NORM, RFFT, RFFTFREQ, WEIGH_MIRRORED
 from tensor.ops.indexing import SCATTER_ADD, SLICE
 from tensor.ops.operands import along

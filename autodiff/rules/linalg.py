@@ -6,7 +6,7 @@ as in torch. Eigenvectors and singular vectors have no derivative where values r
 
 from autodiff.rules.support import adjoint, conjugate
 from autodiff.rules.table import define
-from tensor.array import Tensor
+from tensor.engine.array import Tensor
 from tensor.engine.promotion import BOOL, is_complex
 from tensor.ops.contractions import DIAGONAL
 from tensor.ops.creation import EYE_LIKE, TRIL, TRIU

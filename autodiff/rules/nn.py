@@ -4,7 +4,7 @@ import math
 
 from autodiff.rules.table import define, define_elementwise, define_linear, define_symmetric
 from tensor import nn
-from tensor.array import Tensor
+from tensor.engine.array import Tensor
 from tensor.ops.elementwise import exp, tanh
 from tensor.ops.reductions import SUM, reduced_count
 from tensor.ops.shapes import BROADCAST_TO

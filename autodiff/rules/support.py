@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from tensor.array import Tensor
+from tensor.engine.array import Tensor
 from tensor.engine.promotion import FLOAT32, FLOAT64
 from tensor.engine.recording import current_trace, thread_state
 from tensor.engine.storage import is_on_host

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from docs.generate.markdown import table
-from tensor.dlpack.dtypes import DType
+from tensor.core.dtypes import DType
 
 _PACKAGES = ("tensor", "autodiff", "interop")
 _LONGEST_DEFAULT = 30

@@ -1,7 +1,7 @@
-"""The table of docs/dtypes.md, from the one in tensor/dlpack/dtypes.py."""
+"""The table of docs/dtypes.md, from the one in tensor/core/dtypes.py."""
 
 from docs.generate.markdown import table
-from tensor.dlpack.dtypes import DTYPES, DType
+from tensor.core.dtypes import DTYPES, DType
 
 _NEED_X64 = ("int64", "uint64", "float64", "complex128")
 _OTHER_FORM = {"float4_e2m1fn": "float4_e2m1fn_x2", "float4_e2m1fn_x2": "float4_e2m1fn"}

@@ -15,7 +15,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Protocol, overload
 
-from tensor.extras import require
+from tensor.core.extras import require
 
 if TYPE_CHECKING:
     from interop.bridges.modules import BridgedModule

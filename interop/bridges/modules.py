@@ -12,7 +12,7 @@ from interop.bridges.core.bridge import caller_named
 from interop.bridges.core.locks import locked
 from interop.bridges.torch.parameters import call_swapped
 from interop.bridges.wrappers import BridgedFunction
-from tensor.frameworks.registry import framework_named
+from tensor.exchange.frameworks.registry import framework_named
 
 if TYPE_CHECKING:
     import jax

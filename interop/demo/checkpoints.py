@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 from safetensors import SafetensorError, safe_open
 
-from tensor import extras
-from tensor.dlpack.dtypes import DTYPES
+from tensor.core import extras
+from tensor.core.dtypes import DTYPES
 
 _HEADER_LENGTH_BYTES = 8
 _NUMPY_DTYPES = {

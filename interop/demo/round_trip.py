@@ -14,8 +14,8 @@ from rich.console import Console
 from rich.table import Column, Table
 
 import interop
-from tensor import extras
-from tensor.formatting import format_bytes, printable
+from tensor.core import extras
+from tensor.core.formatting import format_bytes, printable
 
 State = dict[str, Any]
 _TITLES = {"torch": "torch", "numpy": "NumPy", "tensor": "Tensor", "jax": "JAX"}

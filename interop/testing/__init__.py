@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from tensor import extras
+from tensor.core import extras
 
 if not extras.is_installed("testing"):
     extras.require("testing")

@@ -10,7 +10,7 @@ import tensor
 from interop.testing import abi
 from interop.testing.descriptors import Descriptor, compact_strides, short_repr
 from interop.testing.raw_producer import aligned_copy
-from tensor import extras
+from tensor.core import extras
 
 if TYPE_CHECKING:
     import jax

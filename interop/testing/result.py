@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from interop.testing.recipe import Recipe
 from interop.testing.rules import Status
-from tensor.formatting import abridged
+from tensor.core.formatting import abridged
 
 _DETAIL_WIDTH = 2000
 

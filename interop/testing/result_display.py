@@ -4,9 +4,9 @@ from collections import Counter
 
 from interop.testing.result import Result, Row
 from interop.testing.rules import Status
+from tensor.core.formatting import abridged, aligned
 from tensor.display import markup
 from tensor.display.markup import GREEN, GREY, RED, badge, code
-from tensor.formatting import abridged, aligned
 
 _COLOURS: dict[Status, markup.Colour] = {"passed": GREEN, "failed": RED, "not supported": GREY}
 _LINE_WIDTH, _CELL_WIDTH = 72, 400

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from tensor.dlpack.dtypes import DTYPES
+from tensor.core.dtypes import DTYPES
 
 
 class Elements:

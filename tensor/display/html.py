@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from tensor.core.formatting import abridged, format_bytes
 from tensor.display import heat_map, markup
 from tensor.display.elements import Elements
 from tensor.display.heat_map import GAP, Scale
 from tensor.display.markup import AMBER, BLUE, GREEN, PURPLE, badge, fact, note
-from tensor.formatting import abridged, format_bytes
 
 _MAX_NUMBERED_SIDE = 12  # larger matrices are images
 _MAX_NUMBERS = 288

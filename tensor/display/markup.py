@@ -9,7 +9,7 @@ import base64
 import html
 from collections.abc import Iterable, Sequence
 
-from tensor.formatting import printable
+from tensor.core.formatting import printable
 
 Colour = tuple[int, int, int]
 GREY, BLUE, ORANGE = (128, 134, 144), (56, 132, 245), (240, 108, 40)

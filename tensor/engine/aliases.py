@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from tensor.array import Tensor
 from tensor.engine import storage
+from tensor.engine.array import Tensor
 from tensor.engine.axes import join_index
 from tensor.engine.families import base_of
 from tensor.engine.recording import Recorder, current_trace, thread_state

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import cython
-from cython.cimports.tensor.dlpack.abi import MAX_RANK
+from cython.cimports.tensor.core.abi import MAX_RANK
 from numpy.lib.array_utils import normalize_axis_tuple
 
 

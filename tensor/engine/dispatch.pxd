@@ -1,8 +1,8 @@
-from tensor.array cimport Tensor
-from tensor.dlpack.dtypes cimport DType
+from tensor.engine.array cimport Tensor
+from tensor.core.dtypes cimport DType
 from tensor.engine.operators cimport Operator
-from tensor.frameworks.base cimport Framework
-from tensor.view cimport View
+from tensor.exchange.frameworks.base cimport Framework
+from tensor.core.view cimport View
 
 
 cdef class Primitive(Operator)

@@ -10,27 +10,27 @@ import cython
 import numpy as np
 from cython.cimports import numpy as cnp
 from cython.cimports.cpython.object import PyObject
-from cython.cimports.tensor.array import ON_PRODUCER, WEAK, tensor_of_ndarray, tensor_on
-from cython.cimports.tensor.capi import PyObject_Vectorcall, PySequence_Fast_ITEMS
-from cython.cimports.tensor.cpu.allocation import enter_numpy_context, leave_numpy_context
-from cython.cimports.tensor.devices import is_host
-from cython.cimports.tensor.dlpack.abi import MAX_RANK
+from cython.cimports.tensor.core.abi import MAX_RANK
+from cython.cimports.tensor.core.capi import PyObject_Vectorcall, PySequence_Fast_ITEMS
+from cython.cimports.tensor.core.devices import is_host
+from cython.cimports.tensor.core.memory import ALIGNMENT
+from cython.cimports.tensor.core.view import DEFERRED, JAX_OWNED, PACKED, READ_ONLY, TRACED
+from cython.cimports.tensor.engine.array import ON_PRODUCER, WEAK, tensor_of_ndarray, tensor_on
 from cython.cimports.tensor.engine.families import join_family
 from cython.cimports.tensor.engine.kinds import REAL, kind_of, kind_of_scalar
 from cython.cimports.tensor.engine.operators import operator_named
 from cython.cimports.tensor.engine.promotion import dtype_of_operands, is_narrow, widened
 from cython.cimports.tensor.engine.recording import ThreadState, current_trace, notify, thread_state
-from cython.cimports.tensor.frameworks.registry import framework_of
-from cython.cimports.tensor.memory import ALIGNMENT
-from cython.cimports.tensor.view import DEFERRED, JAX_OWNED, PACKED, READ_ONLY, TRACED
+from cython.cimports.tensor.exchange.frameworks.registry import framework_of
+from cython.cimports.tensor.host.allocation import enter_numpy_context, leave_numpy_context
 
 import tensor
-from tensor.array import Tensor, values_of
-from tensor.dlpack.dtypes import DTYPES, DType
+from tensor.core.dtypes import DTYPES, DType
+from tensor.core.view import View
 from tensor.engine import aliases, backends, foreign
+from tensor.engine.array import Tensor, values_of
 from tensor.engine.operators import Operator, all_primitives
-from tensor.frameworks.base import Framework
-from tensor.view import View
+from tensor.exchange.frameworks.base import Framework
 
 cnp.import_array()
 
@@ -385,7 +385,7 @@ def as_values(value: Any) -> Tensor:
             return tensor_of_ndarray(np.array(value))
         finally:
             leave_numpy_context(context)
-    return as_values(tensor.exchange.importing.import_array(value))
+    return as_values(tensor.engine.importing.import_array(value))
 
 
 @cython.ccall

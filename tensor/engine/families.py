@@ -4,9 +4,9 @@ from typing import Any
 
 import cython
 from cython.cimports.cpython.weakref import PyWeakref_NewRef
-from cython.cimports.tensor.capi import PyObject_GC_UnTrack
+from cython.cimports.tensor.core.capi import PyObject_GC_UnTrack
 
-from tensor.array import Tensor
+from tensor.engine.array import Tensor
 
 
 @cython.cfunc

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from tensor.array import Tensor
+from tensor.engine.array import Tensor
 from tensor.engine.operators import all_primitives
 from tensor.engine.storage import is_tracked
 

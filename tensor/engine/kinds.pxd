@@ -1,5 +1,5 @@
 # The kinds of dtype, in the order in which they promote, read from DLPack's type codes.
-from tensor.dlpack.dtypes cimport DType
+from tensor.core.dtypes cimport DType
 
 cdef enum:
     BOOLEAN = 0

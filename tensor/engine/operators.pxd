@@ -1,4 +1,4 @@
-from tensor.producer cimport Producer
+from tensor.engine.producer cimport Producer
 
 
 cdef class Operator:

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any
 import cython
 
 import tensor  # the ops import this module, so it looks them up when they are called
-from tensor.producer import Producer
+from tensor.engine.producer import Producer
 
 if TYPE_CHECKING:
-    from tensor.array import Tensor
+    from tensor.engine.array import Tensor
 
 _PRIMITIVES = cython.declare(dict, {})  # by name
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tensor.array import Tensor
+from tensor.engine.array import Tensor
 from tensor.engine.families import base_of, members_of
 
 _MOST_SCANNED = 32  # views; more get an index

@@ -1,5 +1,5 @@
-from tensor.array cimport Tensor
-from tensor.dlpack.dtypes cimport DType
+from tensor.engine.array cimport Tensor
+from tensor.core.dtypes cimport DType
 
 cdef bint is_narrow(DType dtype) noexcept
 cpdef DType widened(DType dtype)

@@ -10,11 +10,11 @@ from typing import Any
 
 import cython
 import numpy as np
-from cython.cimports.tensor.array import WEAK
+from cython.cimports.tensor.engine.array import WEAK
 from cython.cimports.tensor.engine.kinds import BOOLEAN, COMPLEX, REAL, kind_of, kind_of_scalar
 
-from tensor.array import Tensor
-from tensor.dlpack.dtypes import DTYPES, DType, as_dtype
+from tensor.core.dtypes import DTYPES, DType, as_dtype
+from tensor.engine.array import Tensor
 
 Scalar = bool | int | float | complex
 

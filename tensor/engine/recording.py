@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import cython
 from cython.cimports.cpython.pystate import PyThreadState_Get, PyThreadState_GetDict
 from cython.cimports.libc.stdint import uint64_t
-from cython.cimports.tensor.capi import PyThreadState_GetID
+from cython.cimports.tensor.core.capi import PyThreadState_GetID
 
 
 @cython.no_gc

@@ -1,7 +1,7 @@
-from tensor.array cimport Tensor
-from tensor.devices cimport Device
-from tensor.dlpack.dtypes cimport DType
-from tensor.memory cimport Memory
+from tensor.engine.array cimport Tensor
+from tensor.core.devices cimport Device
+from tensor.core.dtypes cimport DType
+from tensor.core.memory cimport Memory
 
 
 cpdef bint is_traced(Tensor x) noexcept

@@ -5,21 +5,21 @@ import sys
 from typing import Any
 
 import cython
-from cython.cimports.tensor.array import ON_PRODUCER, WEAK, tensor_on
-from cython.cimports.tensor.devices import is_host
-from cython.cimports.tensor.dlpack.abi import DL_CPU
+from cython.cimports.tensor.core.abi import DL_CPU
+from cython.cimports.tensor.core.devices import is_host
+from cython.cimports.tensor.core.memory import ALIGNMENT, private_memory
+from cython.cimports.tensor.core.view import JAX_OWNED, READ_ONLY, TRACED
+from cython.cimports.tensor.engine.array import ON_PRODUCER, WEAK, tensor_on
 from cython.cimports.tensor.engine.families import join_family
 from cython.cimports.tensor.engine.recording import recorders_elsewhere, thread_state
 from cython.cimports.tensor.exchange.conversion import convert_array
+from cython.cimports.tensor.exchange.frameworks.registry import framework_named
 from cython.cimports.tensor.exchange.plan import make_request
-from cython.cimports.tensor.frameworks.registry import framework_named
-from cython.cimports.tensor.memory import ALIGNMENT, private_memory
-from cython.cimports.tensor.view import JAX_OWNED, READ_ONLY, TRACED
 
-from tensor.array import Tensor
-from tensor.devices import Device
-from tensor.dlpack.dtypes import DType, as_dtype
-from tensor.memory import Memory
+from tensor.core.devices import Device
+from tensor.core.dtypes import DType, as_dtype
+from tensor.core.memory import Memory
+from tensor.engine.array import Tensor
 
 
 @cython.ccall

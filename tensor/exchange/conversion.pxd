@@ -1,7 +1,7 @@
-from tensor.frameworks.base cimport Framework
+from tensor.exchange.frameworks.base cimport Framework
 from tensor.exchange.plan cimport Plan, Request
 from tensor.exchange.tables cimport Table
-from tensor.view cimport Deferred, View
+from tensor.core.view cimport Deferred, View
 
 
 cdef object convert_array(object array, Framework source, Framework target, Request request)

@@ -4,22 +4,22 @@ from typing import Any
 
 import cython
 import numpy as np
-from cython.cimports.tensor.cpu.copying import cast_into, copy_into, empty_like, empty_view, private_copy, surely_fits
-from cython.cimports.tensor.cpu.packing import FLOAT4_PAIR, pack_pairs, retyped, unpacked, value_dtype
-from cython.cimports.tensor.devices import is_host
+from cython.cimports.tensor.core.devices import is_host
+from cython.cimports.tensor.core.view import DEFERRED, TRACED
 from cython.cimports.tensor.exchange.plan import comes_back_unread, make_plan
 from cython.cimports.tensor.exchange.tables import check_columns, join_columns
-from cython.cimports.tensor.view import DEFERRED, TRACED
+from cython.cimports.tensor.host.copying import cast_into, copy_into, empty_like, empty_view, private_copy, surely_fits
+from cython.cimports.tensor.host.packing import FLOAT4_PAIR, pack_pairs, retyped, unpacked, value_dtype
 
-from tensor.cpu.losses import find_loss, is_lossless
-from tensor.devices import CPU
-from tensor.dlpack.dtypes import DTYPES, DType
-from tensor.errors import cast_refusal
+from tensor.core.devices import CPU
+from tensor.core.dtypes import DTYPES, DType
+from tensor.core.errors import cast_refusal
+from tensor.core.view import Deferred, View
+from tensor.exchange.frameworks.base import Framework
 from tensor.exchange.plan import Plan, Request
 from tensor.exchange.tables import Table
-from tensor.frameworks.base import Framework
-from tensor.gpu.transfers import copy_by_producer, library_for
-from tensor.view import Deferred, View
+from tensor.exchange.transfers import copy_by_producer, library_for
+from tensor.host.losses import find_loss, is_lossless
 
 
 @cython.cfunc

@@ -1,9 +1,9 @@
 cimport cython
 
-from tensor.devices cimport Device
-from tensor.dlpack.dtypes cimport DType
-from tensor.frameworks.base cimport Framework
-from tensor.view cimport Deferred, Shard, View
+from tensor.core.devices cimport Device
+from tensor.core.dtypes cimport DType
+from tensor.exchange.frameworks.base cimport Framework
+from tensor.core.view cimport Deferred, Shard, View
 
 
 @cython.final

@@ -5,19 +5,19 @@ from typing import TYPE_CHECKING, Any
 
 import cython
 import numpy as np
-from cython.cimports.tensor.cpu.packing import value_dtype
-from cython.cimports.tensor.devices import as_device, is_host, plain_device
-from cython.cimports.tensor.dlpack.abi import DL_CPU, DLDevice
-from cython.cimports.tensor.dlpack.dtypes import as_dtype
-from cython.cimports.tensor.view import DEFERRED, SHARD
+from cython.cimports.tensor.core.abi import DL_CPU, DLDevice
+from cython.cimports.tensor.core.devices import as_device, is_host, plain_device
+from cython.cimports.tensor.core.dtypes import as_dtype
+from cython.cimports.tensor.core.view import DEFERRED, SHARD
+from cython.cimports.tensor.host.packing import value_dtype
 
-from tensor.devices import Device
-from tensor.dlpack.dtypes import DTYPES, DType, find_dtype
-from tensor.errors import CopyRequiredError
+from tensor.core.devices import Device
+from tensor.core.dtypes import DTYPES, DType, find_dtype
+from tensor.core.errors import CopyRequiredError
+from tensor.core.view import Deferred, Shard, View
 from tensor.exchange import causes
-from tensor.frameworks.base import Framework
-from tensor.gpu.transfers import require_transfer
-from tensor.view import Deferred, Shard, View
+from tensor.exchange.frameworks.base import Framework
+from tensor.exchange.transfers import require_transfer
 
 
 @cython.freelist(4)

@@ -1,5 +1,5 @@
-from tensor.dlpack.dtypes cimport DType
-from tensor.view cimport Deferred, View
+from tensor.core.dtypes cimport DType
+from tensor.core.view cimport Deferred, View
 
 
 cdef class Table(Deferred):

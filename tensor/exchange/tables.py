@@ -5,17 +5,17 @@ from typing import TYPE_CHECKING, Any
 import cython
 import numpy as np
 from cython.cimports import numpy as cnp
-from cython.cimports.tensor.cpu.copying import cast_into, copy_into, empty_view, surely_fits
-from cython.cimports.tensor.dlpack.abi import DL_CPU, DLDevice
-from cython.cimports.tensor.dlpack.dtypes import as_dtype, dtype_from_numpy
-from cython.cimports.tensor.memory import foreign_memory
-from cython.cimports.tensor.view import DEFERRED
+from cython.cimports.tensor.core.abi import DL_CPU, DLDevice
+from cython.cimports.tensor.core.dtypes import as_dtype, dtype_from_numpy
+from cython.cimports.tensor.core.memory import foreign_memory
+from cython.cimports.tensor.core.view import DEFERRED
+from cython.cimports.tensor.host.copying import cast_into, copy_into, empty_view, surely_fits
 
-from tensor.cpu.losses import find_loss
-from tensor.dlpack.dtypes import DType
-from tensor.errors import cast_refusal, in_column
+from tensor.core.dtypes import DType
+from tensor.core.errors import cast_refusal, in_column
+from tensor.core.view import Deferred, View
 from tensor.exchange import causes
-from tensor.view import Deferred, View
+from tensor.host.losses import find_loss
 
 cnp.import_array()
 _BLOCK_BYTES = 1 << 18  # of a row-major result, which stay in the cache while each column is written to them

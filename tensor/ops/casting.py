@@ -3,14 +3,14 @@
 
 from typing import Any
 
-from tensor.array import Tensor
-from tensor.devices import as_device
-from tensor.dlpack.dtypes import as_dtype
+from tensor.core.devices import as_device
+from tensor.core.dtypes import as_dtype
 from tensor.engine import storage
+from tensor.engine.array import Tensor
 from tensor.engine.dispatch import Primitive, as_tensor
 from tensor.engine.operators import all_primitives
 from tensor.engine.promotion import BOOL, is_complex
-from tensor.engine.shortcuts.loops import Conversion
+from tensor.fastpaths.loops import Conversion
 
 ASTYPE = Primitive("astype", lambda xp, x, *, dtype: xp.astype(x, dtype, copy=True), shortcut=Conversion())
 TO_DEVICE = Primitive(  # `origin` is where a gradient must return to

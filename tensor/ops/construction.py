@@ -6,16 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from tensor.array import Tensor
-from tensor.cpu.losses import is_lossless
-from tensor.devices import as_device
-from tensor.dlpack.dtypes import DType, as_dtype
+from tensor.core.devices import as_device
+from tensor.core.dtypes import DType, as_dtype
+from tensor.core.errors import CopyRequiredError
 from tensor.engine import storage
+from tensor.engine.array import Tensor
 from tensor.engine.dispatch import as_operand, as_tensor, as_values, holds_tensors
+from tensor.engine.importing import import_array
 from tensor.engine.promotion import FLOAT64, INT64, is_complex, is_floating
 from tensor.engine.recording import current_trace
-from tensor.errors import CopyRequiredError
-from tensor.exchange.importing import import_array
+from tensor.host.losses import is_lossless
 from tensor.ops.casting import astype, to_device
 from tensor.ops.data_types import result_type
 from tensor.ops.elementwise import real

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from tensor.array import Tensor
+from tensor.engine.array import Tensor
 from tensor.engine.axes import as_axes
 from tensor.engine.dispatch import Primitive, as_tensor
 from tensor.engine.promotion import FLOAT32, FLOAT64, common_dtype, widened

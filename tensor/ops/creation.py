@@ -4,13 +4,13 @@
 import operator
 from typing import Any, Literal
 
-from tensor.array import Tensor
-from tensor.dlpack.dtypes import DType, as_dtype
+from tensor.core.dtypes import DType, as_dtype
+from tensor.engine.array import Tensor
 from tensor.engine.axes import as_shape
 from tensor.engine.backends import device_of
 from tensor.engine.dispatch import Primitive, as_operand, as_tensor, as_values
 from tensor.engine.promotion import COMPLEX128, FLOAT64, INT64, is_complex, is_floating, widened
-from tensor.engine.shortcuts.fresh import Allocation, Counting
+from tensor.fastpaths.fresh import Allocation, Counting
 from tensor.ops.casting import ASTYPE, astype, to_device
 from tensor.ops.elementwise import WHERE
 from tensor.ops.operands import require_countable

@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tensor.array import Tensor
-from tensor.devices import CPU, Device
-from tensor.dlpack.dtypes import DTYPES, DType, as_dtype
+from tensor.core.devices import CPU, Device
+from tensor.core.dtypes import DTYPES, DType, as_dtype
+from tensor.engine.array import Tensor
 from tensor.engine.dispatch import as_values
 from tensor.engine.promotion import COMPLEX128, DEFAULT_DTYPES, FLOAT64, INT64, common_dtype, is_floating, promote_types
 

@@ -4,7 +4,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from tensor.array import Tensor
+from tensor.engine.array import Tensor
 from tensor.engine.backends import library_of
 from tensor.engine.dispatch import Primitive, as_operand
 from tensor.engine.promotion import is_complex

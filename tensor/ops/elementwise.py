@@ -6,12 +6,12 @@ from typing import Any, Literal
 
 import numpy as np
 
-from tensor.array import Tensor
 from tensor.engine import storage
+from tensor.engine.array import Tensor
 from tensor.engine.backends import library_of
 from tensor.engine.dispatch import Primitive, as_operand, as_tensor
 from tensor.engine.promotion import BOOL, INT64, is_complex, is_floating
-from tensor.engine.shortcuts.loops import Component, Elementwise, Power
+from tensor.fastpaths.loops import Component, Elementwise, Power
 from tensor.ops.casting import astype
 
 Promotion = Literal["common", "floating"]

@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from tensor.array import Tensor
-from tensor.dlpack.dtypes import DType, as_dtype
+from tensor.core.dtypes import DType, as_dtype
 from tensor.engine import storage
+from tensor.engine.array import Tensor
 from tensor.engine.axes import as_shape
 from tensor.engine.backends import device_of
 from tensor.engine.dispatch import Primitive, as_operand, as_values
 from tensor.engine.promotion import DEFAULT_DTYPES, FLOAT64
-from tensor.engine.shortcuts.loops import Filling
+from tensor.fastpaths.loops import Filling
 from tensor.ops.casting import astype, to_device
 from tensor.ops.shapes import Shape, broadcast_to
 

@@ -7,13 +7,13 @@ from typing import Any, Literal
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from tensor.array import Tensor
-from tensor.cpu.workers import thread_count
-from tensor.dlpack.dtypes import as_dtype
+from tensor.core.dtypes import as_dtype
+from tensor.engine.array import Tensor
 from tensor.engine.axes import as_axes, as_shape
 from tensor.engine.backends import device_of
 from tensor.engine.dispatch import Primitive, as_tensor
 from tensor.engine.promotion import COMPLEX64, FLOAT64, is_complex, promote_types
+from tensor.host.workers import thread_count
 from tensor.ops.casting import astype
 from tensor.ops.creation import finished
 from tensor.ops.elementwise import conj

@@ -10,13 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from tensor.array import Tensor
+from tensor.engine.array import Tensor
 from tensor.engine.axes import ARRAY, is_basic_index, join_index
 from tensor.engine.backends import device_of, library_of
 from tensor.engine.dispatch import Primitive, as_tensor
 from tensor.engine.promotion import INT64, is_floating
-from tensor.engine.shortcuts.gathers import GatherRows, ScatterAdd
-from tensor.engine.shortcuts.views import Slice
+from tensor.fastpaths.gathers import GatherRows, ScatterAdd
+from tensor.fastpaths.views import Slice
 from tensor.ops.casting import ASTYPE, to_device
 
 

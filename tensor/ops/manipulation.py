@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from tensor.array import Tensor, values_of
+from tensor.engine.array import Tensor, values_of
 from tensor.engine.axes import as_axes, as_shape
 from tensor.engine.dispatch import Primitive, as_tensor
 from tensor.engine.recording import current_trace
-from tensor.engine.shortcuts.joining import Concatenation
+from tensor.fastpaths.joining import Concatenation
 from tensor.ops.casting import ASTYPE
 from tensor.ops.indexing import SLICE
 from tensor.ops.operands import WHOLE, along, integer_array, require_countable

@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from tensor.array import Tensor
+from tensor.engine.array import Tensor
 from tensor.engine.axes import as_axes
 from tensor.engine.dispatch import as_tensor
 from tensor.ops.creation import as_matrices

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from tensor.array import Tensor
-from tensor.dlpack.dtypes import DType
+from tensor.core.dtypes import DType
+from tensor.engine.array import Tensor
 from tensor.engine.dispatch import as_tensor
 from tensor.engine.promotion import FLOAT64, INT64, is_floating, widened
 from tensor.ops.casting import ASTYPE, to_device

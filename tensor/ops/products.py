@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from tensor.array import Tensor
+from tensor.engine.array import Tensor
 from tensor.engine.dispatch import Primitive
-from tensor.engine.shortcuts.folds import MatrixProduct
+from tensor.fastpaths.folds import MatrixProduct
 
 MATMUL = Primitive(
     "matmul",

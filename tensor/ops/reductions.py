@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from tensor.array import Tensor
-from tensor.dlpack.dtypes import as_dtype
+from tensor.core.dtypes import as_dtype
+from tensor.engine.array import Tensor
 from tensor.engine.axes import as_axes, reduced_count
 from tensor.engine.dispatch import Primitive, as_tensor
-from tensor.engine.shortcuts.folds import Reduction
+from tensor.fastpaths.folds import Reduction
 from tensor.ops.casting import astype
 
 Axis = int | tuple[int, ...] | None

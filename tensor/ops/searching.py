@@ -5,11 +5,11 @@ from typing import Any, Literal
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from tensor.array import Tensor
+from tensor.engine.array import Tensor
 from tensor.engine.axes import as_axes
 from tensor.engine.backends import device_of, library_of
 from tensor.engine.dispatch import Primitive, as_tensor, as_values
-from tensor.engine.shortcuts.lanes import AddAlongAxis, TakeAlongAxis
+from tensor.fastpaths.lanes import AddAlongAxis, TakeAlongAxis
 from tensor.ops.indexing import ARRAY, GATHER, SCATTER_ADD
 from tensor.ops.operands import along, integer_array, ordered
 from tensor.ops.reductions import Axis

@@ -5,12 +5,12 @@ from typing import Any
 
 from numpy.lib.array_utils import normalize_axis_index
 
-from tensor.array import Tensor
+from tensor.engine.array import Tensor
 from tensor.engine.axes import as_shape
 from tensor.engine.dispatch import Primitive, as_tensor
-from tensor.engine.shortcuts.joining import Concatenation
-from tensor.engine.shortcuts.views import Broadcast, Permute, Reshape
 from tensor.engine.storage import memory_of
+from tensor.fastpaths.joining import Concatenation
+from tensor.fastpaths.views import Broadcast, Permute, Reshape
 from tensor.ops.casting import ASTYPE
 from tensor.ops.operands import require_countable
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from tensor.array import Tensor
+from tensor.engine.array import Tensor
 from tensor.engine.backends import device_of
 from tensor.engine.dispatch import Primitive, as_tensor, as_values
 from tensor.engine.promotion import INT64, is_complex

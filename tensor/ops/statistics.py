@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from tensor.array import Tensor
-from tensor.dlpack.dtypes import as_dtype
+from tensor.core.dtypes import as_dtype
+from tensor.engine.array import Tensor
 from tensor.engine.axes import as_axes
 from tensor.engine.dispatch import Primitive, as_operand, as_tensor
 from tensor.engine.promotion import BOOL, is_complex
-from tensor.engine.shortcuts.lanes import Running
+from tensor.fastpaths.lanes import Running
 from tensor.ops.casting import astype
 from tensor.ops.data_types import result_type
 from tensor.ops.elementwise import POWER, imag, real, square

@@ -3,12 +3,12 @@
 import math
 from typing import Any
 
-from tensor.array import Tensor
-from tensor.cpu.losses import range_of
-from tensor.dlpack.dtypes import DType
+from tensor.core.dtypes import DType
+from tensor.core.errors import cast_refusal
+from tensor.engine.array import Tensor
 from tensor.engine.backends import TraceBackend
 from tensor.engine.promotion import is_complex, is_floating
-from tensor.errors import cast_refusal
+from tensor.host.losses import range_of
 
 
 def check_cast(trace: TraceBackend, x: Tensor, dtype: DType) -> None:

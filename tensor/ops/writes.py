@@ -11,14 +11,14 @@ from typing import Any
 
 import numpy as np
 
-from tensor.array import Tensor
 from tensor.engine import aliases, backends, overlaps, storage
+from tensor.engine.array import Tensor
 from tensor.engine.axes import is_basic_index, join_index
 from tensor.engine.dispatch import Primitive, as_operand, as_tensor
 from tensor.engine.families import base_of, members_of
 from tensor.engine.promotion import BOOL, is_complex, is_floating
 from tensor.engine.recording import current_trace, has_recorders, notify, recorders_elsewhere
-from tensor.engine.shortcuts.loops import assign_directly, spans_overlap, write_on_host
+from tensor.fastpaths.loops import assign_directly, spans_overlap, write_on_host
 from tensor.ops.casting import ASTYPE, astype
 from tensor.ops.creation import RANGE_LIKE
 from tensor.ops.elementwise import WHERE

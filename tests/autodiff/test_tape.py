@@ -18,7 +18,7 @@ import autodiff
 import interop
 import tensor as xp
 from autodiff import GradientTape
-from tensor.cpu.allocation import pool_bytes
+from tensor.host.allocation import pool_bytes
 
 
 def test_sources_may_be_unconnected_or_the_target_itself():

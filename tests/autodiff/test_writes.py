@@ -16,7 +16,7 @@ import autodiff
 import interop
 import tensor as xp
 from autodiff import GradientTape
-from tensor.cpu.allocation import pool_bytes
+from tensor.host.allocation import pool_bytes
 
 
 def square_sum(x):

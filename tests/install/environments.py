@@ -15,7 +15,7 @@ from safetensors.numpy import save_file
 import autodiff
 import interop
 import tensor
-from tensor.extras import REQUIREMENTS
+from tensor.core.extras import REQUIREMENTS
 
 HERE = Path(__file__).parent
 

@@ -1,7 +1,7 @@
 import pytest
 
 import interop
-from tensor.frameworks.registry import framework_named
+from tensor.exchange.frameworks.registry import framework_named
 
 
 @pytest.fixture(params=["numpy", "torch", "jax", "tensor"])

@@ -10,7 +10,7 @@ import interop
 from interop.command import main
 from interop.demo import checkpoints
 from interop.testing import assert_same_bits
-from tensor import extras
+from tensor.core import extras
 from tests.isolation import run_python
 
 CAME_BACK = "Every tensor came back"

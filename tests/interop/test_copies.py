@@ -9,8 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import interop
-from tensor.cpu.losses import find_loss
-from tensor.dlpack.dtypes import DTYPES
+from tensor.core.dtypes import DTYPES
+from tensor.host.losses import find_loss
 
 NUMPY_DTYPES = [dtype for dtype in DTYPES.values() if dtype.numpy is not None]
 FLOATS = [dtype.name for dtype in NUMPY_DTYPES if dtype.kind == "real floating"]

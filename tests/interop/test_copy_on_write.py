@@ -13,7 +13,7 @@ from torch._subclasses import FakeTensorMode
 import interop
 import tensor as xp
 from interop.testing import Recipe
-from tensor.frameworks.torch_loans import lend
+from tensor.exchange.frameworks.torch_loans import lend
 from tests.isolation import run_isolated
 
 
@@ -205,7 +205,7 @@ def test_a_view_of_an_unguarded_block_outlives_share_memory():
     """Pinned memory takes this path, and so does all memory without torch's internals."""
     program = """
         import torch, interop
-        from tensor.frameworks.registry import framework_named
+        from tensor.exchange.frameworks.registry import framework_named
         framework_named("torch").uses_internals = False
         source = torch.ones(10_000_000, dtype=torch.int32)  # so large that freeing it unmaps it
         views = [interop.to_numpy(source), interop.to_numpy(source[1:])]

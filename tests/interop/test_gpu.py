@@ -10,7 +10,7 @@ import torch
 import autodiff
 import interop
 import tensor as xp
-from tensor.gpu.streams import Streams
+from tensor.core.streams import Streams
 
 pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")]
 SPIN_CYCLES = 500_000_000  # keeps a stream busy for a few tenths of a second

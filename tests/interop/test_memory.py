@@ -56,7 +56,7 @@ def test_protection_ends_with_the_jax_array():
 def test_a_view_survives_what_torch_does_to_its_source(uses_internals):
     program = f"""
         import contextlib, gc, numpy as np, torch, interop
-        from tensor.frameworks.registry import framework_named
+        from tensor.exchange.frameworks.registry import framework_named
         framework_named("torch").uses_internals = {uses_internals}
         changes = [
             lambda t: setattr(t, "data", torch.zeros(1)),

@@ -18,7 +18,7 @@ from torch.utils import _pytree
 
 import interop
 from interop.testing import Recipe, arrays, assert_same_bits, nests
-from tensor.nests import flatten
+from tensor.nests.walk import flatten
 from tests.isolation import run_isolated
 
 

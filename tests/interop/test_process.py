@@ -9,7 +9,7 @@ from threadpoolctl import OpenBLASController, threadpool_info, threadpool_limits
 
 import interop
 import tensor as xp
-from tensor.cpu.workers import thread_count
+from tensor.host.workers import thread_count
 from tests.isolation import run_isolated
 
 
@@ -62,7 +62,7 @@ def test_an_interruption_leaves_blas_its_threads(monkeypatch, count, is_late):
 def test_a_self_check_that_raises_leaves_the_public_calls():
     program = """
         import jax, jaxlib._jax, numpy, torch, interop
-        from tensor.frameworks.registry import framework_named
+        from tensor.exchange.frameworks.registry import framework_named
         from unittest import mock
 
         with mock.patch.object(torch._C, "_dispatch_keys", side_effect=ZeroDivisionError):

@@ -11,12 +11,12 @@ import torch
 import interop
 import tensor as xp
 from interop.testing import RawProducer, read_capsule
-from tensor.cpu.losses import find_loss
-from tensor.devices import CPU, as_device
-from tensor.dlpack.dtypes import as_dtype
-from tensor.gpu import drivers
-from tensor.gpu.streams import Streams
-from tensor.gpu.transfers import DEVICE_LIBRARIES
+from tensor.core import drivers
+from tensor.core.devices import CPU, as_device
+from tensor.core.dtypes import as_dtype
+from tensor.core.streams import Streams
+from tensor.exchange.transfers import DEVICE_LIBRARIES
+from tensor.host.losses import find_loss
 
 CUDA, PINNED, ROCM, MANAGED = (2, 0), (3, 0), (10, 0), (13, 0)
 

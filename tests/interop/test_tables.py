@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 import interop
 import tensor as xp
 from interop.testing import values_of
-from tensor.frameworks import dataframes
+from tensor.exchange.frameworks import dataframes
 
 pd, pl, pa, pc = map(pytest.importorskip, ["pandas", "polars", "pyarrow", "pyarrow.compute"])
 pytestmark = pytest.mark.filterwarnings("ignore:Exporting an unversioned DLPack capsule")

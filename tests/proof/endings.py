@@ -13,7 +13,7 @@ import torch
 
 import interop
 from interop.testing import FRAMEWORKS, RawProducer, Recipe, abi, assert_same_bits
-from tensor.nests import flatten
+from tensor.nests.walk import flatten
 
 CONVERSIONS = [getattr(interop, f"to_{framework}") for framework in FRAMEWORKS]
 survivors = []

@@ -25,7 +25,7 @@ import interop
 import tensor
 from interop.testing import FRAMEWORKS, READ_ONLY, RawProducer, Recipe, address_of, assert_same_bits
 from interop.testing.assertions import descriptor_of
-from tensor.frameworks import torch_loans
+from tensor.exchange.frameworks import torch_loans
 
 SHAPE = (4, 16)  # a row is 64 bytes, so some slices are aligned for JAX and some are not
 ITEMSIZE = 4

@@ -3,7 +3,7 @@ import tomllib
 
 import pytest
 
-from tensor import extras
+from tensor.core import extras
 from tests.isolation import ROOT
 
 

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import interop
-from tensor.frameworks.torch_loans import is_lent, lend
+from tensor.exchange.frameworks.torch_loans import is_lent, lend
 
 WRITES = {
     "in place": lambda x: x.zero_(),

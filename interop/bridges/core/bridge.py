@@ -25,7 +25,7 @@ from interop.bridges.core.signature import (
     signature_of,
     take_apart,
 )
-from tensor.frameworks.registry import framework_of
+from tensor.exchange.frameworks.registry import framework_of
 
 BRIDGES: weakref.WeakValueDictionary[str, "Bridge"] = weakref.WeakValueDictionary()
 _uses = itertools.count()

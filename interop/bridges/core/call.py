@@ -17,8 +17,8 @@ from interop.bridges.core.probe import probe
 from interop.bridges.core.programs import Program
 from interop.bridges.core.signature import Arrays, Layout, Positions, Spec, replaced, selected, take_apart
 from interop.bridges.core.slots import bytes_of
-from tensor.dlpack.dtypes import DTYPES
-from tensor.nests import flatten
+from tensor.core.dtypes import DTYPES
+from tensor.nests.walk import flatten
 
 Wrappings = dict[int, Hashable]  # by input position, what `Callee.rewrap` needs
 _DEFINITIONS = (type, types.ModuleType, types.BuiltinFunctionType, enum.Enum)

@@ -13,7 +13,7 @@ from interop.bridges.core.observation import Observation
 from interop.bridges.core.signature import Arrays, Layout, Positions, Spec
 from interop.bridges.core.sketch import DIRECTIONS, sketch
 from interop.bridges.core.slots import Slot
-from tensor.devices import CPU
+from tensor.core.devices import CPU
 
 Flat = Callable[..., list[Any]]  # from arrays to a list of arrays
 Runner = Callable[[Arrays], list[Any]]

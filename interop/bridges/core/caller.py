@@ -7,8 +7,8 @@ from typing import Any, TypeVar
 from interop.bridges.core.call import Call
 from interop.bridges.core.programs import Program
 from interop.bridges.core.signature import Arrays, Spec
-from tensor.devices import as_device
-from tensor.frameworks.registry import framework_of
+from tensor.core.devices import as_device
+from tensor.exchange.frameworks.registry import framework_of
 
 Result = TypeVar("Result")
 

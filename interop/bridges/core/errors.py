@@ -8,7 +8,7 @@ import traceback
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from tensor.nests import flatten
+from tensor.nests.walk import flatten
 
 _OTHER = {"jax": ("torch", "PyTorch"), "torch": ("jax", "JAX")}
 

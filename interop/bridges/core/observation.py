@@ -11,7 +11,7 @@ from autodiff.guards.generators import numpy_and_python_generators
 from interop.bridges.core import slots
 from interop.bridges.core.slots import Slot
 from interop.bridges.core.snapshot import Snapshot
-from tensor.frameworks.registry import framework_named, framework_of
+from tensor.exchange.frameworks.registry import framework_named, framework_of
 
 Result = TypeVar("Result")
 SMALL_STATE_BYTES = 16 << 10  # an array of this size is cheap to save at every call

@@ -7,7 +7,7 @@ import numpy as np
 
 from interop import to_tensor
 from interop.bridges.core.signature import Arrays, Spec
-from tensor.dlpack.dtypes import DTYPES
+from tensor.core.dtypes import DTYPES
 
 Result = TypeVar("Result")
 _SPREAD = np.random.default_rng(0).uniform(0.1, 0.9, 4099)

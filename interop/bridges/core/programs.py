@@ -24,7 +24,7 @@ from interop.bridges.core.observation import current
 from interop.bridges.core.receipts import FLAG_START, ForwardPass, Receipt, receipt_size, row_receipts
 from interop.bridges.core.signature import Arrays, Positions, Spec, replaced, selected
 from interop.bridges.core.sketch import SKETCH_BYTES, SKETCH_LENGTH, differs
-from tensor.devices import CPU
+from tensor.core.devices import CPU
 
 Derived = TypeVar("Derived")
 MAX_DERIVED = 64

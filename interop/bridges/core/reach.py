@@ -19,7 +19,7 @@ import numpy as np
 
 from autodiff.guards import is_library, references
 from interop.bridges.core.slots import can_be_rewound
-from tensor.frameworks.registry import framework_of
+from tensor.exchange.frameworks.registry import framework_of
 
 MAX_OBJECTS = 200_000
 MAX_ITEMS = 10_000  # the items of a longer container are a data set, and are not searched

@@ -22,7 +22,7 @@ import numpy as np
 from interop import to_numpy
 from interop.bridges.core.signature import Positions
 from interop.bridges.core.sketch import SKETCH_BYTES
-from tensor.devices import CPU
+from tensor.core.devices import CPU
 
 MAX_KEPT_GRAPHS = 64  # of one call, until a backward pass has missed one
 MAX_KEPT_BYTES = 512 << 20

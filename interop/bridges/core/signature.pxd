@@ -1,1 +1,1 @@
-from tensor.frameworks.base cimport Framework
+from tensor.exchange.frameworks.base cimport Framework

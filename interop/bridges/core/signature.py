@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 import cython
 import numpy as np
 from cython.cimports.autodiff.compilation.signatures import static_key
-from cython.cimports.tensor.frameworks.registry import framework_of
-from cython.cimports.tensor.nests import flatten
+from cython.cimports.tensor.exchange.frameworks.registry import framework_of
+from cython.cimports.tensor.nests.walk import flatten
 
-from tensor.devices import CPU, Device
-from tensor.frameworks.base import Framework
+from tensor.core.devices import CPU, Device
+from tensor.exchange.frameworks.base import Framework
 
 MAX_SIGNATURES = 64  # that a bridge keeps programs for
 _FLOAT64 = cython.declare(object, np.float64)

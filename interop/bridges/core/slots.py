@@ -14,11 +14,11 @@ import numpy as np
 from autodiff.guards.generators import generator_types
 from interop import to_numpy, to_tensor, to_torch
 from interop.bridges.core.signature import Spec
-from tensor.array import Tensor
-from tensor.devices import CPU, as_device
-from tensor.dlpack.dtypes import DTYPES
+from tensor.core.devices import CPU, as_device
+from tensor.core.dtypes import DTYPES
 from tensor.engine import storage
-from tensor.frameworks.registry import framework_of
+from tensor.engine.array import Tensor
+from tensor.exchange.frameworks.registry import framework_of
 
 _CONVERSIONS: dict[str, Any] = {"numpy": to_numpy, "torch": to_torch, "tensor": to_tensor}
 

@@ -12,7 +12,7 @@ import numpy as np
 from xxhash import xxh3_64_intdigest
 
 from interop import to_numpy
-from tensor.devices import CPU
+from tensor.core.devices import CPU
 
 _CHECKSUM_BLOCK = 1 << 22
 _GOLDEN_RATIO = 0x9E3779B97F4A7C15 - (1 << 64)  # as a signed 64-bit fraction, whose multiples are well spread

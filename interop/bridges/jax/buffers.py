@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from cython.cimports.tensor.devices import is_host
+from cython.cimports.tensor.core.devices import is_host
 
 from interop import to_tensor
-from tensor.view import View
+from tensor.core.view import View
 
 _VERSION = (1, 0)  # an older capsule could not say that a result is writable
 

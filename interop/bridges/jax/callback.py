@@ -16,8 +16,8 @@ from interop.bridges.core.locks import locked, this_thread
 from interop.bridges.core.programs import Program, Recording
 from interop.bridges.core.signature import Arrays, Spec
 from interop.bridges.jax.buffers import as_tensors, write_all
-from tensor.array import Tensor
-from tensor.devices import CPU
+from tensor.core.devices import CPU
+from tensor.engine.array import Tensor
 
 _LINK = jax.core.ShapedArray((1,), np.uint8)
 _LINK_ELEMENTS = 4096  # a larger output should not stay alive only to be a link

@@ -15,7 +15,7 @@ from interop.bridges.core.programs import Program
 from interop.bridges.core.signature import Arrays, Spec
 from interop.bridges.jax.placement import placed_like
 from interop.bridges.jax.primitive import bind, finished, is_compiling
-from tensor.devices import as_device
+from tensor.core.devices import as_device
 
 
 class JaxCaller(Caller):

@@ -18,8 +18,8 @@ from interop.bridges.core.locks import this_thread, unlocked
 from interop.bridges.core.signature import Arrays, Positions, Spec, jax_narrows, replaced, selected
 from interop.bridges.jax.nested import run_nested
 from interop.bridges.jax.residuals import Residuals, is_small
-from tensor.devices import CPU
-from tensor.dlpack.dtypes import DTYPES
+from tensor.core.devices import CPU
+from tensor.core.dtypes import DTYPES
 
 _PLAIN_DTYPES = {"bool", "int8", "uint8", "int16", "int32", "uint32", "float16", "bfloat16", "float32", "complex64"}
 

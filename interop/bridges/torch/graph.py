@@ -19,7 +19,7 @@ from interop.bridges.core.signature import Arrays, Positions
 from interop.bridges.torch import private
 from interop.bridges.torch.operands import LENT_FROM_BYTES, borrow, is_large, lend_whole, recall
 from interop.bridges.torch.parameters import noting_swaps, without_swapped_weights
-from tensor.frameworks.torch_loans import Loan, is_lent
+from tensor.exchange.frameworks.torch_loans import Loan, is_lent
 
 
 def require_connected(roots: Arrays, effects: Effects) -> None:

@@ -17,7 +17,7 @@ from interop.bridges.core.observation import Observation
 from interop.bridges.core.signature import Arrays
 from interop.bridges.core.slots import Slot, contents_slot, generator_slot
 from interop.bridges.torch.private import is_transformed
-from tensor import nests
+from tensor.nests import walk as nests
 
 _LEAVE_TORCH = {"numpy", "tolist", "__array__", "__dlpack__", "data_ptr", "item", "__float__", "__complex__"}
 _READ_NO_VALUES = {"detach", "__get__", "size", "dim", "numel", "__len__", "__hash__", "__repr__"}

@@ -1,1 +1,1 @@
-from tensor.view cimport View
+from tensor.core.view cimport View

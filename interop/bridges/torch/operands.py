@@ -6,8 +6,8 @@ import cython
 
 from interop import to_torch
 from interop.bridges.core.signature import Arrays
-from tensor.frameworks.torch_loans import Loan, lend
-from tensor.view import View
+from tensor.core.view import View
+from tensor.exchange.frameworks.torch_loans import Loan, lend
 
 LENT_FROM_BYTES = 64 << 10  # under this, a copy costs less than a loan
 

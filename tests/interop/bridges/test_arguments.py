@@ -13,7 +13,7 @@ import interop
 import tensor as xp
 from interop import jax_function, tensor_function, torch_function
 from interop.bridges.core import probe
-from tensor.devices import as_device
+from tensor.core.devices import as_device
 
 
 @pytest.mark.parametrize("outer", [lambda f: f, jax.jit])

@@ -15,7 +15,7 @@ import interop
 import tensor as xp
 from interop import jax_function, tensor_function, torch_function
 from interop.bridges.torch import operands
-from tensor.frameworks import torch_loans
+from tensor.exchange.frameworks import torch_loans
 from tests.interop.bridges.graphs import counting_graphs
 from tests.isolation import run_isolated
 

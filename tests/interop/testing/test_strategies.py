@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from interop import testing
 from interop.testing import Descriptor, RawProducer, Recipe, assert_same_bits
-from tensor.nests import flatten
+from tensor.nests.walk import flatten
 
 
 @pytest.mark.parametrize(

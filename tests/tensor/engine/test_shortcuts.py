@@ -14,7 +14,7 @@ from hypothesis.extra import numpy as npst
 import autodiff
 import tensor as xp
 from interop.testing import assert_same_bits
-from tensor.cpu.allocation import pool_bytes
+from tensor.host.allocation import pool_bytes
 from tests.isolation import run_isolated
 
 SEEDS = st.integers(0, 2**16)

@@ -1,0 +1,7 @@
+from libc.stdint cimport uint64_t
+
+from tensor.core.abi cimport DLTensor
+from tensor.core.view cimport View
+
+
+cdef View validated_view(DLTensor* source, uint64_t dl_flags)

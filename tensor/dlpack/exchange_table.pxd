@@ -1,1 +1,0 @@
-from tensor.view cimport View

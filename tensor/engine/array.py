@@ -1,0 +1,236 @@
+"""The array type. Its methods only name ops; `tensor.engine.dispatch` runs them."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+import cython
+import numpy as np
+from cython.cimports import numpy as cnp
+from cython.cimports.tensor.core.abi import DL_CPU
+from cython.cimports.tensor.core.dtypes import dtype_from_numpy
+from cython.cimports.tensor.core.view import TRACED
+from cython.cimports.tensor.engine.axes import as_shape, is_basic_index
+from cython.cimports.tensor.engine.kinds import REAL, kind_of
+from cython.cimports.tensor.engine.operators import operator_named
+from cython.cimports.tensor.engine.recording import current_trace, is_recorded
+from cython.cimports.tensor.host.packing import host_values
+
+import tensor  # the ops import this module, so it looks them up when they are called
+from tensor.core.dtypes import DType
+from tensor.core.view import View
+from tensor.engine.axes import ONE_ARRAY
+from tensor.engine.operators import Arithmetic
+from tensor.engine.recording import note_values_taken, would_lose_gradient
+
+cnp.import_array()
+
+API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12", "2025.12")
+
+
+@cython.cclass
+class Tensor(Arithmetic):
+    """An array that shares memory with NumPy, PyTorch and JAX. Make one with `asarray` or `from_dlpack`.
+
+    >>> import tensor as xp
+    >>> x = xp.asarray([[1.0, 2.0], [3.0, 4.0]])
+    >>> (x @ x.T)[0].tolist()
+    [5.0, 11.0]
+    """
+
+    if TYPE_CHECKING:
+        _key: Any  # how recorders know the present value; None until one follows it
+        _base: Any  # for a view, the Tensor that its chain of views starts from
+        _viewed_by: Any  # for a view that has no address to tell where it is, the primitive and arguments that made it
+        _views: Any  # for a base, weak references to its views
+        _view_index: Any  # for a base, what `tensor.engine.overlaps` knows of where those are
+
+    def __init__(self) -> None:
+        raise TypeError("make a Tensor with tensor.asarray or tensor.from_dlpack")
+
+    @cython.cfunc
+    @cython.exceptval(-1, check=False)
+    def is_tracked(self) -> cython.bint:
+        return self._key is not None and is_recorded(self._key)
+
+    def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **keywords: Any) -> Any:
+        return tensor.engine.foreign.run_ufunc(ufunc, method, inputs, keywords)
+
+    @classmethod
+    def __torch_function__(cls, function: Any, _types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        return tensor.engine.foreign.run_torch_function(function, args, kwargs)
+
+    def __array_namespace__(self, /, *, api_version: str | None = None) -> Any:
+        if api_version is not None and api_version not in API_VERSIONS:
+            raise ValueError(f"api_version must be one of {', '.join(API_VERSIONS)}, not {api_version!r}")
+        return tensor
+
+    def to_device(self, device: Any, /, *, stream: Any = None) -> Tensor:
+        """This array on `device`: itself if it is there already, and otherwise a copy."""
+        if stream is not None:
+            raise ValueError("to_device takes no stream: the copy is ordered on the current one")
+        return tensor.ops.casting.to_device(self, device)
+
+    @property
+    def T(self) -> Tensor:
+        """The transpose of a matrix."""
+        if self.dl.ndim != 2:
+            raise ValueError(f".T needs 2 dimensions, not {self.dl.ndim}; use .mT or permute_dims")
+        return operator_named("permute_dims").apply((self, (1, 0)))
+
+    @property
+    def mT(self) -> Tensor:
+        """The transpose of each matrix in a stack."""
+        ndim: cython.int = self.dl.ndim
+        if ndim < 2:
+            raise ValueError(f"a matrix transpose needs at least 2 dimensions, not {ndim}")
+        axes = (1, 0) if ndim == 2 else (*range(ndim - 2), ndim - 1, ndim - 2)
+        return operator_named("permute_dims").apply((self, axes))
+
+    def reshape(self, *shape: Any, copy: bool | None = None) -> Tensor:
+        """`tensor.reshape`, with the shape as one tuple or as separate integers."""
+        if len(shape) == 1 and type(shape[0]) is not int:
+            shape = as_shape(shape[0])
+        if copy is None:
+            return operator_named("reshape").apply((self, as_shape(shape)))
+        return tensor.ops.shapes.reshape(self, shape, copy=copy)
+
+    def astype(self, dtype: Any, /, *, copy: bool = True) -> Tensor:
+        """`tensor.astype`."""
+        return tensor.ops.casting.astype(self, dtype, copy=copy)
+
+    def sum(self, axis: Any = None, *, dtype: Any = None, keepdims: bool = False, out: Any = None) -> Tensor:
+        """`tensor.sum`."""
+        _refuse_out(out)
+        return tensor.ops.reductions.sum(self, axis=axis, dtype=dtype, keepdims=keepdims)
+
+    def mean(self, axis: Any = None, *, dtype: Any = None, keepdims: bool = False, out: Any = None) -> Tensor:
+        """`tensor.mean`."""
+        _refuse_out(out)
+        return tensor.ops.reductions.mean(self if dtype is None else self.astype(dtype), axis=axis, keepdims=keepdims)
+
+    def max(self, axis: Any = None, *, keepdims: bool = False, out: Any = None) -> Tensor:
+        """`tensor.max`."""
+        _refuse_out(out)
+        return tensor.ops.reductions.max(self, axis=axis, keepdims=keepdims)
+
+    def min(self, axis: Any = None, *, keepdims: bool = False, out: Any = None) -> Tensor:
+        """`tensor.min`."""
+        _refuse_out(out)
+        return tensor.ops.reductions.min(self, axis=axis, keepdims=keepdims)
+
+    def tolist(self) -> Any:
+        """The values as nested lists of Python scalars, which carry no gradient."""
+        if self._key is not None:
+            note_values_taken(self)
+        return values_of(self).tolist()
+
+    def item(self) -> Any:
+        """The one element as a Python scalar, which carries no gradient."""
+        if self.count() != 1:
+            raise ValueError(f"only an array of one element is a scalar, and this one has shape {self.shape}")
+        if self._key is not None:
+            note_values_taken(self)
+        values: cnp.ndarray = values_of(self)
+        return cnp.PyArray_GETITEM(values, cnp.PyArray_DATA(values)) if cnp.PyArray_SIZE(values) == 1 else values.item()
+
+    def __copy__(self) -> Tensor:
+        if self.flags & TRACED or self._key is not None or current_trace() is not None:
+            return operator_named("astype").apply((self, self.element_type))
+        return tensor.engine.importing.import_array(self, copy=True)
+
+    def __deepcopy__(self, _memo: Any) -> Tensor:
+        return self.__copy__()
+
+    def __bool__(self) -> bool:
+        return bool(self.item())
+
+    def __int__(self) -> int:
+        return int(self.item())
+
+    def __float__(self) -> float:
+        return float(self._untracked_item())
+
+    def __complex__(self) -> complex:
+        return complex(self._untracked_item())
+
+    def _untracked_item(self) -> Any:
+        # `math.sin(x)` and `ndarray[0] = x` come through here, and would drop the gradient without a word.
+        if self.is_tracked() and would_lose_gradient(self._key):
+            raise TypeError(
+                "a Python number cannot carry the gradient that is being taken through this Tensor; "
+                "compute with tensor's functions, or call .item() to take the value alone"
+            )
+        return self.item()
+
+    def __index__(self) -> int:
+        if self.dl.ndim or not self.element_type.kind.endswith("integer"):
+            raise TypeError(f"only a 0-d integer array is an index, not {self.dtype} of shape {self.shape}")
+        return operator.index(self.item())
+
+    def __format__(self, spec: str) -> str:
+        return format(self.item(), spec) if spec else str(self)
+
+    def __len__(self) -> int:
+        if not self.dl.ndim:
+            raise TypeError("a 0-d array has no length")
+        return self.dl.shape[0]
+
+    def __iter__(self) -> Iterator[Tensor]:
+        return map(self.__getitem__, range(len(self)))
+
+    def __getitem__(self, index: Any) -> Tensor:
+        if is_basic_index(index):
+            return operator_named("slice").apply((self, index))
+        if type(index) is Tensor and kind_of(cython.cast(Tensor, index).element_type) < REAL:
+            return operator_named("gather").apply((self, index, ONE_ARRAY))
+        if isinstance(index, np.integer):
+            return operator_named("slice").apply((self, int(index)))
+        return tensor.ops.indexing.getitem(self, index)
+
+    def __setitem__(self, index: Any, values: Any) -> None:
+        tensor.ops.writes.assign(self, index, values)
+
+
+@cython.ccall
+def values_of(x: Tensor) -> cnp.ndarray:
+    """The values of `x`, wherever it is, for us to read at once. They must never reach a user."""
+    if x.flags & TRACED:
+        raise TypeError(
+            f"the values of this Tensor ({x.dtype}, shape {x.shape}) are not known while autodiff.jit traces, so "
+            "Python cannot branch on them or convert them; use tensor.where, or make the argument static"
+        )
+    if current_trace() is not None:
+        current_trace().note_values_read(x)
+    if x.dl.device.device_type != DL_CPU:
+        x = tensor.engine.storage.convert_values(x, device="cpu")
+    return host_values(x)
+
+
+@cython.cfunc
+def _refuse_out(out: Any) -> Any:
+    """`np.sum(x)` calls `x.sum(out=None)`."""
+    if out is not None:
+        raise TypeError("a Tensor's reductions take no out=; assign the result instead")
+
+
+@cython.cfunc
+def tensor_on(view: View) -> Tensor:
+    """A new Tensor that shows what `view` shows."""
+    result: Tensor = Tensor.__new__(Tensor)
+    result.alias(view)
+    return result
+
+
+@cython.ccall
+def tensor_of_ndarray(array: cnp.ndarray) -> Tensor:
+    """A Tensor on an ndarray that nobody else holds."""
+    dtype: DType = dtype_from_numpy(array.descr)
+    if dtype is None:
+        raise TypeError(f"a Tensor cannot hold {np.dtype(array.descr)}")
+    result: Tensor = Tensor.__new__(Tensor)
+    result.describe_ndarray(array, dtype)
+    result.array = array
+    return result

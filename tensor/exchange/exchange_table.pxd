@@ -1,0 +1,1 @@
+from tensor.core.view cimport View

@@ -1,0 +1,19 @@
+from tensor.core.devices cimport Device
+from tensor.core.dtypes cimport DType
+from tensor.core.view cimport View
+
+
+cdef class Framework:
+    cdef readonly str name
+    cdef public object on_read
+    cdef public bint needs_plain_layout
+
+    cdef View read(self, object array, bint must_share)
+    cdef View peek(self, object array, bint must_share)
+    cdef bint is_own(self, object array) except -1
+    cdef object placement_of(self, object array)
+    cdef DType choose_dtype(self, View view, DType asked)
+    cdef Device choose_device(self, View view, Device asked)
+    cdef object obstacle(self, View view)
+    cdef object build(self, View view, object placement)
+    cdef object sharding_module(self)

@@ -1,0 +1,76 @@
+"""What the exchange asks of a framework."""
+
+from typing import TYPE_CHECKING, Any
+
+import cython
+
+from tensor.core.devices import Device
+from tensor.core.dtypes import DType
+from tensor.core.view import View
+
+USE_A_BRIDGE = "to carry gradients, call across with interop.jax_function, torch_function or tensor_function (a bridge)"
+
+
+class LentView(View):
+    """A peek at a copy-on-write array. A real read first moves its block to aligned memory, keeping `offset` bytes."""
+
+    offset: int
+
+
+@cython.cclass
+class Framework:
+    """A source overrides `read`. A target also overrides `build`, and the questions to which it has other answers."""
+
+    if TYPE_CHECKING:
+        name: str
+        on_read: Any  # None, or told of each torch tensor or Tensor that is read, while a bridge traces a function
+        needs_plain_layout: bool  # whether a copy for it must be row-major, with bools that are 0 or 1
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    @cython.cfunc
+    def read(self, array: Any, must_share: cython.bint) -> View:
+        """A validated view of the array, or a BufferError. `must_share` tells a producer not to copy."""
+        raise NotImplementedError
+
+    @cython.cfunc
+    def peek(self, array: Any, must_share: cython.bint) -> View:
+        """Like `read`, for a view that is only inspected. It differs where reading uses the array up."""
+        return self.read(array, must_share)
+
+    @cython.cfunc
+    @cython.exceptval(-1, check=False)
+    def is_own(self, array: Any) -> cython.bint:
+        """Whether an array that this framework reads can also be handed back as the result."""
+        return True
+
+    @cython.cfunc
+    def placement_of(self, array: Any) -> Any:
+        """Where one of the framework's arrays is, if the framework can tell more than DLPack's device does."""
+        return None
+
+    @cython.cfunc
+    def choose_dtype(self, view: View, asked: DType | None) -> DType:
+        """The dtype of the result, or a BufferError that names the way out."""
+        return view.element_type if asked is None else asked
+
+    @cython.cfunc
+    def choose_device(self, view: View, asked: Device | None) -> Device | None:
+        """The device to move to, None to stay, or a BufferError."""
+        return asked
+
+    @cython.cfunc
+    def obstacle(self, view: View) -> Any:
+        """The Cause that keeps this framework from sharing the view, or None."""
+        return None
+
+    @cython.cfunc
+    def build(self, view: View, placement: Any) -> Any:
+        """An array on the view's memory. `placement` is what the user gave as `device=`."""
+        raise NotImplementedError
+
+    @cython.cfunc
+    def sharding_module(self) -> Any:
+        """The module with `take_apart`, `can_assemble` and `assemble` for arrays that span processes, or None."""
+        return None

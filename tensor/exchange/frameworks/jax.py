@@ -1,0 +1,352 @@
+"""JAX, through the buffer protocol where that works, and otherwise through capsules."""
+
+import importlib
+from functools import cache, partial
+from typing import Any, NamedTuple
+
+import cython
+import jax
+import numpy as np
+from cython.cimports.cpython.buffer import PyBUF_RECORDS_RO, PyObject_GetBuffer
+from cython.cimports.tensor.core.abi import DL_CPU, MAX_RANK, DLDevice
+from cython.cimports.tensor.core.capi import PyObject_GC_UnTrack
+from cython.cimports.tensor.core.devices import is_host, plain_device
+from cython.cimports.tensor.core.dtypes import dtype_from_numpy
+from cython.cimports.tensor.core.memory import ALIGNMENT, foreign_memory
+from cython.cimports.tensor.core.view import JAX_OWNED, READ_ONLY, defer, shard_of
+from cython.cimports.tensor.exchange.consuming import take_capsule
+from cython.cimports.tensor.exchange.exporting import export_capsule, exported_memory, was_exported_read_only
+from cython.cimports.tensor.host.copying import empty_view, surely_fits
+from cython.cimports.tensor.host.packing import FLOAT4, is_packed, retyped, value_dtype
+
+from tensor.core.devices import CPU, Device, as_device
+from tensor.core.dtypes import DTYPES, DType
+from tensor.core.errors import NotNumericError
+from tensor.core.memory import Memory
+from tensor.core.streams import default_stream
+from tensor.core.view import View
+from tensor.exchange import causes
+from tensor.exchange.frameworks.base import USE_A_BRIDGE, Framework, LentView
+from tensor.exchange.transfers import library_for
+
+_NARROWER = cython.declare(
+    dict, {"int64": "int32", "uint64": "uint32", "float64": "float32", "complex128": "complex64"}
+)
+_BOOL = cython.declare(DType, DTYPES["bool"])
+_LentView = cython.declare(object, LentView)
+_config = cython.declare(object, jax.config)
+
+
+class Uncommitted(NamedTuple):
+    """The placement of an array that is on a device, but that JAX may move to the other operands of an op."""
+
+    device: Any
+
+    @property
+    def addressable_devices(self) -> list[Any]:
+        """Lets it pass for a Sharding as `device=`."""
+        return [self.device]
+
+
+@cython.cclass
+class Jax(Framework):
+    """Shares row-major, aligned memory, and never writes to it."""
+
+    uses_internals = cython.declare(cython.bint, visibility="public")
+    array_type = cython.declare(object)
+    host = cython.declare(object)
+    is_distributed = cython.declare(cython.bint)
+    has_accelerator = cython.declare(cython.bint)
+    import_capsule = cython.declare(object)
+    export_capsule = cython.declare(object)
+    collect_garbage = cython.declare(object)
+    committed_offset = cython.declare(cython.Py_ssize_t)
+
+    def __init__(self, name: str) -> None:
+        Framework.__init__(self, name)
+        self.needs_plain_layout = True
+        self.host = jax.local_devices(backend="cpu")[0]
+        self.has_accelerator = jax.default_backend() != "cpu"
+        self.is_distributed = jax.process_count() > 1
+        self.adopt_internals()
+
+    def adopt_internals(self) -> None:
+        """Uses jaxlib's own entry points, several times as fast as the public calls, if they pass a round trip."""
+        sample: View = empty_view((2, 3), DTYPES["int8"])
+        try:
+            native = importlib.import_module("jaxlib._jax")
+            self.import_capsule = native.dlpack_managed_tensor_to_buffer
+            self.export_capsule = native.buffer_to_dlpack_managed_tensor
+            self.collect_garbage = native.collect_garbage
+            array = self.import_capsule(export_capsule(sample, False, 0), self.host, None)
+            back: View = take_capsule(self.export_capsule(array, None), self.name)
+            self.committed_offset = _find_committed_flag(array)
+            self.uncommit(array)
+            self.uses_internals = not array.committed and (back.address, back.shape) == (sample.address, (2, 3))
+        except Exception:  # private names can change in any way
+            self.uses_internals = False
+
+    @cython.cfunc
+    @cython.exceptval(check=False)
+    def uncommit(self, array: Any) -> cython.void:
+        """Clears the flag of a newly imported array. Making another without it would add half to a conversion."""
+        cython.cast(cython.p_char, cython.cast(cython.p_void, array))[self.committed_offset] = 0
+
+    @cython.cfunc
+    def read(self, array: Any, must_share: cython.bint) -> View:
+        if type(array) is not self.array_type:
+            _screen(array)
+            self.array_type = type(array)
+        dtype: DType = dtype_from_numpy(array.aval.dtype)
+        if dtype is None:
+            refusal = NotNumericError if array.dtype == jax.dtypes.float0 else BufferError
+            raise refusal(f"DLPack has no {array.dtype} arrays; convert it to numbers")
+        view: View | None = None
+        if dtype.numpy_is_builtin and not self.is_distributed:  # a buffer would not say that it is one replica of many
+            view = _read_buffer(array, dtype)
+        if view is None:
+            if array.is_deleted():
+                raise BufferError("this JAX array has been deleted, or donated to a computation")
+            if array.sharding.num_devices > 1:
+                return self.read_sharded(array, dtype)
+            if dtype.is_subbyte and dtype is not FLOAT4:  # JAX exports no sub-byte integer, or calls it bool
+                return _deferred(array, dtype, causes.REPACKED)
+            # On a GPU, None would make the host wait.
+            stream = default_stream(as_device(array.device).type) if self.has_accelerator else None
+            capsule = self.export_capsule(array, stream) if self.uses_internals else array.__dlpack__(stream=stream)
+            view = take_capsule(capsule, self.name)
+        view.flags |= READ_ONLY if was_exported_read_only(view) else READ_ONLY | JAX_OWNED
+        lender: Memory = exported_memory(view)
+        if lender is not None and is_host(view.dl.device):  # on a GPU, the capsule carries the order of JAX's work
+            view.held_memory = lender
+        return view
+
+    @cython.cfunc
+    def read_sharded(self, array: Any, dtype: DType) -> View:
+        if not array.is_fully_addressable:
+            local, layout = self.sharding_module().take_apart(array)
+            return shard_of(self.read(local, False), layout)
+        if array.is_fully_replicated:
+            return self.read(array.addressable_data(0), False)
+        return _deferred(array, dtype, causes.GATHERED)
+
+    @cython.cfunc
+    @cython.exceptval(-1, check=False)
+    def is_own(self, array: Any) -> cython.bint:
+        if type(array) is not self.array_type:
+            _refuse_tracer(array)
+        return True
+
+    @cython.cfunc
+    def placement_of(self, array: Any) -> Any:
+        if not array.is_fully_addressable:
+            return None
+        place = array.device  # a Device, or the Sharding over several
+        return place if array.committed or not isinstance(place, jax.Device) else Uncommitted(place)
+
+    @cython.cfunc
+    def choose_dtype(self, view: View, asked: DType | None) -> DType:
+        dtype: DType = value_dtype(view.element_type if asked is None else asked)
+        if dtype.jax_name is None:
+            raise BufferError(f"JAX has no {dtype.name}; pass dtype='{dtype.stand_in}'")
+        if dtype.itemsize < 8 or dtype.name not in _NARROWER or _config.jax_enable_x64:
+            return dtype
+        if asked is None and dtype.kind.endswith("integer"):
+            return DTYPES[_NARROWER[dtype.name]]
+        raise BufferError(
+            f"JAX has no {dtype.name} without x64; call jax.config.update('jax_enable_x64', True), "
+            f"or pass dtype='{_NARROWER[dtype.name]}'"
+        )
+
+    @cython.cfunc
+    def choose_device(self, view: View, asked: Device | None) -> Device | None:
+        stays_on_host = is_host(view.dl.device) if asked is None else asked is CPU
+        if not stays_on_host:
+            device = view.device if asked is None else asked
+            if find_device(device) is None:
+                raise BufferError(f"this JAX has no device {device}; pass device='cpu'")
+        return asked
+
+    @cython.cfunc
+    def obstacle(self, view: View) -> Any:
+        if view.element_type.is_subbyte or is_packed(view):  # JAX imports no sub-byte capsule
+            return causes.REPACKED
+        if not view.is_c_ordered():  # JAX imports a transpose, but then saves it scrambled and moves it wrongly
+            return causes.TRANSPOSED if view.is_compact() else causes.NOT_COMPACT
+        start: cython.size_t = (
+            cython.cast(object, view).offset if type(view) is _LentView else cython.cast(cython.size_t, view.dl.data)
+        )
+        if start % ALIGNMENT and view.count():
+            return causes.UNALIGNED_FOR_JAX
+        if view.element_type is _BOOL and not _has_plain_bools(view):
+            return causes.ODD_BOOLS
+        return None
+
+    @cython.cfunc
+    def build(self, view: View, placement: Any) -> Any:
+        if placement is not None and isinstance(placement, jax.sharding.Sharding):
+            return _put(self.build(view, None), placement)
+        commits: cython.bint = placement is not None
+        if type(placement) is Uncommitted:
+            commits, placement = False, placement.device
+        stream = None
+        if is_host(view.dl.device):
+            device = placement if placement is not None and isinstance(placement, jax.Device) else self.host
+        else:
+            device = find_device(view.device)
+            commits = commits or (placement is None and device != _default_device())
+            stream = device.get_stream_for_external_ready_events()
+            view.memory().streams.hand_to(stream)
+        if view.element_type.is_subbyte:
+            return _put(view.ndarray(), device) if commits else _put_uncommitted(view.ndarray(), device)
+        if view.dl.device.device_type != plain_device(view.dl.device).device_type:
+            view = retyped(view, view.element_type)
+            view.dl.device = plain_device(view.dl.device)
+        capsule = export_capsule(view, False, 0)
+        if not self.uses_internals:
+            array = jax.device_put(jax.dlpack.from_dlpack(_Exported(capsule, view.device)), device)
+            return array if commits else _twin(array, False)
+        self.collect_garbage()  # what dead arrays held is queued, and importing never empties the queue
+        array = self.import_capsule(capsule, device, stream)
+        if not commits:
+            self.uncommit(array)
+        return array
+
+    @cython.cfunc
+    def sharding_module(self) -> Any:
+        return importlib.import_module("tensor.exchange.frameworks.jax_shards")
+
+
+def _put(array: Any, placement: Any) -> Any:
+    with jax.ensure_compile_time_eval():  # also inside the caller's jit
+        return jax.device_put(array, placement).block_until_ready()
+
+
+def _put_uncommitted(array: Any, device: Any) -> Any:
+    with jax.default_device(device):
+        return _put(array, None)
+
+
+def _default_device() -> Any:
+    chosen = _config.jax_default_device  # a device, the name of a platform, or None
+    return chosen if isinstance(chosen, jax.Device) else jax.local_devices(backend=chosen)[0]
+
+
+def _twin(array: Any, is_committed: bool) -> Any:
+    """Another array on the same buffer. JAX has no function that uncommits one."""
+    return type(array)(array.aval, array.sharding, [array], committed=is_committed)
+
+
+def _find_committed_flag(array: Any) -> int:
+    """Where in jaxlib's array object the flag is: a lone byte of 1 in a word that an uncommitted twin has as 0."""
+    twins = [_twin(array, is_committed) for is_committed in (True, False)]
+    size: cython.Py_ssize_t = type(array).__basicsize__
+    contents = b"".join([cython.cast(cython.p_char, cython.cast(cython.p_void, twin))[:size] for twin in twins])
+    committed, uncommitted = np.frombuffer(contents, np.uint8).reshape(2, -1, 8)
+    (word,) = np.flatnonzero((committed.sum(axis=1) == 1) & ~uncommitted.any(axis=1))
+    return int(8 * word + committed[word].argmax())
+
+
+@cython.cfunc
+def _has_plain_bools(view: View) -> cython.bint:
+    """Whether each byte is 0 or 1. NumPy and PIL take any other for true, and JAX computes with its value."""
+    stored: View = retyped(view, DTYPES["uint8"])
+    if is_host(view.dl.device):
+        return surely_fits(stored, DTYPES["uint1"])
+    return bool(view.flags & JAX_OWNED or not view.count() or library_for(stored).witnesses(stored).max() <= 1)
+
+
+@cache
+def find_device(device: Device) -> Any:
+    """JAX's own object for a device, or None."""
+    platform = {"cpu": "cpu", "cuda": "cuda", "cuda_managed": "cuda", "rocm": "rocm"}.get(device.type)
+    try:
+        candidates = jax.local_devices(backend=platform) if platform else []
+    except RuntimeError:  # no such backend
+        return None
+    return next((each for each in candidates if platform == "cpu" or each.local_hardware_id == device.index), None)
+
+
+class _Exported:
+    """A capsule as the producer that JAX's public call wants. Its stream has been made to wait already."""
+
+    def __init__(self, capsule: Any, device: Device) -> None:
+        self.capsule = capsule
+        self.__dlpack_device__ = device.__dlpack_device__
+
+    def __dlpack__(self, **options: Any) -> Any:
+        return self.capsule
+
+
+@cython.cfunc
+@cython.cdivision(True)
+def _read_buffer(array: Any, dtype: DType) -> View | None:
+    """Unlike a capsule, a buffer lets go of the array at once when released. JAX has one for C order on one CPU."""
+    memory: Memory = foreign_memory(None, "jax")
+    PyObject_GC_UnTrack(cython.cast(cython.p_void, memory))  # a JAX array leads to no cycle, so collections may skip it
+    try:
+        PyObject_GetBuffer(array, cython.address(memory.buffer), PyBUF_RECORDS_RO)
+    except BufferError:
+        return None
+    if memory.buffer.ndim > MAX_RANK:
+        return None
+    view: View = _host_view(dtype, memory)
+    view.dl.data = memory.buffer.buf
+    view.set_rank(memory.buffer.ndim)
+    for axis in range(view.dl.ndim):
+        view.dl.shape[axis] = memory.buffer.shape[axis]
+        view.dl.strides[axis] = memory.buffer.strides[axis] // dtype.itemsize
+    return view
+
+
+@cython.cfunc
+def _host_view(dtype: DType, memory: Memory) -> View:
+    view: View = View.__new__(View)
+    view.element_type = dtype
+    view.dl.dtype = dtype.dl
+    view.dl.device = DLDevice(device_type=DL_CPU, device_id=0)
+    view.held_memory = memory
+    return view
+
+
+def _deferred(array: Any, dtype: DType, cause: causes.Cause) -> View:
+    view: View = _host_view(dtype, foreign_memory(array, "jax"))
+    view.set_shape(array.shape)
+    first = array.addressable_data(0).device
+    if first.platform != "cpu" and not dtype.is_subbyte:  # gathered on its first device, not through the host
+        view.dl.device = cython.cast(Device, as_device(first)).dl
+        return defer(view, cause, partial(_gather_on, first, array), id(array))
+    return defer(view, cause, partial(_gather, array, dtype), id(array))
+
+
+def _gather_on(device: Any, array: Any) -> View:
+    whole: View = cython.cast(Jax, FRAMEWORK).read(jax.device_put(array, device), False)
+    whole.flags &= ~(READ_ONLY | JAX_OWNED)
+    return whole
+
+
+def _gather(array: Any, dtype: DType) -> View:
+    whole: View = empty_view(array.shape, dtype)
+    for shard in array.addressable_shards:
+        if shard.replica_id == 0:
+            whole.ndarray()[shard.index] = np.asarray(shard.data)
+    return whole
+
+
+def _refuse_tracer(array: Any) -> None:
+    if isinstance(array, jax.core.Tracer):
+        raise BufferError(f"a JAX tracer, inside jit, grad or vmap, has no values to convert; {USE_A_BRIDGE}")
+
+
+def _screen(array: Any) -> None:
+    """Refuses the JAX arrays that are not numbers in a buffer."""
+    _refuse_tracer(array)
+    if hasattr(array, "todense"):
+        raise BufferError(f"{type(array).__name__} is sparse, and DLPack holds dense arrays; pass x.todense()")
+    if jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key):
+        raise BufferError("a JAX random key is opaque; pass jax.random.key_data(key)")
+    if not hasattr(array, "addressable_data"):
+        raise BufferError(f"a JAX {type(array).__name__} is not an array in memory; pass its values")
+
+
+FRAMEWORK = Jax("jax")

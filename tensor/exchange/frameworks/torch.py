@@ -1,0 +1,327 @@
+"""PyTorch, through its C exchange table. The table skips every guard of `__dlpack__`, so ours are here."""
+
+import contextlib
+import importlib
+import sys
+from functools import partial
+from typing import Any
+
+import cython
+import torch
+from cython.cimports.cpython.ref import Py_DECREF
+from cython.cimports.libc.stdint import uint64_t
+from cython.cimports.tensor.core.abi import DL_CPU, DLDevice, DLPackExchangeAPI, DLTensor
+from cython.cimports.tensor.core.devices import has_streams, is_host, plain_device
+from cython.cimports.tensor.core.memory import foreign_memory
+from cython.cimports.tensor.core.validation import validated_view
+from cython.cimports.tensor.core.view import JAX_OWNED, PACKED, READ_ONLY, defer, shard_of
+from cython.cimports.tensor.exchange.consuming import exchange_table
+from cython.cimports.tensor.exchange.exporting import exported_memory, new_export
+from cython.cimports.tensor.exchange.frameworks.torch_internals import (
+    StorageImpl,
+    guarded_memory,
+    impl_of,
+    wraps_outside_memory,
+)
+from cython.cimports.tensor.exchange.frameworks.torch_loans import can_lend, copy_on_write, copy_on_write_if_unwritable
+from cython.cimports.tensor.host.packing import FLOAT4, FLOAT4_PAIR, as_pairs, retyped
+
+from tensor.core.devices import CPU, Device
+from tensor.core.dtypes import DTYPES, DType
+from tensor.core.memory import Memory
+from tensor.core.streams import Streams, default_stream
+from tensor.core.view import View
+from tensor.exchange import causes
+from tensor.exchange.frameworks import torch_internals, torch_loans
+from tensor.exchange.frameworks.base import USE_A_BRIDGE, Framework
+from tensor.exchange.frameworks.torch_blocks import HeldBlock
+from tensor.exchange.transfers import DEVICE_LIBRARIES
+
+_table = cython.declare(cython.pointer[DLPackExchangeAPI], exchange_table(torch.Tensor))
+if not _table or not _table.dltensor_from_py_object_no_sync:
+    raise ImportError(f"torch {torch.__version__} has no DLPack exchange table; install a newer one")
+# torch 2.14 has this dtype, but not in its DLPack, so it crosses as int32.
+_BCOMPLEX32 = cython.declare(DType, DTYPES["bcomplex32"])
+_TORCH_BCOMPLEX32 = cython.declare(object, getattr(torch, "bcomplex32", None))
+_BYTE_DTYPES = cython.declare(tuple, (torch.int8, torch.uint8))
+_PLAIN_TYPES = cython.declare(tuple, (torch.Tensor, torch.nn.Parameter))
+_loans_work = cython.declare(object, torch_loans.loans_work)
+
+
+@cython.cclass
+class Torch(Framework):
+    """Shares memory with strides that are not negative; copy-on-write, if it is read-only."""
+
+    uses_internals = cython.declare(cython.bint, visibility="public")
+    has_lent = cython.declare(cython.bint)  # whether any tensor can be one that `build` made copy-on-write
+    # The sets of dispatch keys that `_screen` has passed. Those keys are all that it looks at in a plain type.
+    plain_keys = cython.declare(uint64_t[16])
+    plain_key_count = cython.declare(cython.int)
+
+    @cython.cfunc
+    def read(self, array: Any, must_share: cython.bint) -> View:
+        view: View = self.read_unusual(array, must_share)
+        return self.read_bytes(array) if view is None else view
+
+    @cython.cfunc
+    def peek(self, array: Any, must_share: cython.bint) -> View:
+        """Leaves a copy-on-write tensor where it is. Reading moves it, so that no alias points into its source."""
+        view: View = self.read_unusual(array, must_share)
+        if view is None and self.has_lent:
+            view = torch_loans.peek_lent(array)
+        return self.read_bytes(array) if view is None else view
+
+    @cython.cfunc
+    def read_unusual(self, array: Any, must_share: cython.bint) -> View | None:
+        """Screens the tensor, and reads it unless its values are simply its bytes."""
+        if self.on_read is not None:
+            self.on_read(array)
+        if not self.is_known_plain(array):
+            if _is_distributed(array):
+                local, layout = self.sharding_module().take_apart(array)
+                return shard_of(self.read(local, must_share), layout)
+            _screen(array)
+            if array.is_conj() or array.is_neg() or array._is_zerotensor():
+                return self.read_lazy(array)
+            self.remember_plain(array)
+        return None
+
+    @cython.cfunc
+    def read_bytes(self, array: Any) -> View:
+        descriptor = cython.declare(DLTensor)
+        try:
+            _table.dltensor_from_py_object_no_sync(array, cython.address(descriptor))
+        except (RuntimeError, BufferError) as error:
+            if array.dtype is _TORCH_BCOMPLEX32:
+                carrier = torch.empty(0, dtype=torch.int32, device=array.device)
+                carrier.set_(array.untyped_storage(), array.storage_offset(), array.shape, array.stride())
+                return retyped(self.read_bytes(carrier), _BCOMPLEX32)
+            problem = str(error).partition("\n")[0]  # the rest is a C++ stack
+            raise BufferError(f"torch cannot export this {array.dtype} tensor on {array.device}: {problem}") from None
+        view: View = validated_view(cython.address(descriptor), 0)
+        if view.dl.dtype.bits <= 8 and view.dl.dtype.code <= 1 and array.dtype not in _BYTE_DTYPES:
+            # torch exports its placeholders for sub-byte integers as whole bytes.
+            raise BufferError(f"{array.dtype} has no defined values in torch; pass x.view(torch.uint8)")
+        view.held_memory = self.hold(array, view) if view.count() else foreign_memory(None, self.name)
+        if not is_host(view.dl.device):
+            stream = _current_stream(view)
+            if view.held_memory.streams is None:
+                view.held_memory.order_by(Streams(view.device, stream))
+            elif stream is not None:
+                view.held_memory.streams.writers.add(stream)
+        return view
+
+    @cython.cfunc
+    def read_lazy(self, array: Any) -> View:
+        view: View
+        if array._is_zerotensor():  # it has no memory at all
+            view = self.read_bytes(torch.zeros((), dtype=array.dtype, device=array.device).expand(array.shape))
+        else:
+            view = self.read_bytes(array)
+        return defer(view, causes.LAZY, partial(self.resolve, array), (array.is_conj(), array.is_neg()))
+
+    def resolve(self, lazy: Any) -> View:
+        return self.read(torch.empty_like(lazy, requires_grad=False).copy_(lazy.detach()), False)
+
+    @cython.cfunc
+    def hold(self, array: Any, view: View) -> Memory:
+        """What keeps the tensor's block alive, and in place."""
+        memory: Memory | None = None
+        if self.uses_internals:
+            internals: cython.pointer[StorageImpl] = impl_of(array).storage
+            _require_within(view, cython.cast(cython.size_t, internals.data), internals.nbytes)
+            if wraps_outside_memory(internals):
+                memory = exported_memory(view)
+            if memory is None:
+                memory = guarded_memory(internals)
+            if memory is not None:
+                return memory
+        storage = array.untyped_storage()
+        _require_within(view, storage.data_ptr(), storage.nbytes())
+        if not storage.resizable():
+            memory = exported_memory(view)
+        if memory is None and is_host(view.dl.device) and not storage.is_shared():
+            block = HeldBlock(storage)
+            memory = foreign_memory(block, self.name)
+            memory.on_first_share = partial(self.fix_in_place, block)
+        elif memory is None:
+            memory = foreign_memory(storage, self.name)
+            memory.on_first_share = partial(self.fix_size, storage) if storage.resizable() else None
+        return memory
+
+    def fix_in_place(self, block: HeldBlock) -> None:
+        block.outlive_share_memory()
+        if block.storage.resizable():
+            self.fix_size(block.storage)
+
+    def fix_size(self, storage: Any) -> None:
+        whole = torch.empty(0, dtype=torch.uint8, device=storage.device).set_(storage)
+        if self.uses_internals:
+            impl_of(whole).storage.resizable = False
+        elif whole.is_cpu:
+            whole.numpy()  # which has that effect
+
+    @cython.cfunc
+    def is_known_plain(self, array: Any) -> cython.bint:
+        if type(array) is _PLAIN_TYPES[0] or type(array) is _PLAIN_TYPES[1]:
+            for index in range(self.plain_key_count if self.uses_internals else 0):
+                if self.plain_keys[index] == impl_of(array).dispatch_keys:
+                    return True
+        return False
+
+    @cython.cfunc
+    def remember_plain(self, array: Any) -> cython.int:
+        if self.uses_internals and type(array) in _PLAIN_TYPES and self.plain_key_count < 16:
+            self.plain_keys[self.plain_key_count] = impl_of(array).dispatch_keys
+            self.plain_key_count += 1
+        return 0
+
+    @cython.cfunc
+    @cython.exceptval(-1, check=False)
+    def is_own(self, array: Any) -> cython.bint:
+        if not self.is_known_plain(array):
+            _refuse_transformed(array)
+        return True
+
+    @cython.cfunc
+    def choose_dtype(self, view: View, asked: DType | None) -> DType:
+        dtype: DType = view.element_type if asked is None else asked
+        if dtype is FLOAT4 or dtype is FLOAT4_PAIR:
+            if view.element_type is not FLOAT4_PAIR and (view.dl.ndim == 0 or view.dl.shape[view.dl.ndim - 1] % 2):
+                raise BufferError(
+                    f"torch stores float4 in pairs along the last dimension, which must be even, "
+                    f"not shape {view.shape}; pad it, or pass dtype='float8_e4m3fn'"
+                )
+            return FLOAT4_PAIR
+        if dtype.torch_name is None and not (dtype is _BCOMPLEX32 and _TORCH_BCOMPLEX32):
+            raise BufferError(f"torch has no {dtype.name}; pass dtype='{dtype.stand_in}'")
+        return dtype
+
+    @cython.cfunc
+    def choose_device(self, view: View, asked: Device | None) -> Device | None:
+        stays_on_host = is_host(view.dl.device) if asked is None else asked is CPU
+        if not stays_on_host:
+            device = view.device if asked is None else asked
+            is_there_already = view.origin == self.name and device == view.device
+            if not is_there_already and not DEVICE_LIBRARIES[self.name].reaches(device):
+                raise BufferError(f"this torch has no device {device}; pass device='cpu'")
+        return asked
+
+    @cython.cfunc
+    def obstacle(self, view: View) -> Any:
+        if view.has_negative_stride():
+            return causes.NEGATIVE_STRIDE
+        if cython.cast(cython.size_t, view.dl.data) & (view.element_type.itemsize - 1) and view.count():
+            return causes.UNALIGNED_ELEMENTS
+        if view.element_type is FLOAT4 and not (view.flags & PACKED and view.is_c_ordered()):
+            return causes.REPACKED
+        if view.is_protected():
+            if not self.uses_internals or not can_lend(view):
+                return causes.READ_ONLY_FOR_TORCH
+            if not _is_like_a_copy(view):
+                return causes.READ_ONLY_AND_SCATTERED
+        return None
+
+    @cython.cfunc
+    def build(self, view: View, placement: Any) -> Any:
+        if view.element_type is _BCOMPLEX32:
+            return self.build(retyped(view, DTYPES["int32"]), placement).view(_TORCH_BCOMPLEX32)
+        if has_streams(view.dl.device):
+            stream = _current_stream(view)
+            view.memory().streams.hand_to(stream)
+            view.memory().streams.writers.add(stream)
+        is_lent: cython.bint = view.is_protected()
+        if is_lent:  # no alias will come of this export, so the address need not be remembered as read-only
+            view = retyped(view, view.element_type)
+            view.flags &= ~READ_ONLY
+        export = new_export(as_pairs(view) if view.element_type is FLOAT4 else view, 0)
+        export.versioned.dl_tensor.device = plain_device(view.dl.device)
+        was_released: cython.bint = False
+        export.was_released = cython.address(was_released)
+        address: cython.p_void = cython.NULL
+        try:
+            _table.managed_tensor_to_py_object_no_sync(cython.address(export.versioned), cython.address(address))
+        except BaseException as error:
+            if not was_released:  # torch releases a tensor that it refuses late, but not one that it refuses early
+                export.versioned.deleter(export)
+            if isinstance(error, RuntimeError):
+                raise BufferError(f"torch refused the array: {str(error).splitlines()[0]}") from None
+            raise
+        export.was_released = cython.NULL
+        result = cython.cast(object, address)
+        Py_DECREF(result)  # the table's reference
+        if is_lent:
+            self.has_lent = True
+            copy_on_write(result)
+        elif view.flags & JAX_OWNED and view.dl.device.device_type == DL_CPU and self.uses_internals and _loans_work():
+            copy_on_write_if_unwritable(result)
+        return result
+
+    @cython.cfunc
+    def sharding_module(self) -> Any:
+        return importlib.import_module("tensor.exchange.frameworks.torch_shards")
+
+
+@cython.cfunc
+def _current_stream(view: View) -> int | None:
+    if not has_streams(view.dl.device):
+        return None
+    device: DLDevice = plain_device(view.dl.device)
+    stream: cython.p_void = cython.NULL
+    _table.current_work_stream(device.device_type, device.device_id, cython.address(stream))
+    return cython.cast(cython.size_t, stream) or default_stream(view.device.type)
+
+
+@cython.cfunc
+def _is_like_a_copy(view: View) -> cython.bint:
+    """Whether a copy of the view's whole span, as torch would make, has each element once and is not much larger."""
+    if view.is_compact():
+        return True
+    reach = 1
+    for stride, extent in sorted(zip(view.strides, view.shape, strict=True)):
+        if extent > 1 and stride < reach:
+            return False
+        reach += stride * (extent - 1)
+    return reach * view.element_type.itemsize <= max(4 * view.nbytes, 1 << 20)
+
+
+def _is_distributed(tensor: Any) -> bool:
+    module = sys.modules.get("torch.distributed.tensor")
+    return module is not None and isinstance(tensor, module.DTensor)
+
+
+@cython.cfunc
+def _require_within(view: View, start: cython.size_t, nbytes: cython.size_t) -> cython.int:
+    first: cython.size_t
+    stop: cython.size_t
+    first, stop = view.span()
+    if first < start or stop > start + nbytes:
+        raise BufferError(f"this tensor reaches past its storage of {nbytes} bytes, which has been freed or shrunk")
+    return 0
+
+
+def _refuse_transformed(tensor: Any) -> None:
+    if torch.func.debug_unwrap(tensor, recurse=False) is not tensor:
+        raise BufferError(f"a tensor inside a torch.func transform has no values of its own; {USE_A_BRIDGE}")
+
+
+def _screen(tensor: Any) -> None:
+    """Refuses a tensor whose values are not one strided block."""
+    _refuse_transformed(tensor)
+    if torch.nn.parameter.is_lazy(tensor):
+        raise BufferError("an uninitialized parameter has no values yet; run its module once first")
+    if tensor.is_nested:
+        raise BufferError("a nested tensor is ragged; pass x.unbind() or x.to_padded_tensor(0)")
+    if tensor.layout is not torch.strided:
+        raise BufferError(f"DLPack holds dense arrays, and this tensor's layout is {tensor.layout}; pass x.to_dense()")
+    if tensor.is_quantized:
+        raise BufferError("a quantized tensor would lose its scale; pass x.dequantize() or x.int_repr()")
+    if tensor.is_meta:
+        raise BufferError("a meta tensor has no values; load or initialise it first")
+    if type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
+        raise BufferError(f"the values of a {type(tensor).__name__} are defined by its class; pass a plain tensor")
+
+
+FRAMEWORK = Torch("torch")
+with contextlib.suppress(Exception):  # private names can change in any way
+    FRAMEWORK.uses_internals = torch_internals.layout_matches()

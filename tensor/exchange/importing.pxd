@@ -1,3 +1,0 @@
-from tensor.array cimport Tensor
-from tensor.frameworks.base cimport Framework
-from tensor.view cimport View

@@ -1,2 +1,0 @@
-from tensor.frameworks.base cimport Framework
-from tensor.view cimport View

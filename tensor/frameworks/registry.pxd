@@ -1,5 +1,0 @@
-from tensor.frameworks.base cimport Framework
-
-
-cpdef Framework framework_named(str name)
-cpdef Framework framework_of(object candidate)

@@ -1,1 +1,0 @@
-"""Memory that the host cannot address: the order of work on it, and the libraries that copy it."""

@@ -1,3 +1,0 @@
-from tensor.frameworks.base cimport Framework
-from tensor.memory cimport Memory
-from tensor.view cimport View

@@ -1,0 +1,37 @@
+cimport cython
+from libc.stdint cimport uint64_t
+
+from tensor.core.dtypes cimport DType
+
+cdef extern from *:
+    ctypedef void Vectorised "VECTORISED void"  # as a function's result, marks it for the compiler: see setup.py
+
+ctypedef struct Lookup:
+    char* table
+    int source_size
+    int target_size
+
+ctypedef void (*CastLoop)(void* source, void* target, Py_ssize_t count, Lookup* lookup) noexcept nogil  # aligned, no gaps
+
+ctypedef struct ScreenWords:  # see tensor.host.losses.Screen
+    uint64_t magnitude
+    uint64_t reach_limit
+    uint64_t reach_exempt
+    uint64_t carries
+    uint64_t neighbours
+    uint64_t forbidden
+
+
+@cython.final
+cdef class Cast:
+    cdef CastLoop loop
+    cdef Lookup lookup
+    cdef bytes table
+    cdef bint is_lossless
+    cdef bint has_screen
+    cdef ScreenWords screen
+
+
+cdef Cast find_cast(DType source, DType target)
+cdef bint trips(ScreenWords* screen, char* block, Py_ssize_t size) noexcept nogil
+cdef int cast_by_numpy(object target, DType wanted, object source, DType given) except -1

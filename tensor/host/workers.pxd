@@ -1,0 +1,33 @@
+cimport cython
+from cpython.pythread cimport PyThread_type_lock
+
+from tensor.core.capi cimport atomic_int
+
+cdef extern from "<fenv.h>" nogil:
+    ctypedef struct fenv_t:
+        pass
+    int fegetenv(fenv_t* environment)
+    int fesetenv(const fenv_t* environment)
+
+cdef extern from "pythread.h":
+    unsigned long start_thread "PyThread_start_new_thread"(void (*function)(void*) noexcept nogil, void* argument)
+    unsigned long PYTHREAD_INVALID_THREAD_ID
+
+ctypedef void (*Task)(void* job, int part) noexcept nogil
+
+ctypedef struct Assignment:
+    Task task
+    void* job
+    int part_count
+    atomic_int* next_part
+    fenv_t floating_point_mode  # the caller's
+
+
+@cython.final
+cdef class Worker:
+    cdef PyThread_type_lock wake
+    cdef PyThread_type_lock done
+    cdef Assignment* assignment
+
+
+cdef int share_out(Task task, void* job, int part_count) except -1

@@ -1,7 +1,0 @@
-from tensor.frameworks.base cimport Framework
-from tensor.exchange.plan cimport Plan
-from tensor.view cimport View
-
-
-cdef class Producer(View):
-    pass
