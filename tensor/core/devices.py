@@ -127,6 +127,7 @@ def _name_of(spec: Any) -> str:
     raise TypeError(f"device= takes a name such as 'cuda:1' or a framework's device, not {type(spec).__name__}")
 
 
+as_device.__module__ = "tensor.devices"  # the name that pickles store
 _cpu = cython.declare(Device, Device.__new__(Device))
 _cpu.dl = DLDevice(device_type=DL_CPU, device_id=0)
 CPU = _cpu

@@ -186,3 +186,6 @@ def as_dtype(spec: Any) -> DType:
     if found is None:
         raise TypeError(f"{spec!r} is not a dtype that DLPack has; use one of {', '.join(DTYPES)}")
     return found
+
+
+as_dtype.__module__ = "tensor.dlpack.dtypes"  # the name that pickles store

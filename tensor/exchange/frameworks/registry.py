@@ -1,7 +1,7 @@
 """Finds the framework of an array or of a name, and imports its module when it is first needed."""
 
 import importlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import cython
@@ -26,12 +26,19 @@ _ARRAY_CLASSES = {
 }
 _MAX_REMEMBERED_TYPES = 1024  # classes made in a loop must not pile up
 
+_load_tensor: Any = lambda: importlib.import_module("tensor.engine.target").FRAMEWORK  # MOVED  # noqa: E731
 _by_name = cython.declare(dict, {})
 _by_type = cython.declare(dict, {})
 # Calls come in runs of one kind, and a dict lookup is a measurable part of a conversion.
 _last_named = cython.declare(Framework)
 _last_type = cython.declare(object)
 _last_found = cython.declare(Framework)
+
+
+def register_tensor(load: Callable[[], Framework]) -> None:
+    """Fills the slot for Tensor, which is defined in a higher layer. `load` is called at the first use."""
+    global _load_tensor
+    _load_tensor = load
 
 
 @cython.ccall
@@ -46,8 +53,8 @@ def framework_named(name: str) -> Framework:
             raise ValueError(f"unknown framework {name!r}; use one of {', '.join(TARGETS)}")
         if name in extras.REQUIREMENTS:
             extras.require(name)
-        module = "tensor.engine.target" if name == "tensor" else f"tensor.exchange.frameworks.{name}"
-        found = _by_name[name] = importlib.import_module(module).FRAMEWORK
+        module = f"tensor.exchange.frameworks.{name}"
+        found = _by_name[name] = _load_tensor() if name == "tensor" else importlib.import_module(module).FRAMEWORK
     _last_named = found
     return found
 
