@@ -1,6 +1,6 @@
 """The array API's Fourier transform extension."""
 
-from tensor.ops.fourier import (
+from tensor.ops.fft import (
     fft,
     fftfreq,
     fftn,

@@ -2,12 +2,30 @@
 
 from numpy.linalg import LinAlgError
 
-from tensor.ops.contractions import tensordot, vecdot
-from tensor.ops.decompositions import cholesky, eig, eigh, eigvals, eigvalsh, matrix_rank, pinv, qr, svd, svdvals
-from tensor.ops.matrices import cross, det, diagonal, inv, matrix_power, outer, slogdet, solve, trace
-from tensor.ops.norms import matrix_norm, vector_norm
-from tensor.ops.products import matmul
-from tensor.ops.shapes import matrix_transpose
+from tensor.ops.linalg import (
+    cholesky,
+    cross,
+    det,
+    diagonal,
+    eig,
+    eigh,
+    eigvals,
+    eigvalsh,
+    inv,
+    matrix_norm,
+    matrix_power,
+    matrix_rank,
+    outer,
+    pinv,
+    qr,
+    slogdet,
+    solve,
+    svd,
+    svdvals,
+    trace,
+    vector_norm,
+)
+from tensor.ops.linear_algebra import matmul, matrix_transpose, tensordot, vecdot
 
 __all__ = [
     "LinAlgError",

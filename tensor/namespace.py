@@ -10,11 +10,24 @@ from tensor.core.dtypes import DTYPES as _DTYPES
 from tensor.core.errors import CopyRequiredError, DLPackError
 from tensor.engine.array import Tensor
 from tensor.engine.importing import from_dlpack
-from tensor.ops.casting import astype
-from tensor.ops.construction import asarray
-from tensor.ops.contractions import einsum, tensordot, vecdot
-from tensor.ops.creation import arange, empty, empty_like, eye, linspace, meshgrid, tril, triu
-from tensor.ops.data_types import __array_namespace_info__, can_cast, finfo, iinfo, isdtype, result_type
+from tensor.ops.creation import (
+    arange,
+    asarray,
+    empty,
+    empty_like,
+    eye,
+    full,
+    full_like,
+    linspace,
+    meshgrid,
+    ones,
+    ones_like,
+    tril,
+    triu,
+    zeros,
+    zeros_like,
+)
+from tensor.ops.data_types import astype, can_cast, finfo, iinfo, isdtype, result_type
 from tensor.ops.elementwise import (
     abs,
     acos,
@@ -83,28 +96,32 @@ from tensor.ops.elementwise import (
     tan,
     tanh,
     trunc,
-    where,
 )
-from tensor.ops.filling import full, full_like, ones, ones_like, zeros, zeros_like
+from tensor.ops.indexing import take, take_along_axis
+from tensor.ops.inspection import __array_namespace_info__
+from tensor.ops.linear_algebra import einsum, matmul, matrix_transpose, tensordot, vecdot
 from tensor.ops.manipulation import (
     broadcast_arrays,
     broadcast_shapes,
+    broadcast_to,
+    concat,
     expand_dims,
     flip,
     moveaxis,
+    permute_dims,
     repeat,
+    reshape,
     roll,
     squeeze,
     stack,
     tile,
     unstack,
 )
-from tensor.ops.products import matmul
-from tensor.ops.reductions import max, mean, min, prod, sum
-from tensor.ops.searching import all, any, argmax, argmin, count_nonzero, nonzero, searchsorted, take, take_along_axis
-from tensor.ops.shapes import broadcast_to, concat, matrix_transpose, permute_dims, reshape
-from tensor.ops.sorting import argsort, isin, sort, unique_all, unique_counts, unique_inverse, unique_values
-from tensor.ops.statistics import cumulative_prod, cumulative_sum, diff, std, var
+from tensor.ops.searching import argmax, argmin, count_nonzero, nonzero, searchsorted, where
+from tensor.ops.sets import isin, unique_all, unique_counts, unique_inverse, unique_values
+from tensor.ops.sorting import argsort, sort
+from tensor.ops.statistical import cumulative_prod, cumulative_sum, max, mean, min, prod, std, sum, var
+from tensor.ops.utility import all, any, diff
 
 __array_api_version__ = "2025.12"
 newaxis = None

@@ -11,21 +11,30 @@ from autodiff.rules.table import (
     not_differentiable,
 )
 from tensor.engine.array import Tensor
+from tensor.engine.axes import ARRAY
 from tensor.fastpaths.gathers import add_at
-from tensor.ops import creation, searching
-from tensor.ops.contractions import DIAGONAL, PAIRWISE, VECDOT, einsum
-from tensor.ops.creation import RANGE_LIKE, TRIL, TRIU
-from tensor.ops.elementwise import WHERE
-from tensor.ops.filling import FULL_LIKE
-from tensor.ops.indexing import ARRAY, SCATTER_ADD
-from tensor.ops.manipulation import REPEAT, REPEAT_EACH, ROLL, STACK, TILE, expand_dims, moveaxis, unstack
-from tensor.ops.matrices import CROSS
+from tensor.ops import creation, searching, utility
+from tensor.ops.creation import FULL_LIKE, RANGE_LIKE, TRIL, TRIU
+from tensor.ops.indexing import ADD_ALONG_AXIS, SCATTER_ADD, TAKE, TAKE_ALONG_AXIS
+from tensor.ops.linalg import CROSS
+from tensor.ops.linear_algebra import DIAGONAL, PAIRWISE, VECDOT, einsum
+from tensor.ops.manipulation import (
+    CONCAT,
+    REPEAT,
+    REPEAT_EACH,
+    RESHAPE,
+    ROLL,
+    STACK,
+    TILE,
+    expand_dims,
+    moveaxis,
+    unstack,
+)
 from tensor.ops.operands import along
-from tensor.ops.reductions import SUM
-from tensor.ops.searching import ADD_ALONG_AXIS, TAKE, TAKE_ALONG_AXIS
-from tensor.ops.shapes import CONCAT, RESHAPE
-from tensor.ops.sorting import ARGSORT, GROUP_STARTS, ISIN, SORT
-from tensor.ops.statistics import CUMULATIVE_PROD, CUMULATIVE_SUM, NORM_POWER
+from tensor.ops.searching import WHERE
+from tensor.ops.sets import GROUP_STARTS, ISIN
+from tensor.ops.sorting import ARGSORT, SORT
+from tensor.ops.statistical import CUMULATIVE_PROD, CUMULATIVE_SUM, NORM_POWER, SUM
 
 Shape = tuple[int, ...]
 
@@ -144,4 +153,4 @@ define(
 not_differentiable(creation.ARANGE, creation.LINSPACE, creation.EMPTY, creation.EYE)
 not_differentiable(creation.EMPTY_LIKE, creation.EYE_LIKE, RANGE_LIKE)
 not_differentiable(searching.ARGMAX, searching.ARGMIN, searching.NONZERO, searching.SEARCHSORTED, ARGSORT, ISIN)
-not_differentiable(searching.ALL, searching.ANY, searching.COUNT_NONZERO, GROUP_STARTS)
+not_differentiable(utility.ALL, utility.ANY, searching.COUNT_NONZERO, GROUP_STARTS)

@@ -13,17 +13,17 @@ from autodiff.rules.table import (
     not_differentiable,
 )
 from tensor.engine.array import Tensor
-from tensor.engine.axes import inverse_permutation
+from tensor.engine.axes import inverse_permutation, reduced_count
 from tensor.engine.promotion import BOOL
 from tensor.fastpaths.gathers import add_at
 from tensor.fastpaths.loops import assign_directly
-from tensor.ops.casting import ASTYPE, TO_DEVICE
-from tensor.ops.elementwise import WHERE
-from tensor.ops.filling import FULL, FULL_LIKE
+from tensor.ops.creation import FULL, FULL_LIKE
+from tensor.ops.data_types import ASTYPE, TO_DEVICE
 from tensor.ops.indexing import GATHER, IS_LAST_WRITE, POSITIONS, SCATTER, SCATTER_ADD, SLICE
-from tensor.ops.products import MATMUL
-from tensor.ops.reductions import MAX, MEAN, MIN, PROD, SUM, reduced_count
-from tensor.ops.shapes import BROADCAST_TO, CONCAT, PERMUTE_DIMS, RESHAPE
+from tensor.ops.linear_algebra import MATMUL
+from tensor.ops.manipulation import BROADCAST_TO, CONCAT, PERMUTE_DIMS, RESHAPE
+from tensor.ops.searching import WHERE
+from tensor.ops.statistical import MAX, MEAN, MIN, PROD, SUM
 
 Shape = tuple[int, ...]
 

@@ -9,10 +9,9 @@ from tensor.engine.array import Tensor
 from tensor.engine.dispatch import Primitive
 from tensor.engine.promotion import is_complex
 from tensor.engine.recording import thread_state
-from tensor.nn import SIGMOID
-from tensor.ops.casting import ASTYPE
+from tensor.ops.creation import FULL_LIKE
+from tensor.ops.data_types import ASTYPE
 from tensor.ops.elementwise import (
-    WHERE,
     abs,
     copysign,
     cos,
@@ -29,7 +28,8 @@ from tensor.ops.elementwise import (
     sinh,
     sqrt,
 )
-from tensor.ops.filling import FULL_LIKE
+from tensor.ops.nn import SIGMOID
+from tensor.ops.searching import WHERE
 
 TANH_GRADIENT = fused("tanh_gradient", lambda xp, values, tanh: (1 - tanh * tanh) * values)
 GAP = fused(  # `x1 - x2`, but zero between equal infinities

@@ -2,7 +2,7 @@
 
 from autodiff.rules.table import define_linear, not_differentiable
 from tensor.engine.array import Tensor
-from tensor.ops.fourier import FFT, FFTFREQ, IFFT, IRFFT, OPPOSITE_NORM, RFFT, RFFTFREQ, WEIGH_MIRRORED
+from tensor.ops.fft import FFT, FFTFREQ, IFFT, IRFFT, OPPOSITE_NORM, RFFT, RFFTFREQ, WEIGH_MIRRORED
 from tensor.ops.indexing import SCATTER_ADD, SLICE
 from tensor.ops.operands import along
 

@@ -8,14 +8,28 @@ from autodiff.rules.support import adjoint, conjugate
 from autodiff.rules.table import define
 from tensor.engine.array import Tensor
 from tensor.engine.promotion import BOOL, is_complex
-from tensor.ops.contractions import DIAGONAL
-from tensor.ops.creation import EYE_LIKE, TRIL, TRIU
-from tensor.ops.decompositions import CHOLESKY, EIG, EIGH, EIGVALS, EIGVALSH, PINV, QR, SVD, SVDVALS
-from tensor.ops.elementwise import WHERE, imag, real
-from tensor.ops.filling import zeros_like
-from tensor.ops.matrices import COFACTORS, DET, INV, SLOGDET, SOLVE
-from tensor.ops.reductions import prod
-from tensor.ops.shapes import CONCAT
+from tensor.ops.creation import EYE_LIKE, TRIL, TRIU, zeros_like
+from tensor.ops.elementwise import imag, real
+from tensor.ops.linalg import (
+    CHOLESKY,
+    COFACTORS,
+    DET,
+    EIG,
+    EIGH,
+    EIGVALS,
+    EIGVALSH,
+    INV,
+    PINV,
+    QR,
+    SLOGDET,
+    SOLVE,
+    SVD,
+    SVDVALS,
+)
+from tensor.ops.linear_algebra import DIAGONAL
+from tensor.ops.manipulation import CONCAT
+from tensor.ops.searching import WHERE
+from tensor.ops.statistical import prod
 
 Gradients = tuple[Tensor | None, ...]  # of several results: None for one that the target does not depend on
 Results = tuple[Tensor, ...]

@@ -3,11 +3,12 @@
 import math
 
 from autodiff.rules.table import define, define_elementwise, define_linear, define_symmetric
-from tensor import nn
 from tensor.engine.array import Tensor
+from tensor.engine.axes import reduced_count
+from tensor.ops import nn
 from tensor.ops.elementwise import exp, tanh
-from tensor.ops.reductions import SUM, reduced_count
-from tensor.ops.shapes import BROADCAST_TO
+from tensor.ops.manipulation import BROADCAST_TO
+from tensor.ops.statistical import SUM
 
 Axes = tuple[int, ...]
 

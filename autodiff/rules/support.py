@@ -7,7 +7,7 @@ from tensor.engine.promotion import FLOAT32, FLOAT64
 from tensor.engine.recording import current_trace, thread_state
 from tensor.engine.storage import is_on_host
 from tensor.ops import elementwise
-from tensor.ops.shapes import RESHAPE
+from tensor.ops.manipulation import RESHAPE
 
 _SAFE_MAGNITUDES = {FLOAT32: (1e-25, 1e25), FLOAT64: (1e-200, 1e200)}  # with room for the gradient as a factor
 

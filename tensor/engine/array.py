@@ -71,7 +71,7 @@ class Tensor(Arithmetic):
         """This array on `device`: itself if it is there already, and otherwise a copy."""
         if stream is not None:
             raise ValueError("to_device takes no stream: the copy is ordered on the current one")
-        return tensor.ops.casting.to_device(self, device)
+        return tensor.ops.data_types.to_device(self, device)
 
     @property
     def T(self) -> Tensor:
@@ -95,31 +95,31 @@ class Tensor(Arithmetic):
             shape = as_shape(shape[0])
         if copy is None:
             return operator_named("reshape").apply((self, as_shape(shape)))
-        return tensor.ops.shapes.reshape(self, shape, copy=copy)
+        return tensor.ops.manipulation.reshape(self, shape, copy=copy)
 
     def astype(self, dtype: Any, /, *, copy: bool = True) -> Tensor:
         """`tensor.astype`."""
-        return tensor.ops.casting.astype(self, dtype, copy=copy)
+        return tensor.ops.data_types.astype(self, dtype, copy=copy)
 
     def sum(self, axis: Any = None, *, dtype: Any = None, keepdims: bool = False, out: Any = None) -> Tensor:
         """`tensor.sum`."""
         _refuse_out(out)
-        return tensor.ops.reductions.sum(self, axis=axis, dtype=dtype, keepdims=keepdims)
+        return tensor.ops.statistical.sum(self, axis=axis, dtype=dtype, keepdims=keepdims)
 
     def mean(self, axis: Any = None, *, dtype: Any = None, keepdims: bool = False, out: Any = None) -> Tensor:
         """`tensor.mean`."""
         _refuse_out(out)
-        return tensor.ops.reductions.mean(self if dtype is None else self.astype(dtype), axis=axis, keepdims=keepdims)
+        return tensor.ops.statistical.mean(self if dtype is None else self.astype(dtype), axis=axis, keepdims=keepdims)
 
     def max(self, axis: Any = None, *, keepdims: bool = False, out: Any = None) -> Tensor:
         """`tensor.max`."""
         _refuse_out(out)
-        return tensor.ops.reductions.max(self, axis=axis, keepdims=keepdims)
+        return tensor.ops.statistical.max(self, axis=axis, keepdims=keepdims)
 
     def min(self, axis: Any = None, *, keepdims: bool = False, out: Any = None) -> Tensor:
         """`tensor.min`."""
         _refuse_out(out)
-        return tensor.ops.reductions.min(self, axis=axis, keepdims=keepdims)
+        return tensor.ops.statistical.min(self, axis=axis, keepdims=keepdims)
 
     def tolist(self) -> Any:
         """The values as nested lists of Python scalars, which carry no gradient."""

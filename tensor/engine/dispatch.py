@@ -379,7 +379,7 @@ def as_values(value: Any) -> Tensor:
             return tensor_on(view)
     elif isinstance(value, (float, int, complex, list, tuple, range, np.generic)):
         if holds_tensors(value, MAX_RANK):  # NumPy would take just their values
-            return tensor.ops.construction.stacked(value, None, 0, as_tensor)
+            return tensor.ops.creation.stacked(value, None, 0, as_tensor)
         context = enter_numpy_context()
         try:
             return tensor_of_ndarray(np.array(value))

@@ -27,6 +27,11 @@ cdef class ThreadState:
     cpdef close(self, Recorder recorder)
 
 
+@cython.final
+cdef class seen_only_by:
+    cdef tuple others
+
+
 cpdef ThreadState thread_state()
 cpdef object current_trace()
 cpdef bint is_recorded(Key key) except -1

@@ -89,7 +89,7 @@ class ThreadState:
             self.opened.remove(recorder)
             _opened.remove(recorder)
 
-    def swap_trace(self, trace: Any) -> Any:
+    def swap_trace(self, trace: Any) -> Any:  # MOVED: use traced_by
         """Sends this thread's ops to `trace`, or runs them at once if that is None. Returns the trace before."""
         global _tracing_threads
         previous, self.trace = self.trace, trace
@@ -117,15 +117,37 @@ def thread_state() -> ThreadState:
     return _last_state
 
 
+@cython.cclass
+class seen_only_by:
+    """Hides the ops in its block from all of this thread's recorders but the given ones."""
+
+    if TYPE_CHECKING:
+        others: tuple  # whichever recorders are not the thread's at present
+
+    def __init__(self, recorders: tuple = ()) -> None:
+        self.others = recorders
+
+    def __enter__(self) -> None:
+        state: ThreadState = thread_state()
+        state.recorders, self.others = self.others, state.recorders
+
+    def __exit__(self, _kind: object, _error: object, _traceback: object) -> None:
+        thread_state().recorders = self.others
+
+
 @contextlib.contextmanager
-def seen_only_by(recorders: tuple = ()) -> Iterator[None]:
-    """Hides the ops in its block from this thread's other recorders."""
+def traced_by(trace: Any) -> Iterator[None]:
+    """Sends the ops in its block to `trace`, or runs them at once if that is None."""
+    global _tracing_threads
     state: ThreadState = thread_state()
-    previous, state.recorders = state.recorders, recorders
+    previous, state.trace = state.trace, trace
+    change: cython.int = (trace is not None) - (previous is not None)
+    _tracing_threads += change
     try:
         yield
     finally:
-        state.recorders = previous
+        state.trace = previous
+        _tracing_threads -= change
 
 
 @cython.ccall

@@ -8,3 +8,5 @@ cpdef bint is_traced(Tensor x) noexcept
 cpdef bint is_on_producer(Tensor x) noexcept
 cpdef bint is_on_host(Tensor x) noexcept
 cpdef bint is_shareable(Tensor x) noexcept
+cpdef bint spans_overlap(Tensor x, Tensor other) noexcept
+cpdef write_on_host(Tensor x, object arrays, object index, object values)

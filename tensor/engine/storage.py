@@ -5,11 +5,13 @@ import sys
 from typing import Any
 
 import cython
+import numpy as np
 from cython.cimports.tensor.core.abi import DL_CPU
 from cython.cimports.tensor.core.devices import is_host
 from cython.cimports.tensor.core.memory import ALIGNMENT, private_memory
 from cython.cimports.tensor.core.view import JAX_OWNED, READ_ONLY, TRACED
 from cython.cimports.tensor.engine.array import ON_PRODUCER, WEAK, tensor_on
+from cython.cimports.tensor.engine.axes import join_index
 from cython.cimports.tensor.engine.families import join_family
 from cython.cimports.tensor.engine.recording import recorders_elsewhere, thread_state
 from cython.cimports.tensor.exchange.conversion import convert_array
@@ -158,3 +160,36 @@ def mark_as_view(view: Tensor, primitive: Any, arguments: tuple, readonly: bool)
     join_family(view, base)
     if view.flags & TRACED or base.origin == "jax":  # a write moves these, so no address says where they are
         view._viewed_by = (primitive, arguments)
+
+
+@cython.ccall
+@cython.exceptval(check=False)
+def spans_overlap(x: Tensor, other: Tensor) -> cython.bint:
+    own, others = x.span(), other.span()
+    return own[0] < others[1] and others[0] < own[1]
+
+
+@cython.ccall
+def write_on_host(x: Tensor, arrays: Any, index: Any, values: Any) -> Any:
+    """`x[index] = values`, with all that it reads read first. NumPy's own can overwrite what it has yet to read."""
+    if arrays:
+        index = join_index([_apart_from(x, array) for array in arrays], index)
+    x.memory().announce_write()
+    if type(values) is not Tensor:
+        x.ndarray()[index] = values
+    elif arrays or not spans_overlap(x, values):
+        x.ndarray()[index] = _apart_from(x, values)
+    else:
+        source = cython.cast(Tensor, values).ndarray()
+        x.ndarray()[index] = source.copy() if _may_overtake(x.ndarray()[index], source) else source
+
+
+@cython.cfunc
+def _may_overtake(target: Any, source: Any) -> Any:
+    """Between equal strides NumPy takes the right direction, and skips the last step of `x[index] += y`."""
+    return target.strides != source.strides and np.may_share_memory(target, source)
+
+
+@cython.cfunc
+def _apart_from(x: Tensor, operand: Tensor) -> Any:
+    return operand.ndarray().copy() if spans_overlap(x, operand) else operand.ndarray()

@@ -13,7 +13,7 @@ from tensor.engine import aliases, storage
 from tensor.engine.array import Tensor
 from tensor.engine.recording import note_values_taken, would_lose_gradient
 from tensor.exchange.frameworks.base import USE_A_BRIDGE, Framework
-from tensor.ops.construction import converted_by_ops
+from tensor.ops.creation import converted_by_ops
 
 
 @cython.cclass

@@ -21,8 +21,8 @@ from cython.cimports.tensor.host.sweep import (
     MAX_AXES,
     SPLIT_COLUMNS,
     SPLIT_ROWS,
-    Program,
-    Step,
+    LoopCall,
+    LoopChain,
     Sweep,
     plan_split,
     prepare_own,
@@ -69,7 +69,7 @@ def _add_to_doubles(
     """An inner loop that adds a row of float32 to totals in float64. `data` is NumPy's loop for float32."""
     place: cython.Py_ssize_t
     if not strides[0]:
-        step: cython.pointer[Step] = cython.cast(cython.pointer[Step], data)
+        step: cython.pointer[LoopCall] = cython.cast(cython.pointer[LoopCall], data)
         row_total = cython.declare(cython.float, 0)
         handed = cython.declare(cython.p_char[3])
         handed[0] = handed[2] = cython.cast(cython.p_char, cython.address(row_total))
@@ -209,7 +209,7 @@ class Reduction(Looped):
         lay_out(cython.address(sweep), 1, x, ndim, shape, ndim)
         lay_out(cython.address(sweep), 2, result, ndim, shape, ndim)
         simplify(cython.address(sweep), 1)
-        program = cython.declare(Program)
+        program = cython.declare(LoopChain)
         rest = cython.declare(Sweep)
         has_rest: cython.bint = False
         if self.is_sum and dtype is not _FLOAT64 and _rows_for_each_total(cython.address(sweep)) > _MOST_IN_TURN:

@@ -4,7 +4,7 @@ from tensor.engine.array cimport Tensor
 from tensor.core.dtypes cimport DType
 from tensor.engine.dispatch cimport Primitive, Shortcut
 from tensor.fastpaths.loops cimport Elementwise
-from tensor.host.sweep cimport Chain, Step
+from tensor.host.sweep cimport Chain, LoopCall
 
 ctypedef struct Rows:
     char* table
@@ -14,7 +14,7 @@ ctypedef struct Rows:
     Py_ssize_t row_count
     Py_ssize_t row_bytes
     int part_count
-    Step* add
+    LoopCall* add
 
 
 cdef class GatherRows(Shortcut):

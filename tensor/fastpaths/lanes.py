@@ -12,7 +12,7 @@ from cython.cimports.tensor.engine.array import tensor_on
 from cython.cimports.tensor.fastpaths.gathers import float_zeros
 from cython.cimports.tensor.fastpaths.lanes import Lane, Run
 from cython.cimports.tensor.fastpaths.layout import broadcast_into, has_extents, is_aligned, lay_out, new_tensor
-from cython.cimports.tensor.host.sweep import MAX_AXES, Program, Sweep, plan_split, prepare_own, run, simplify
+from cython.cimports.tensor.host.sweep import MAX_AXES, LoopChain, Sweep, plan_split, prepare_own, run, simplify
 
 from tensor.core.dtypes import DTYPES, DType
 from tensor.engine.array import Tensor
@@ -74,7 +74,7 @@ def _moved(table: Tensor, indices: Tensor, axis: cython.int, values: Tensor | No
     lane = cython.declare(Lane)
     lane.length, lane.stride, lane.itemsize = table.dl.shape[axis], table.dl.strides[axis] * itemsize, itemsize
     lane.is_adding, lane.has_bad_index = values is not None, False
-    program = cython.declare(Program)
+    program = cython.declare(LoopChain)
     sweep = cython.declare(Sweep)
     prepare_own(cython.address(sweep), cython.address(program), _move, cython.address(lane), 3)
     lay_out(cython.address(sweep), 0, starts, ndim, shape, ndim)
@@ -191,7 +191,7 @@ class Running(Shortcut):
         line.target_stride = result.dl.strides[axis] * dtype.itemsize
         shape[axis] = 1  # the sweep is over the starts of the lanes
 
-        program = cython.declare(Program)
+        program = cython.declare(LoopChain)
         sweep = cython.declare(Sweep)
         prepare_own(cython.address(sweep), cython.address(program), _run_floats, cython.address(line), 2)
         lay_out(cython.address(sweep), 0, x, ndim, shape, ndim)

@@ -44,5 +44,3 @@ cdef class Filling(Shortcut):
 cdef Elementwise copier()
 cdef int fill(Tensor x, object value) except -1
 cpdef bint assign_directly(Tensor x, object arrays, object index, object values, bint is_unwatched=*) except -1
-cpdef write_on_host(Tensor x, object arrays, object index, object values)
-cpdef bint spans_overlap(Tensor x, Tensor other) noexcept

@@ -13,10 +13,9 @@ from cython.cimports.libc.stdint import int64_t
 from cython.cimports.libc.string import memcpy
 from cython.cimports.tensor.core.view import PACKED, READ_ONLY
 from cython.cimports.tensor.engine.array import tensor_on
-from cython.cimports.tensor.engine.axes import join_index
 from cython.cimports.tensor.engine.kinds import COMPLEX, REAL, kind_of, kind_of_scalar
 from cython.cimports.tensor.engine.recording import current_trace, has_recorders
-from cython.cimports.tensor.engine.storage import is_on_host
+from cython.cimports.tensor.engine.storage import is_on_host, spans_overlap
 from cython.cimports.tensor.fastpaths.layout import (
     broadcast_into,
     has_extents,
@@ -33,6 +32,7 @@ from cython.cimports.tensor.host.sweep import MAX_ARRAYS, MAX_AXES, Sweep, plan_
 from tensor.core.dtypes import DTYPES, DType
 from tensor.engine.array import Tensor
 from tensor.engine.dispatch import Primitive, Shortcut
+from tensor.engine.storage import write_on_host as write_on_host  # MOVED
 from tensor.fastpaths.chains import compile_chain
 from tensor.host.sweep import Chain
 
@@ -297,13 +297,6 @@ def _may_repeat_elements(x: Tensor) -> cython.bint:
     return False
 
 
-@cython.ccall
-@cython.exceptval(check=False)
-def spans_overlap(x: Tensor, other: Tensor) -> cython.bint:
-    own, others = x.span(), other.span()
-    return own[0] < others[1] and others[0] < own[1]
-
-
 @cython.cfunc
 @cython.exceptval(-1, check=False)
 def _is_plain_write(x: Tensor, values: Any) -> cython.bint:
@@ -341,29 +334,3 @@ def assign_directly(x: Tensor, arrays: Any, index: Any, values: Any, is_unwatche
             return False
     write_on_host(x, arrays, index, values)
     return True
-
-
-@cython.ccall
-def write_on_host(x: Tensor, arrays: Any, index: Any, values: Any) -> Any:
-    """`x[index] = values`, with all that it reads read first. NumPy's own can overwrite what it has yet to read."""
-    if arrays:
-        index = join_index([_apart_from(x, array) for array in arrays], index)
-    x.memory().announce_write()
-    if type(values) is not Tensor:
-        x.ndarray()[index] = values
-    elif arrays or not spans_overlap(x, values):
-        x.ndarray()[index] = _apart_from(x, values)
-    else:
-        source = cython.cast(Tensor, values).ndarray()
-        x.ndarray()[index] = source.copy() if _may_overtake(x.ndarray()[index], source) else source
-
-
-@cython.cfunc
-def _may_overtake(target: Any, source: Any) -> Any:
-    """Between equal strides NumPy takes the right direction, and skips the last step of `x[index] += y`."""
-    return target.strides != source.strides and np.may_share_memory(target, source)
-
-
-@cython.cfunc
-def _apart_from(x: Tensor, operand: Tensor) -> Any:
-    return operand.ndarray().copy() if spans_overlap(x, operand) else operand.ndarray()

@@ -19,7 +19,7 @@ cdef enum:  # in place of an axis, for a matrix product
 
 ctypedef void (*Loop)(char** pointers, Py_ssize_t* extents, Py_ssize_t* strides, void* data) noexcept nogil
 
-ctypedef struct Step:
+ctypedef struct LoopCall:
     Loop loop
     void* data
     Loop wrapped_loop  # NumPy's, where `loop` only gives it a dense result
@@ -29,15 +29,17 @@ ctypedef struct Step:
     int places[3]
     int itemsizes[3]
 
-ctypedef struct Program:
+ctypedef struct LoopChain:
     int step_count
     bint is_plain  # one loop, on the arrays in their order
-    Step steps[MAX_STEPS]
+    LoopCall steps[MAX_STEPS]
     char* constants[MAX_PLACES]
     Py_ssize_t constant_strides[MAX_PLACES]
 
+ctypedef LoopChain Program  # MOVED
+
 ctypedef struct Sweep:
-    Program* program
+    LoopChain* program
     int array_count
     int ndim
     char* origins[MAX_ARRAYS]
@@ -53,12 +55,12 @@ ctypedef struct Sweep:
 
 @cython.final
 cdef class Chain:
-    cdef Program program
+    cdef LoopChain program
     cdef object result_dtype
     cdef list constants
 
 
-cdef void prepare_own(Sweep* sweep, Program* program, Loop loop, void* data, int array_count) noexcept
+cdef void prepare_own(Sweep* sweep, LoopChain* program, Loop loop, void* data, int array_count) noexcept
 cdef void simplify(Sweep* sweep, int leader) noexcept
 cdef void plan_split(Sweep* sweep, Py_ssize_t work) noexcept
 cdef int run(Sweep* sweep, Py_ssize_t work) except -1

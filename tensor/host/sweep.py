@@ -24,8 +24,8 @@ from cython.cimports.tensor.host.sweep import (
     SPLIT_COLUMNS,
     SPLIT_ROWS,
     Loop,
-    Program,
-    Step,
+    LoopCall,
+    LoopChain,
     Sweep,
     UfuncTypes,
 )
@@ -68,7 +68,7 @@ class Chain:
         self.program.step_count = len(steps)
         self.program.is_plain = len(steps) == 1 and list(steps[0][1]) == list(range(len(steps[0][1])))
         for number, (operation, places, dtypes) in enumerate(steps):
-            step: cython.pointer[Step] = cython.address(self.program.steps[number])
+            step: cython.pointer[LoopCall] = cython.address(self.program.steps[number])
             step.place_count = len(places)
             for position in range(len(places)):
                 step.places[position] = places[position]
@@ -78,7 +78,7 @@ class Chain:
 
 @cython.cfunc
 @cython.exceptval(-1, check=False)
-def _find_loop(step: cython.pointer[Step], operation: Any, dtypes: Any) -> cython.int:
+def _find_loop(step: cython.pointer[LoopCall], operation: Any, dtypes: Any) -> cython.int:
     if operation == "copy":
         step.loop, step.data = _copy, step
         return 0
@@ -117,7 +117,7 @@ def _with_dense_result(
     data: cython.p_void,
 ) -> cython.void:
     """Passes a strided result through a buffer, since NumPy's `isnan`, `negative` and others get such a one wrong."""
-    step: cython.pointer[Step] = cython.cast(cython.pointer[Step], data)
+    step: cython.pointer[LoopCall] = cython.cast(cython.pointer[LoopCall], data)
     itemsize: cython.Py_ssize_t = step.itemsizes[1]
     if strides[1] == itemsize:
         step.wrapped_loop(pointers, extents, strides, step.wrapped_data)
@@ -145,7 +145,7 @@ def _copy(
     strides: cython.pointer[cython.Py_ssize_t],
     data: cython.p_void,
 ) -> cython.void:
-    itemsize: cython.Py_ssize_t = cython.cast(cython.pointer[Step], data).itemsizes[0]
+    itemsize: cython.Py_ssize_t = cython.cast(cython.pointer[LoopCall], data).itemsizes[0]
     copy_row(pointers[0], strides[0], pointers[1], strides[1], extents[0], itemsize)
 
 
@@ -159,7 +159,7 @@ def _widen_mask(
     data: cython.p_void,
 ) -> cython.void:
     """Casts bools to zeros and ones of four or eight bytes. NumPy publishes no loops for casts."""
-    step: cython.pointer[Step] = cython.cast(cython.pointer[Step], data)
+    step: cython.pointer[LoopCall] = cython.cast(cython.pointer[LoopCall], data)
     itemsize: cython.Py_ssize_t = step.itemsizes[1]
     narrow_one = cython.declare(uint32_t)
     wide_one = cython.declare(uint64_t)
@@ -195,7 +195,7 @@ def _widen_mask(
 @cython.nogil
 @cython.exceptval(check=False)
 def _run_chain(
-    program: cython.pointer[Program],
+    program: cython.pointer[LoopChain],
     arrays: cython.pp_char,
     array_strides: cython.pointer[cython.Py_ssize_t],
     length: cython.Py_ssize_t,
@@ -211,7 +211,7 @@ def _run_chain(
     while start < length:
         count = min(length - start, BLOCK)
         for number in range(program.step_count):
-            step: cython.pointer[Step] = cython.address(program.steps[number])
+            step: cython.pointer[LoopCall] = cython.address(program.steps[number])
             for position in range(step.place_count):
                 place: cython.int = step.places[position]
                 if place < MAX_ARRAYS:
@@ -232,7 +232,7 @@ def _run_chain(
 @cython.exceptval(check=False)
 def _run_rows(sweep: cython.pointer[Sweep]) -> cython.void:
     inner: cython.int = sweep.ndim - 1
-    step: cython.pointer[Step] = sweep.program.steps
+    step: cython.pointer[LoopCall] = sweep.program.steps
     is_plain: cython.bint = sweep.program.is_plain
     pointers = cython.declare(cython.p_char[MAX_ARRAYS])
     handed = cython.declare(cython.p_char[MAX_ARRAYS])  # a loop may advance the pointers that it is given
@@ -305,7 +305,7 @@ def _run_part(job: cython.p_void, part: cython.int) -> cython.void:
 @cython.exceptval(check=False)
 def prepare_own(
     sweep: cython.pointer[Sweep],
-    program: cython.pointer[Program],
+    program: cython.pointer[LoopChain],
     loop: Loop,
     data: cython.p_void,
     array_count: cython.int,

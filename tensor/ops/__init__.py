@@ -1,6 +1,14 @@
-"""The functions of the namespace, one module to a topic. Each is a primitive, or is composed of primitives."""
+"""The functions of the namespace, one module to a chapter of the array API. Each is a primitive, or is made of some."""
 
-# Tensor's operators and methods look these up when they are called.
-from tensor.ops import casting, elementwise, filling, indexing, products, reductions, shapes, writes
+from tensor.ops import creation, data_types, elementwise, indexing, linear_algebra, manipulation, statistical, writes
 
-__all__ = ["casting", "elementwise", "filling", "indexing", "products", "reductions", "shapes", "writes"]
+__all__ = [
+    "creation",
+    "data_types",
+    "elementwise",
+    "indexing",
+    "linear_algebra",
+    "manipulation",
+    "statistical",
+    "writes",
+]

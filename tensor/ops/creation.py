@@ -1,22 +1,44 @@
-# cython: annotation_typing=False
-"""New arrays with a pattern: ranges, grids and triangles. Arrays of one value are in `filling`."""
+"""The creation chapter: arrays of one value, ranges, grids and triangles, and `asarray`."""
 
 import operator
+from collections.abc import Callable
 from typing import Any, Literal
 
+import numpy as np
+
+from tensor.core.devices import as_device
 from tensor.core.dtypes import DType, as_dtype
+from tensor.core.errors import CopyRequiredError
+from tensor.engine import storage
 from tensor.engine.array import Tensor
 from tensor.engine.axes import as_shape
 from tensor.engine.backends import device_of
-from tensor.engine.dispatch import Primitive, as_operand, as_tensor, as_values
-from tensor.engine.promotion import COMPLEX128, FLOAT64, INT64, is_complex, is_floating, widened
+from tensor.engine.dispatch import Primitive, as_operand, as_tensor, as_values, holds_tensors
+from tensor.engine.importing import import_array
+from tensor.engine.promotion import COMPLEX128, DEFAULT_DTYPES, FLOAT64, INT64, is_complex, is_floating, widened
+from tensor.engine.recording import current_trace
+from tensor.engine.traced_casts import check_cast
 from tensor.fastpaths.fresh import Allocation, Counting
-from tensor.ops.casting import ASTYPE, astype, to_device
-from tensor.ops.elementwise import WHERE
-from tensor.ops.operands import require_countable
-from tensor.ops.shapes import BROADCAST_TO, RESHAPE, Shape
+from tensor.fastpaths.loops import Filling
+from tensor.host.losses import is_lossless
+from tensor.ops.data_types import ASTYPE, astype, result_type, to_device
+from tensor.ops.elementwise import real
+from tensor.ops.manipulation import BROADCAST_TO, RESHAPE, broadcast_to, stack
+from tensor.ops.operands import Shape, require_countable
+from tensor.ops.searching import WHERE
+
+_SEQUENCES = (list, tuple, range)
+_SCALARS = (float, int, complex, np.number, np.bool_)
+_PYTHON_VALUES = (float, int, complex, *_SEQUENCES)
+_MOST_DIMENSIONS = 64
+
 
 _SURELY_COUNTABLE = 1 << 32
+
+
+def _full_on_host(*_model: Any, shape: tuple[int, ...], value: Any, dtype: np.dtype) -> np.ndarray:
+    is_zero_bits = type(value) is int and value == 0 and dtype.isbuiltin == 1
+    return np.zeros(shape, dtype) if is_zero_bits else np.full(shape, value, dtype)  # huge zeros stay untouched pages
 
 
 def _linspace(xp: Any, *, start: complex, stop: complex, num: int, endpoint: bool, dtype: Any) -> Any:
@@ -29,6 +51,21 @@ def _is_above(x: Tensor, k: int) -> Tensor:
     rows, columns = x.shape[-2:]
     steps = RANGE_LIKE(x, max(rows, columns))
     return steps[:columns] > steps[:rows, None] + min(max(k, -rows), columns)
+
+
+FULL = Primitive(
+    "full",
+    lambda xp, *, shape, value, dtype: xp.full(shape, value, dtype=dtype),
+    on_host=_full_on_host,
+    shortcut=Filling(),
+)
+# The operand gives only the backend and the device.
+FULL_LIKE = Primitive(
+    "full_like",
+    lambda xp, x, *, shape, value, dtype: xp.full(shape, value, dtype=dtype, device=device_of(x)),
+    on_host=_full_on_host,
+    shortcut=Filling(),
+)
 
 
 ARANGE = Primitive(
@@ -48,6 +85,152 @@ EMPTY_LIKE = Primitive(
 )
 RANGE_LIKE = Primitive("range_like", lambda xp, x, *, count: xp.arange(count, device=device_of(x)), shortcut=Counting())
 EYE_LIKE = Primitive("eye_like", lambda xp, x, *, size, dtype: xp.eye(size, dtype=dtype, device=device_of(x)))
+
+
+def asarray(obj: Any, /, *, dtype: Any = None, device: Any = None, copy: bool | None = None) -> Tensor:
+    """`obj` as a Tensor, on the same memory wherever that is sound. A gradient passes through it.
+
+    `copy=False` raises CopyRequiredError instead of copying. A cast may round, but raises BufferError if a value would
+    not fit; `astype` casts without that check.
+
+    >>> import numpy as np, tensor as xp
+    >>> source = np.zeros(2)
+    >>> x = xp.asarray(source)
+    >>> source[0] = 5
+    >>> x.tolist()
+    [5.0, 0.0]
+    """
+    if type(obj) is Tensor:
+        if dtype is None and device is None and copy is None and not storage.is_weak(obj):
+            return obj
+        if obj._key is not None or storage.is_traced(obj) or storage.is_on_producer(obj) or current_trace() is not None:
+            return converted_by_ops(obj, dtype, device, copy)
+    elif type(obj) is np.ndarray and dtype is None and device is None and copy is None:
+        return as_values(obj)
+    elif isinstance(obj, _PYTHON_VALUES):
+        if copy is not None and not copy:
+            raise CopyRequiredError(f"a Python {type(obj).__name__} has no memory to share; allow a copy")
+        made = _from_python(obj, None if dtype is None else as_dtype(dtype))
+        return made if dtype is None and device is None else _converted_afresh(made, dtype, device)
+    return import_array(obj, dtype, device, copy)
+
+
+def _converted_afresh(made: Tensor, dtype: Any, device: Any) -> Tensor:
+    """Python's numbers are constants, whose values stay known under a trace."""
+    if made._key is None and storage.is_on_host(made):
+        return (import_array if current_trace() is None else storage.convert_values)(made, dtype, device)
+    return converted_by_ops(made, dtype, device, None)
+
+
+def converted_by_ops(x: Tensor, dtype: Any, device: Any, copy: bool | None) -> Tensor:
+    """What `import_array` gives, by ops that a tape, a trace or the library on a GPU can follow."""
+    dtype = x.dtype if dtype is None else as_dtype(dtype)
+    may_lose = not is_lossless(x.dtype, dtype)
+    if storage.is_traced(x):
+        if copy is False and dtype is not x.dtype:
+            raise CopyRequiredError(f"a cast from {x.dtype} to {dtype} cannot share memory; allow a copy")
+    elif copy is False or may_lose:
+        storage.convert_values(x, dtype, device if copy is False else None, copy)  # for its refusals
+    if may_lose and current_trace() is not None:
+        check_cast(current_trace(), x, dtype)
+    if may_lose and is_complex(x.dtype) and not is_complex(dtype):  # so every imaginary part is zero
+        x = real(x)
+    moved = x if device is None else to_device(x, as_device(device))
+    return astype(moved, dtype, copy=bool(copy) and moved is x)
+
+
+def _from_python(obj: Any, dtype: DType | None, outer_depth: int = 0) -> Tensor:
+    """The values of a scalar or of nested sequences. `dtype` is what they will be cast to."""
+    first, depth = obj, 0
+    while isinstance(first, _SEQUENCES) and first:
+        first, depth = first[0], depth + 1
+        if outer_depth + depth > _MOST_DIMENSIONS:
+            raise ValueError(f"an array has at most {_MOST_DIMENSIONS} dimensions, and these lists nest deeper")
+    if depth and (not isinstance(first, (*_SCALARS, *_SEQUENCES)) or holds_tensors(obj, _MOST_DIMENSIONS)):
+        return stacked(obj, dtype, outer_depth)
+    try:
+        made = as_tensor(obj)
+    except (TypeError, RuntimeError):  # a huge integer, something that is no number, or a torch tensor with a gradient
+        return stacked(obj, dtype, outer_depth) if depth else _from_integers(obj, dtype)
+
+    # NumPy rounds integers to float64 beside a float, and also if only some of them need uint64.
+    wants_integers = type(first) is int if dtype is None else dtype.kind.endswith("integer")
+    if wants_integers and depth and made.dtype is FLOAT64 and abs(storage.backend_array(made)).max(initial=0) >= 2**53:
+        if all(isinstance(value, int) for value in np.array(obj, object).flat):
+            return _from_integers(obj, dtype)
+        if dtype is not None:
+            return stacked(obj, dtype, outer_depth)
+    return made
+
+
+def _from_integers(integers: Any, dtype: DType | None) -> Tensor:
+    """Python integers of which some are too large for int64."""
+    exact = np.float64 if dtype is not None and (is_floating(dtype) or dtype.kind == "bool") else np.uint64
+    try:
+        return import_array(np.array(integers, exact), None, None, True)
+    except OverflowError:
+        raise OverflowError(f"an integer does not fit in {dtype or INT64}; ask for a floating dtype") from None
+
+
+def stacked(items: Any, dtype: DType | None, outer_depth: int, read: Callable[[Any], Tensor] = as_values) -> Tensor:
+    """Items one by one, so that arrays among them keep their gradients and follow the rules of exchange."""
+    parts = []
+    for item in items:
+        if isinstance(item, _SEQUENCES):
+            parts.append(_from_python(item, dtype, outer_depth + 1) if read is as_values else read(item))
+        else:
+            parts.append(as_operand(item) if isinstance(item, (*_SCALARS, np.generic)) else read(item))
+    common = dtype or result_type(*parts)
+    return stack([asarray(part, dtype=common) for part in parts])
+
+
+def _placed(x: Tensor, device: Any) -> Tensor:
+    return x if device is None else to_device(x, device)
+
+
+def _spread(value: Tensor, shape: tuple[int, ...], dtype: DType) -> Tensor:
+    """Fills from an array, so that a gradient reaches it."""
+    if storage.is_weak(value):  # a traced Python number, which must fit
+        value = astype(value, dtype)
+    return astype(broadcast_to(value, shape), dtype)
+
+
+def full(shape: Shape, fill_value: Any, *, dtype: Any = None, device: Any = None) -> Tensor:
+    """An array of `shape` with `fill_value` everywhere."""
+    value = as_operand(fill_value)
+    if isinstance(value, Tensor):
+        return _placed(_spread(value, as_shape(shape), value.dtype if dtype is None else dtype), device)
+    return _placed(
+        FULL(as_shape(shape), value, DEFAULT_DTYPES[type(value)] if dtype is None else as_dtype(dtype)), device
+    )
+
+
+def full_like(x: Any, /, fill_value: Any, *, dtype: Any = None, device: Any = None) -> Tensor:
+    """An array with the shape, dtype and device of `x`, and `fill_value` everywhere."""
+    x, value = as_values(x), as_operand(fill_value)
+    dtype = x.dtype if dtype is None else as_dtype(dtype)
+    filled = _spread(value, x.shape, dtype) if isinstance(value, Tensor) else FULL_LIKE(x, x.shape, value, dtype)
+    return _placed(filled, device)
+
+
+def zeros(shape: Shape, *, dtype: Any = None, device: Any = None) -> Tensor:
+    """An array of zeros, float64 unless `dtype` says otherwise."""
+    return _placed(FULL(as_shape(shape), 0, FLOAT64 if dtype is None else as_dtype(dtype)), device)
+
+
+def ones(shape: Shape, *, dtype: Any = None, device: Any = None) -> Tensor:
+    """An array of ones, float64 unless `dtype` says otherwise."""
+    return _placed(FULL(as_shape(shape), 1, FLOAT64 if dtype is None else as_dtype(dtype)), device)
+
+
+def zeros_like(x: Any, /, *, dtype: Any = None, device: Any = None) -> Tensor:
+    """Zeros with the shape, dtype and device of `x`."""
+    return full_like(x, 0, dtype=dtype, device=device)
+
+
+def ones_like(x: Any, /, *, dtype: Any = None, device: Any = None) -> Tensor:
+    """Ones with the shape, dtype and device of `x`."""
+    return full_like(x, 1, dtype=dtype, device=device)
 
 
 def finished(x: Tensor, dtype: DType, device: Any) -> Tensor:

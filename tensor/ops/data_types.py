@@ -1,15 +1,24 @@
-"""Questions about dtypes, and about what the namespace supports."""
+"""The chapter of data type functions: casts, and questions about dtypes. Changes of device are here too."""
 
 import functools
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from tensor.core.devices import CPU, Device
-from tensor.core.dtypes import DTYPES, DType, as_dtype
+from tensor.core.devices import as_device
+from tensor.core.dtypes import DType, as_dtype
+from tensor.engine import storage
 from tensor.engine.array import Tensor
-from tensor.engine.dispatch import as_values
-from tensor.engine.promotion import COMPLEX128, DEFAULT_DTYPES, FLOAT64, INT64, common_dtype, is_floating, promote_types
+from tensor.engine.dispatch import Primitive, as_tensor, as_values
+from tensor.engine.promotion import (
+    BOOL,
+    DEFAULT_DTYPES,
+    common_dtype,
+    is_complex,
+    is_floating,
+    promote_types,
+)
+from tensor.fastpaths.loops import Conversion
 
 _INTEGRAL = ("signed integer", "unsigned integer")
 _KINDS = {
@@ -17,10 +26,34 @@ _KINDS = {
     "integral": _INTEGRAL,
     "numeric": (*_INTEGRAL, "real floating", "complex floating"),
 }
-_STANDARD_NAMES = (
-    *("bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"),
-    *("float32", "float64", "complex64", "complex128"),
+
+
+ASTYPE = Primitive("astype", lambda xp, x, *, dtype: xp.astype(x, dtype, copy=True), shortcut=Conversion())
+TO_DEVICE = Primitive(  # `origin` is where a gradient must return to
+    "to_device", lambda x, *, device, origin: storage.convert_values(x, device=device), composed=True
 )
+
+
+def astype(x: Any, dtype: Any, /, *, copy: bool = True, device: Any = None) -> Tensor:
+    """A copy of `x` in `dtype`. With `copy=False`, `x` itself if it has that dtype already."""
+    x, dtype = as_tensor(x), as_dtype(dtype)
+    if device is not None:
+        x = to_device(x, device)
+    if dtype is x.dtype:
+        return ASTYPE(x, dtype) if copy or storage.is_weak(x) else x  # a traced Python number becomes an array
+    if is_complex(x.dtype) and not is_complex(dtype):
+        if dtype is BOOL:
+            return x != 0
+        raise TypeError(f"a cast from {x.dtype} to {dtype} would lose the imaginary part; take real(x) or abs(x) first")
+    return ASTYPE(x, dtype)
+
+
+def to_device(x: Tensor, device: Any) -> Tensor:
+    """`x` itself if it is on `device`, and otherwise a copy there."""
+    device = as_device(device)
+    if device == x.device or storage.is_traced(x):  # XLA places a compiled function's values itself
+        return x
+    return TO_DEVICE(x, device, x.device)
 
 
 class FloatInfo(NamedTuple):
@@ -123,32 +156,3 @@ def result_type(*arrays_and_dtypes: Any) -> DType:
         else:
             dtypes.append(_dtype_of(value))
     return common_dtype(dtypes, scalars)
-
-
-class NamespaceInfo:
-    """What `tensor` supports, for libraries that are written against the array API."""
-
-    def capabilities(self) -> dict[str, Any]:
-        """The optional features. Shapes that depend on values are available everywhere but under `autodiff.jit`."""
-        return {"boolean indexing": True, "data-dependent shapes": True, "max dimensions": 64}
-
-    def default_device(self) -> Device:
-        """Where new arrays are made."""
-        return CPU
-
-    def default_dtypes(self, *, device: Any = None) -> dict[str, DType]:
-        """The dtypes of Python's numbers, and of indices."""
-        return {"real floating": FLOAT64, "complex floating": COMPLEX128, "integral": INT64, "indexing": INT64}
-
-    def dtypes(self, *, device: Any = None, kind: Any = None) -> dict[str, DType]:
-        """The standard's dtypes of `kind`, by name."""
-        return {name: DTYPES[name] for name in _STANDARD_NAMES if kind is None or isdtype(DTYPES[name], kind)}
-
-    def devices(self) -> tuple[Device, ...]:
-        """The devices that need no other library. A Tensor on a GPU computes in the library that made it."""
-        return (CPU,)
-
-
-def __array_namespace_info__() -> NamespaceInfo:
-    """The namespace's capabilities, devices and dtypes."""
-    return NamespaceInfo()

@@ -10,9 +10,12 @@ from tensor.engine import storage
 from tensor.engine.array import Tensor
 from tensor.engine.backends import library_of
 from tensor.engine.dispatch import Primitive, as_operand, as_tensor
-from tensor.engine.promotion import BOOL, INT64, is_complex, is_floating
+from tensor.engine.promotion import INT64, is_complex, is_floating
 from tensor.fastpaths.loops import Component, Elementwise, Power
-from tensor.ops.casting import astype
+from tensor.ops.data_types import astype
+from tensor.ops.operands import keep_where, select_bits
+from tensor.ops.searching import WHERE
+from tensor.ops.searching import where as where  # MOVED
 
 Promotion = Literal["common", "floating"]
 _PREDICATES = (
@@ -36,17 +39,6 @@ def fused(name: str, kernel: Callable[..., Any], *, on_host: Any = None, promote
     return Primitive(name, kernel, on_host=function, shortcut=shortcut, promote=promote, widen=True)
 
 
-def keep_where(condition: Any, x: Any) -> Any:
-    """For host kernels: `where(condition, x, 0)` on the bits of `x`, so that no branch can be mispredicted."""
-    bits = f"u{x.dtype.itemsize}"
-    return (x.view(bits) * condition.astype(bits)).view(x.dtype)
-
-
-def _select(condition: Any, x1: Any, x2: Any) -> Any:
-    bits = f"u{x1.dtype.itemsize}"
-    return (keep_where(condition, x1.view(bits) ^ x2.view(bits)) ^ x2.view(bits)).view(x1.dtype)
-
-
 def _logaddexp(x1: Any, x2: Any) -> Any:
     """NumPy's own is not vectorised."""
     return np.log1p(np.exp(-np.abs(gap_between(x1, x2)))) + np.maximum(x1, x2)
@@ -59,7 +51,9 @@ def gap_between(x1: Any, x2: Any) -> Any:
 
 _POWERS = {
     -1: np.reciprocal,
-    0.5: lambda x: np.sqrt(_select(x == -np.inf, -x, x + 0)),  # unlike a root, a power is positive at -inf and at -0
+    0.5: lambda x: np.sqrt(
+        select_bits(x == -np.inf, -x, x + 0)
+    ),  # unlike a root, a power is positive at -inf and at -0
     2: np.square,
     3: lambda x: np.square(x) * x,
     4: lambda x: np.square(np.square(x)),
@@ -191,13 +185,6 @@ CLIP_BETWEEN = Primitive(  # both at once, in one pass
     on_host=lambda x, *, low, high: x.clip(low, high),
     widen=True,
 )
-WHERE = Primitive(
-    "where",
-    lambda xp, condition, x1, x2: xp.where(condition, x1, x2),
-    shortcut=Elementwise(_select, 3, mask_count=1),
-    promote="common",
-    first_promoted=1,
-)
 
 
 def expm1(x: Any, /) -> Tensor:
@@ -233,9 +220,3 @@ def _within_range(bound: Any, x: Tensor) -> Any:
     if is_traced_int:
         return astype(clip(bound, limits.min, limits.max), x.dtype)
     return sorted((limits.min, bound, limits.max))[1]
-
-
-def where(condition: Any, x1: Any, x2: Any, /) -> Tensor:
-    """The elements of `x1` where `condition` is true, and those of `x2` elsewhere."""
-    condition = as_tensor(condition)
-    return WHERE(condition if condition.dtype is BOOL else astype(condition, BOOL), x1, x2)

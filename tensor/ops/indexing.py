@@ -1,4 +1,3 @@
-# cython: annotation_typing=False
 """Reading and replacing elements by index, with NumPy's rules on every backend.
 
 A primitive takes an index in two parts: its arrays are operands, and `index` is the rest, with ARRAY in their places.
@@ -9,6 +8,7 @@ import operator
 from typing import Any
 
 import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
 
 from tensor.engine.array import Tensor
 from tensor.engine.axes import ARRAY, is_basic_index, join_index
@@ -16,8 +16,10 @@ from tensor.engine.backends import device_of, library_of
 from tensor.engine.dispatch import Primitive, as_tensor
 from tensor.engine.promotion import INT64, is_floating
 from tensor.fastpaths.gathers import GatherRows, ScatterAdd
+from tensor.fastpaths.lanes import AddAlongAxis, TakeAlongAxis
 from tensor.fastpaths.views import Slice
-from tensor.ops.casting import ASTYPE, to_device
+from tensor.ops.data_types import ASTYPE, to_device
+from tensor.ops.operands import along, integer_array
 
 
 def split_index(x: Tensor, index: Any) -> tuple[list[Tensor], tuple]:
@@ -174,3 +176,40 @@ def getitem(x: Tensor, index: Any) -> Tensor:
     """`x[index]`: a view if the index has no arrays, and otherwise a copy."""
     arrays, index = split_index(x, index)
     return GATHER(x, *arrays, index) if arrays else SLICE(x, index)
+
+
+def _take(xp: Any, x: Any, indices: Any, *, axis: int) -> Any:
+    return GATHER.kernel(xp, x, indices, index=along(axis, ARRAY))
+
+
+def _take_along_axis(xp: Any, x: Any, indices: Any, *, axis: int) -> Any:
+    return xp.take_along_axis(x, xp.astype(indices, xp.int64, copy=False), axis=axis)
+
+
+def _add_along_axis(xp: Any, values: Any, indices: Any, *, axis: int, shape: tuple[int, ...]) -> Any:
+    arrays = [
+        xp.reshape(xp.arange(extent, device=device_of(values)), (extent,) + (1,) * (len(shape) - 1 - other))
+        for other, extent in enumerate(shape)
+    ]
+    arrays[axis] = indices
+    return SCATTER_ADD.kernel(xp, values, *arrays, index=(ARRAY,) * len(shape), shape=shape)
+
+
+TAKE = Primitive("take", _take, on_host=np.ndarray.take)
+TAKE_ALONG_AXIS = Primitive("take_along_axis", _take_along_axis, on_host=np.take_along_axis, shortcut=TakeAlongAxis())
+# Its transpose: zeros of `shape`, plus `values` at the indices.
+ADD_ALONG_AXIS = Primitive("add_along_axis", _add_along_axis, shortcut=AddAlongAxis(), widen=True)
+
+
+def take(x: Any, indices: Any, /, *, axis: int | None = None) -> Tensor:
+    """The slices of `x` at `indices` along `axis`, which only a vector may leave out."""
+    x = as_tensor(x)
+    if axis is None and x.ndim != 1:
+        raise ValueError(f"take needs an axis for an array of shape {x.shape}")
+    return TAKE(x, integer_array(x, indices), normalize_axis_index(axis or 0, x.ndim))
+
+
+def take_along_axis(x: Any, indices: Any, /, *, axis: int = -1) -> Tensor:
+    """For each line of `x` along `axis`, its elements at the matching line of `indices`."""
+    x = as_tensor(x)
+    return TAKE_ALONG_AXIS(x, integer_array(x, indices), normalize_axis_index(axis, x.ndim))

@@ -1,5 +1,4 @@
-# cython: annotation_typing=False
-"""Rearranging, repeating and joining. Where NumPy gives a view, so do these."""
+"""The manipulation chapter: rearranging, repeating and joining. Where NumPy gives a view, so do these."""
 
 import math
 import operator
@@ -13,14 +12,24 @@ from tensor.engine.array import Tensor, values_of
 from tensor.engine.axes import as_axes, as_shape
 from tensor.engine.dispatch import Primitive, as_tensor
 from tensor.engine.recording import current_trace
+from tensor.engine.storage import memory_of
 from tensor.fastpaths.joining import Concatenation
-from tensor.ops.casting import ASTYPE
-from tensor.ops.indexing import SLICE
-from tensor.ops.operands import WHOLE, along, integer_array, require_countable
-from tensor.ops.searching import TAKE
-from tensor.ops.shapes import BROADCAST_TO, CONCAT, PERMUTE_DIMS, RESHAPE, Shape
+from tensor.fastpaths.views import Broadcast, Permute, Reshape
+from tensor.ops.data_types import ASTYPE
+from tensor.ops.indexing import SLICE, TAKE
+from tensor.ops.operands import (
+    REVERSED,
+    WHOLE,
+    Shape,
+    along,
+    integer_array,
+    require_countable,
+)
 
-_REVERSED = slice(None, None, -1)
+
+def _concat(xp: Any, *arrays: Any, axis: int) -> Any:
+    require_countable("concat", sum([array.shape[axis] for array in arrays if array.ndim > axis]))
+    return xp.concat(arrays, axis=axis)
 
 
 def _repeat_each(xp: Any, x: Any, counts: Any, *, axis: int) -> Any:
@@ -42,6 +51,14 @@ def _roll(x: Tensor, *, shift: tuple[int, ...], axis: tuple[int, ...]) -> Tensor
     return x
 
 
+RESHAPE = Primitive("reshape", lambda xp, x, *, shape: xp.reshape(x, shape), shortcut=Reshape(), view=True)
+PERMUTE_DIMS = Primitive("permute_dims", lambda xp, x, *, axes: xp.permute_dims(x, axes), shortcut=Permute(), view=True)
+BROADCAST_TO = Primitive(
+    "broadcast_to", lambda xp, x, *, shape: xp.broadcast_to(x, shape), shortcut=Broadcast(), view=True
+)
+CONCAT = Primitive("concat", _concat, shortcut=Concatenation(), promote="common")
+
+
 ROLL = Primitive("roll", _roll, composed=True)
 STACK = Primitive(
     "stack", lambda xp, *arrays, axis: xp.stack(arrays, axis=axis), shortcut=Concatenation(True), promote="common"
@@ -51,6 +68,36 @@ REPEAT = Primitive(
     "repeat", lambda xp, x, *, repeats, axis: xp.repeat(x, repeats, axis=axis), on_host=np.ndarray.repeat
 )
 REPEAT_EACH = Primitive("repeat_each", _repeat_each, on_host=_repeat_each_on_host)
+
+
+def reshape(x: Any, /, shape: Shape, *, copy: bool | None = None) -> Tensor:
+    """The elements of `x` in another shape: a view if the layout allows one, unless `copy` is true."""
+    if copy is None:
+        return RESHAPE(x, as_shape(shape))
+    x = as_tensor(x)
+    result = RESHAPE(x, as_shape(shape))
+    is_view = memory_of(result) is memory_of(x)
+    if not copy and not is_view and x.size:
+        raise ValueError(f"an array of shape {x.shape} and strides {x.strides} needs a copy to take shape {shape}")
+    return ASTYPE(result, result.dtype) if copy and is_view else result
+
+
+def permute_dims(x: Any, /, axes: Sequence[int]) -> Tensor:
+    """A view of `x` whose axis `i` is its axis `axes[i]`."""
+    return PERMUTE_DIMS(x, as_shape(axes))
+
+
+def broadcast_to(x: Any, /, shape: Shape) -> Tensor:
+    """A read-only view of `x` that repeats it to fill `shape`."""
+    return BROADCAST_TO(x, as_shape(shape))
+
+
+def concat(arrays: Sequence[Any], /, *, axis: int | None = 0) -> Tensor:
+    """The arrays joined along `axis`, or flattened and joined if that is None."""
+    operands = [as_tensor(array) if axis is not None else RESHAPE(array, (-1,)) for array in arrays]
+    if not operands:
+        raise ValueError("concat needs at least one array")
+    return CONCAT(*operands, normalize_axis_index(axis or 0, operands[0].ndim))
 
 
 def broadcast_shapes(*shapes: Shape) -> tuple[int, ...]:
@@ -101,7 +148,7 @@ def flip(x: Any, /, *, axis: int | tuple[int, ...] | None = None) -> Tensor:
     x = as_tensor(x)
     index: list[Any] = [WHOLE] * x.ndim or [Ellipsis]
     for position in as_axes(axis, x.ndim):
-        index[position] = _REVERSED
+        index[position] = REVERSED
     return SLICE(x, tuple(index))
 
 

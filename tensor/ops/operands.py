@@ -1,12 +1,18 @@
-"""How the composed functions prepare their operands, and finish their results."""
+"""How the functions of several chapters prepare their operands, and finish their results."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from tensor.core.dtypes import DType
 from tensor.engine.array import Tensor
 from tensor.engine.dispatch import as_tensor
 from tensor.engine.promotion import FLOAT64, INT64, is_floating, widened
-from tensor.ops.casting import ASTYPE, to_device
+from tensor.ops.data_types import ASTYPE, to_device
+
+Axis = int | tuple[int, ...] | None
+Shape = int | Sequence[int]
+
+REVERSED = slice(None, None, -1)
 
 WHOLE = slice(None)
 _MOST_ELEMENTS = 2**63 - 2**20  # short of the limit by more than a count in floats can be out
@@ -56,3 +62,18 @@ def ordered(x: Any) -> Tensor:
     if x.dtype.kind == "complex floating":
         raise TypeError(f"{x.dtype} numbers have no order; take real(x) or abs(x) first")
     return x
+
+
+def with_extent(shape: tuple[int, ...], axis: int, extent: int) -> tuple[int, ...]:
+    return (*shape[:axis], extent, *shape[axis + 1 :])
+
+
+def keep_where(condition: Any, x: Any) -> Any:
+    """For host kernels: `where(condition, x, 0)` on the bits of `x`, so that no branch can be mispredicted."""
+    bits = f"u{x.dtype.itemsize}"
+    return (x.view(bits) * condition.astype(bits)).view(x.dtype)
+
+
+def select_bits(condition: Any, x1: Any, x2: Any) -> Any:
+    bits = f"u{x1.dtype.itemsize}"
+    return (keep_where(condition, x1.view(bits) ^ x2.view(bits)) ^ x2.view(bits)).view(x1.dtype)

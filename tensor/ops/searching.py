@@ -1,18 +1,18 @@
-"""Finding elements, and taking them by their indices."""
+"""The searching chapter: finding elements, and choosing between them."""
 
 from typing import Any, Literal
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_index
 
 from tensor.engine.array import Tensor
 from tensor.engine.axes import as_axes
-from tensor.engine.backends import device_of, library_of
+from tensor.engine.backends import library_of
 from tensor.engine.dispatch import Primitive, as_tensor, as_values
-from tensor.fastpaths.lanes import AddAlongAxis, TakeAlongAxis
-from tensor.ops.indexing import ARRAY, GATHER, SCATTER_ADD
-from tensor.ops.operands import along, integer_array, ordered
-from tensor.ops.reductions import Axis
+from tensor.engine.promotion import BOOL
+from tensor.fastpaths.loops import Elementwise
+from tensor.ops.data_types import astype
+from tensor.ops.indexing import take
+from tensor.ops.operands import Axis, ordered, select_bits
 
 
 def _position_of_extreme(name: str) -> Primitive:
@@ -22,7 +22,7 @@ def _position_of_extreme(name: str) -> Primitive:
     return Primitive(name, kernel, on_host=getattr(np.ndarray, name), widen=True)
 
 
-def _truth_reduction(name: str, on_host: Any) -> Primitive:
+def truth_reduction(name: str, on_host: Any) -> Primitive:
     def kernel(xp: Any, x: Any, *, axis: tuple[int, ...] | None, keepdims: bool) -> Any:
         return getattr(xp, name)(x, axis=axis, keepdims=keepdims)
 
@@ -38,28 +38,9 @@ def _nonzero(xp: Any, x: Any) -> Any:
     return xp.nonzero(x)
 
 
-def _take(xp: Any, x: Any, indices: Any, *, axis: int) -> Any:
-    return GATHER.kernel(xp, x, indices, index=along(axis, ARRAY))
-
-
-def _take_along_axis(xp: Any, x: Any, indices: Any, *, axis: int) -> Any:
-    return xp.take_along_axis(x, xp.astype(indices, xp.int64, copy=False), axis=axis)
-
-
-def _add_along_axis(xp: Any, values: Any, indices: Any, *, axis: int, shape: tuple[int, ...]) -> Any:
-    arrays = [
-        xp.reshape(xp.arange(extent, device=device_of(values)), (extent,) + (1,) * (len(shape) - 1 - other))
-        for other, extent in enumerate(shape)
-    ]
-    arrays[axis] = indices
-    return SCATTER_ADD.kernel(xp, values, *arrays, index=(ARRAY,) * len(shape), shape=shape)
-
-
 ARGMAX = _position_of_extreme("argmax")
 ARGMIN = _position_of_extreme("argmin")
-ALL = _truth_reduction("all", np.logical_and.reduce)
-ANY = _truth_reduction("any", np.logical_or.reduce)
-COUNT_NONZERO = _truth_reduction("count_nonzero", np.count_nonzero)
+COUNT_NONZERO = truth_reduction("count_nonzero", np.count_nonzero)
 NONZERO = Primitive("nonzero", _nonzero, on_host=np.ndarray.nonzero, values_only=True)
 SEARCHSORTED = Primitive(
     "searchsorted",
@@ -68,10 +49,14 @@ SEARCHSORTED = Primitive(
     promote="common",
     values_only=True,
 )
-TAKE = Primitive("take", _take, on_host=np.ndarray.take)
-TAKE_ALONG_AXIS = Primitive("take_along_axis", _take_along_axis, on_host=np.take_along_axis, shortcut=TakeAlongAxis())
-# Its transpose: zeros of `shape`, plus `values` at the indices.
-ADD_ALONG_AXIS = Primitive("add_along_axis", _add_along_axis, shortcut=AddAlongAxis(), widen=True)
+
+WHERE = Primitive(
+    "where",
+    lambda xp, condition, x1, x2: xp.where(condition, x1, x2),
+    shortcut=Elementwise(select_bits, 3, mask_count=1),
+    promote="common",
+    first_promoted=1,
+)
 
 
 def argmax(x: Any, /, *, axis: int | None = None, keepdims: bool = False) -> Tensor:
@@ -84,24 +69,14 @@ def argmin(x: Any, /, *, axis: int | None = None, keepdims: bool = False) -> Ten
     return ARGMIN(ordered(as_values(x)), axis, keepdims)
 
 
-def _reduce_truth(primitive: Primitive, x: Any, axis: Axis, keepdims: bool) -> Tensor:
+def reduce_truth(primitive: Primitive, x: Any, axis: Axis, keepdims: bool) -> Tensor:
     x = as_values(x)
     return primitive(x, None if axis is None else as_axes(axis, x.ndim), keepdims)
 
 
-def all(x: Any, /, *, axis: Axis = None, keepdims: bool = False) -> Tensor:
-    """Whether every element along `axis` is other than zero."""
-    return _reduce_truth(ALL, x, axis, keepdims)
-
-
-def any(x: Any, /, *, axis: Axis = None, keepdims: bool = False) -> Tensor:
-    """Whether some element along `axis` is other than zero."""
-    return _reduce_truth(ANY, x, axis, keepdims)
-
-
 def count_nonzero(x: Any, /, *, axis: Axis = None, keepdims: bool = False) -> Tensor:
     """How many elements along `axis` are other than zero."""
-    return _reduce_truth(COUNT_NONZERO, x, axis, keepdims)
+    return reduce_truth(COUNT_NONZERO, x, axis, keepdims)
 
 
 def nonzero(x: Any, /) -> tuple[Tensor, ...]:
@@ -117,15 +92,7 @@ def searchsorted(x1: Any, x2: Any, /, *, side: Literal["left", "right"] = "left"
     return SEARCHSORTED(x1 if sorter is None else take(x1, sorter), x2, side)
 
 
-def take(x: Any, indices: Any, /, *, axis: int | None = None) -> Tensor:
-    """The slices of `x` at `indices` along `axis`, which only a vector may leave out."""
-    x = as_tensor(x)
-    if axis is None and x.ndim != 1:
-        raise ValueError(f"take needs an axis for an array of shape {x.shape}")
-    return TAKE(x, integer_array(x, indices), normalize_axis_index(axis or 0, x.ndim))
-
-
-def take_along_axis(x: Any, indices: Any, /, *, axis: int = -1) -> Tensor:
-    """For each line of `x` along `axis`, its elements at the matching line of `indices`."""
-    x = as_tensor(x)
-    return TAKE_ALONG_AXIS(x, integer_array(x, indices), normalize_axis_index(axis, x.ndim))
+def where(condition: Any, x1: Any, x2: Any, /) -> Tensor:
+    """The elements of `x1` where `condition` is true, and those of `x2` elsewhere."""
+    condition = as_tensor(condition)
+    return WHERE(condition if condition.dtype is BOOL else astype(condition, BOOL), x1, x2)

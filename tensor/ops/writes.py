@@ -1,4 +1,3 @@
-# cython: annotation_typing=False
 """Assignment and the in-place operators.
 
 A write changes the memory, which other frameworks may share. To recorders it is a new value: the Tensor, and each
@@ -13,18 +12,17 @@ import numpy as np
 
 from tensor.engine import aliases, backends, overlaps, storage
 from tensor.engine.array import Tensor
-from tensor.engine.axes import is_basic_index, join_index
+from tensor.engine.axes import ARRAY, is_basic_index, join_index
 from tensor.engine.dispatch import Primitive, as_operand, as_tensor
 from tensor.engine.families import base_of, members_of
 from tensor.engine.promotion import BOOL, is_complex, is_floating
 from tensor.engine.recording import current_trace, has_recorders, notify, recorders_elsewhere
-from tensor.fastpaths.loops import assign_directly, spans_overlap, write_on_host
-from tensor.ops.casting import ASTYPE, astype
-from tensor.ops.creation import RANGE_LIKE
-from tensor.ops.elementwise import WHERE
-from tensor.ops.filling import FULL_LIKE
-from tensor.ops.indexing import ARRAY, GATHER, POSITIONS, SCATTER, SLICE, split_index, write
-from tensor.ops.shapes import BROADCAST_TO, PERMUTE_DIMS, RESHAPE
+from tensor.fastpaths.loops import assign_directly
+from tensor.ops.creation import FULL_LIKE, RANGE_LIKE
+from tensor.ops.data_types import ASTYPE, astype
+from tensor.ops.indexing import GATHER, POSITIONS, SCATTER, SLICE, split_index, write
+from tensor.ops.manipulation import BROADCAST_TO, PERMUTE_DIMS, RESHAPE
+from tensor.ops.searching import WHERE
 
 Change = tuple[Tensor, Tensor]  # a member of the written family, and the value that it becomes
 
@@ -80,7 +78,7 @@ def _store(x: Tensor, arrays: list[Tensor], index: tuple, values: Tensor, is_new
         _store_off_host(x, arrays, index, values, is_new_value)
         return
     changes = _changes_on_host(x, arrays, index, values, is_new_value) if has_recorders() else []
-    write_on_host(x, arrays, index, values)
+    storage.write_on_host(x, arrays, index, values)
     if changes:
         _take_keys(x, arrays, index, changes)
 
@@ -201,7 +199,7 @@ def _store_off_host(x: Tensor, arrays: list[Tensor], index: tuple, values: Tenso
     storage.memory_of(x).announce_write()
     if not is_immutable:
         native_values, *native_arrays = [
-            backend.xp.asarray(backend.array_of(operand), copy=True if spans_overlap(x, operand) else None)
+            backend.xp.asarray(backend.array_of(operand), copy=True if storage.spans_overlap(x, operand) else None)
             for operand in (values, *arrays)
         ]
         write(backend.xp, backend.array_of(x), join_index(native_arrays, index), native_values)

@@ -1,4 +1,4 @@
-"""Discrete Fourier transforms. Four primitives work along one axis, and the rest repeat them."""
+"""The Fourier transform extension. Four primitives work along one axis, and the rest repeat them."""
 
 import operator
 from collections.abc import Sequence
@@ -14,8 +14,8 @@ from tensor.engine.backends import device_of
 from tensor.engine.dispatch import Primitive, as_tensor
 from tensor.engine.promotion import COMPLEX64, FLOAT64, is_complex, promote_types
 from tensor.host.workers import thread_count
-from tensor.ops.casting import astype
 from tensor.ops.creation import finished
+from tensor.ops.data_types import astype
 from tensor.ops.elementwise import conj
 from tensor.ops.manipulation import ROLL
 from tensor.ops.operands import in_working_precision, require_countable, rounded_like

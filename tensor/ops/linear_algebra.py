@@ -1,5 +1,4 @@
-# cython: annotation_typing=False
-"""Sums of products over chosen axes. `tensordot` and `einsum` come down mostly to `matmul`, and so to BLAS."""
+"""The linear algebra chapter, and `einsum`. It and `tensordot` come down mostly to `matmul`, and so to BLAS."""
 
 import functools
 import math
@@ -15,17 +14,28 @@ from tensor.engine.array import Tensor
 from tensor.engine.axes import as_axes
 from tensor.engine.dispatch import Primitive, as_tensor
 from tensor.engine.promotion import FLOAT32, FLOAT64, common_dtype, widened
+from tensor.fastpaths.folds import MatrixProduct
 from tensor.ops.elementwise import multiply
+from tensor.ops.manipulation import PERMUTE_DIMS, RESHAPE
 from tensor.ops.operands import cast
-from tensor.ops.products import MATMUL
-from tensor.ops.reductions import SUM
-from tensor.ops.shapes import PERMUTE_DIMS, RESHAPE
+from tensor.ops.statistical import SUM
 
-Shape = tuple[int, ...]
+Extents = tuple[int, ...]
 Labels = tuple[str | int, ...]  # a letter for each axis, or a number for one under an ellipsis
 Step = tuple[Primitive, tuple]  # a primitive of one operand, and its parameters
 
 _LETTERS = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ"
+
+
+MATMUL = Primitive(
+    "matmul",
+    lambda xp, x1, x2: xp.matmul(x1, x2),
+    on_host=np.matmul,
+    shortcut=MatrixProduct(),
+    promote="common",
+    widen=True,
+)
+
 
 VECDOT = Primitive(
     "vecdot", lambda xp, x1, x2, *, axis: xp.vecdot(x1, x2, axis=axis), on_host=np.vecdot, promote="common", widen=True
@@ -40,6 +50,16 @@ DIAGONAL = Primitive(
     on_host=lambda x, *, offset: x.diagonal(offset, -2, -1),
     view=True,
 )
+
+
+def matmul(x1: Any, x2: Any, /) -> Tensor:
+    """`x1 @ x2`: the product of matrices or vectors, with any leading axes broadcast."""
+    return MATMUL(x1, x2)
+
+
+def matrix_transpose(x: Any, /) -> Tensor:
+    """A view of `x` with its last two axes swapped."""
+    return as_tensor(x).mT
 
 
 def vecdot(x1: Any, x2: Any, /, *, axis: int = -1) -> Tensor:
@@ -70,12 +90,12 @@ class _Plan(NamedTuple):
 class _Term:
     """An operand while a plan is made: its axes' labels, its shape, and the steps that it has yet to take."""
 
-    def __init__(self, labels: Sequence[str | int], shape: Shape) -> None:
+    def __init__(self, labels: Sequence[str | int], shape: Extents) -> None:
         self.labels = tuple(labels)
         self.shape = shape
         self.steps: list[Step] = []
 
-    def reshape(self, shape: Shape) -> None:
+    def reshape(self, shape: Extents) -> None:
         if shape != self.shape:
             self.steps.append((RESHAPE, (shape,)))
             self.shape = shape
@@ -154,7 +174,7 @@ def _multiply_terms(
     return MATMUL, product
 
 
-def _plan(inputs: Sequence[Labels], output: Labels, shapes: Sequence[Shape]) -> _Plan:
+def _plan(inputs: Sequence[Labels], output: Labels, shapes: Sequence[Extents]) -> _Plan:
     sizes: dict[str | int, int] = {}
     terms = [_Term(labels, shape) for labels, shape in zip(inputs, shapes, strict=True)]
     for term in terms:
@@ -217,7 +237,7 @@ def _labels(subscripts: str, unnamed_count: int) -> Labels:
 
 
 @functools.lru_cache(maxsize=1024)
-def _einsum_plan(subscripts: str, shapes: tuple[Shape, ...]) -> _Plan:
+def _einsum_plan(subscripts: str, shapes: tuple[Extents, ...]) -> _Plan:
     given, arrow, wanted = subscripts.replace(" ", "").partition("->")
     if given.count(",") + 1 != len(shapes):
         raise ValueError(f"{subscripts!r} names {given.count(',') + 1} operands, but einsum was given {len(shapes)}")
@@ -247,7 +267,7 @@ def einsum(subscripts: str, /, *operands: Any) -> Tensor:
 
 
 @functools.lru_cache(maxsize=1024)
-def _tensordot_plan(first_shape: Shape, second_shape: Shape, first_axes: Shape, second_axes: Shape) -> _Plan:
+def _tensordot_plan(first_shape: Extents, second_shape: Extents, first_axes: Extents, second_axes: Extents) -> _Plan:
     if [first_shape[axis] for axis in first_axes] != [second_shape[axis] for axis in second_axes]:
         raise ValueError(
             f"tensordot cannot pair the axes {first_axes} of shape {first_shape} with {second_axes} of {second_shape}"

@@ -1,0 +1,229 @@
+"""The functions of `tensor.nn`, and the fused primitives that they and their derivatives are made of."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from tensor.engine.array import Tensor
+from tensor.engine.axes import as_axes, reduced_count
+from tensor.engine.backends import device_of, library_of
+from tensor.engine.dispatch import Primitive, as_tensor
+from tensor.engine.promotion import widened
+from tensor.engine.storage import is_on_producer, is_traced
+from tensor.fastpaths.gathers import Pick, Place
+from tensor.ops.data_types import astype
+from tensor.ops.elementwise import exp, fused, log, sqrt
+from tensor.ops.manipulation import RESHAPE
+from tensor.ops.operands import Axis, keep_where
+from tensor.ops.searching import WHERE
+from tensor.ops.statistical import MAX, SUM
+
+_LONG_ROW = 128  # a fused op runs row by row, which costs more than a second pass if the rows are short
+TANH_SCALE = math.sqrt(2 / math.pi)
+TANH_CUBIC = 0.044715
+# The normal distribution function is (1 + tanh(x * p(x * x))) / 2, to within float32's rounding, for the polynomial p
+# with these coefficients, the highest first. SciPy's function is not vectorised, and takes ten times as long.
+_NORMAL_COEFFICIENTS = (
+    1.50142105e-09,
+    -1.22565142e-07,
+    3.83344911e-06,
+    -5.45190418e-05,
+    -3.47120145e-05,
+    0.0363353538,
+    0.797884273,
+)
+
+
+def _normal_cdf(xp: Any, x: Any) -> Any:
+    library = library_of(xp)
+    if library == "torch":
+        return 0.5 * (x * -math.sqrt(0.5)).erfc()
+    if library == "jax":
+        from jax.scipy.special import ndtr as traced_ndtr
+
+        return traced_ndtr(x)
+    if x.dtype == np.float32:
+        square = x * x
+        polynomial = square * _NORMAL_COEFFICIENTS[0] + _NORMAL_COEFFICIENTS[1]
+        for coefficient in _NORMAL_COEFFICIENTS[2:]:
+            polynomial = polynomial * square + coefficient
+        return xp.tanh(polynomial * x) * 0.5 + 0.5
+    from scipy.special import ndtr  # CuPy's arrays take it to their own
+
+    return ndtr(x)
+
+
+def _gelu_slope(xp: Any, x: Any) -> Any:
+    return xp.exp(x * x * -0.5) * x * (1 / math.sqrt(2 * math.pi)) + _normal_cdf(xp, x)
+
+
+def _tanh_gelu(xp: Any, x: Any) -> Any:
+    return (xp.tanh((x * x * (TANH_SCALE * TANH_CUBIC) + TANH_SCALE) * x) * 0.5 + 0.5) * x
+
+
+RELU = fused(
+    "relu", lambda xp, x: xp.maximum(x, xp.zeros_like(x)), on_host=lambda x: np.maximum(x, 0), promote="common"
+)
+KEEP_POSITIVE = fused(  # `values` where `gate` is positive or NaN, and zero elsewhere even if they are not finite
+    "keep_positive",
+    lambda xp, values, gate: xp.where(gate <= 0, xp.zeros_like(values), values),
+    on_host=lambda values, gate: keep_where(~(gate <= 0), values),
+)
+SIGMOID = fused("sigmoid", lambda xp, x: 1 / (xp.exp(-x) + 1))
+GELU = fused("gelu", lambda xp, x: _normal_cdf(xp, x) * x)
+GELU_SLOPE = fused("gelu_slope", _gelu_slope)
+TANH_GELU = fused("tanh_gelu", _tanh_gelu)
+EXP_OF_DIFFERENCE = fused("exp_of_difference", lambda xp, x1, x2: xp.exp(x1 - x2))
+SCALED_DIFFERENCE = fused("scaled_difference", lambda xp, x1, x2, scale: (x1 - x2) * scale)
+SIGMOID_GRADIENT = fused("sigmoid_gradient", lambda xp, values, sigmoid: (1 - sigmoid) * sigmoid * values)
+
+
+def sum_of_products(x1: Tensor, x2: Tensor, axis: tuple[int, ...]) -> Tensor:
+    """`sum(x1 * x2)` for arrays of one shape, with the axes kept. Long rows on the host need no array of products."""
+    if axis == (x1.ndim - 1,) and x1.shape[-1] >= _LONG_ROW and not (is_traced(x1) or is_on_producer(x1)):
+        return (x1[..., None, :] @ x2[..., None])[..., 0]
+    return SUM(x1 * x2, axis, True)
+
+
+def _softmax(x: Tensor, *, axis: tuple[int, ...]) -> Tensor:
+    if not x.size or not x.ndim:
+        return exp(x - x)
+    peak = MAX(x, axis, True)
+    exponentials = EXP_OF_DIFFERENCE(x, peak) if x.shape[-1] >= _LONG_ROW else exp(x - peak)
+    exponentials *= 1 / SUM(exponentials, axis, True)
+    return exponentials
+
+
+def _log_softmax(x: Tensor, *, axis: tuple[int, ...]) -> Tensor:
+    if not x.size:
+        return +x
+    shifted = x - MAX(x, axis, True)
+    shifted -= log(SUM(exp(shifted), axis, True))
+    return shifted
+
+
+def _logsumexp(x: Tensor, *, axis: tuple[int, ...]) -> Tensor:
+    if not x.size:
+        return log(SUM(x, axis, True))
+    peak = MAX(x, axis, True)
+    peak = WHERE(abs(peak) == math.inf, 0, peak)
+    return log(SUM(EXP_OF_DIFFERENCE(x, peak), axis, True)) + peak
+
+
+def _standardize(x: Tensor, *, axis: tuple[int, ...], eps: float) -> tuple[Tensor, Tensor]:
+    count = reduced_count(x.shape, axis)
+    centered = x - SUM(x, axis, True) / count
+    scale = 1 / sqrt(sum_of_products(centered, centered, axis) / count + eps)
+    centered *= scale
+    return centered, scale
+
+
+def _composed(name: str, kernel: Any) -> Primitive:
+    return Primitive(name, kernel, promote="floating", widen=True, composed=True)
+
+
+SOFTMAX = _composed("softmax", _softmax)
+LOG_SOFTMAX = _composed("log_softmax", _log_softmax)
+LOGSUMEXP = _composed("logsumexp", _logsumexp)  # keeps the axes
+STANDARDIZE = _composed("standardize", _standardize)  # also returns one over the standard deviation
+
+
+def _pick(xp: Any, scores: Any, labels: Any) -> Any:
+    if library_of(xp) == "jax":  # a label that is out of range gives NaN, until the jitted call raises
+        labels = xp.where(labels < 0, scores.shape[-1], labels)
+        return xp.take_along_axis(scores, labels[..., None], axis=-1, mode="fill")[..., 0]
+    if xp is np and np.any((labels < 0) | (labels >= scores.shape[-1])):
+        raise IndexError(f"labels must be in range({scores.shape[-1]}), but span {labels.min()} to {labels.max()}")
+    return xp.take_along_axis(scores, xp.astype(labels, xp.int64)[..., None], axis=-1)[..., 0]
+
+
+def _place(xp: Any, values: Any, labels: Any, *, classes: int) -> Any:
+    is_label = labels[..., None] == xp.arange(classes, device=device_of(labels))
+    return xp.where(is_label, values[..., None], xp.zeros_like(values[..., None]))
+
+
+PICK = Primitive("pick", _pick, shortcut=Pick())  # the score at each row's label
+PLACE = Primitive("place", _place, shortcut=Place())  # rows of zeros, with a value at each one's label
+TOTAL_PICKED = Primitive(
+    "total_picked",
+    lambda scores, labels, *, divisor: SUM(PICK(scores, labels), as_axes(None, labels.ndim), False) / divisor,
+    composed=True,
+)
+
+
+def _real(x: Any) -> Tensor:
+    x = as_tensor(x)
+    if x.dtype.kind == "complex floating":
+        raise TypeError(f"the functions of tensor.nn take real numbers, not {x.dtype}")
+    return x
+
+
+def relu(x: Any, /) -> Tensor:
+    """`maximum(x, 0)`, with a gradient of zero at zero."""
+    return RELU(_real(x))
+
+
+def sigmoid(x: Any, /) -> Tensor:
+    """`1 / (1 + exp(-x))`."""
+    return SIGMOID(_real(x))
+
+
+def gelu(x: Any, /, *, approximate: bool | str = False) -> Tensor:
+    """`x` times the normal distribution function of `x`. `approximate=True` or "tanh" gives the tanh form."""
+    if approximate not in (False, True, "none", "tanh"):
+        raise ValueError(f"approximate must be a bool, 'none' or 'tanh', not {approximate!r}")
+    return (TANH_GELU if approximate in (True, "tanh") else GELU)(_real(x))
+
+
+def softmax(x: Any, /, axis: Axis = -1) -> Tensor:
+    """`exp(x)`, scaled to sum to one along `axis`."""
+    x = _real(x)
+    return SOFTMAX(x, as_axes(axis, x.ndim))
+
+
+def log_softmax(x: Any, /, axis: Axis = -1) -> Tensor:
+    """The logarithm of `softmax`."""
+    x = _real(x)
+    return LOG_SOFTMAX(x, as_axes(axis, x.ndim))
+
+
+def logsumexp(x: Any, /, axis: Axis = None, *, keepdims: bool = False) -> Tensor:
+    """`log(sum(exp(x)))` along `axis`."""
+    x = _real(x)
+    axes = as_axes(axis, x.ndim)
+    result = LOGSUMEXP(x, axes)
+    return result if keepdims else RESHAPE(result, tuple([n for place, n in enumerate(x.shape) if place not in axes]))
+
+
+def layer_norm(x: Any, /, weight: Any = None, bias: Any = None, *, axis: Axis = -1, eps: float = 1e-5) -> Tensor:
+    """`x` with zero mean and unit variance along `axis`, times `weight`, plus `bias`."""
+    x = _real(x)
+    wide = widened(x.dtype)
+    result = STANDARDIZE(x if wide is x.dtype else astype(x, wide), as_axes(axis, x.ndim), float(eps))[0]
+    if weight is not None:
+        result = result * weight
+    if bias is not None:
+        result = result + bias
+    return result if wide is x.dtype else astype(result, x.dtype)
+
+
+def cross_entropy(logits: Any, labels: Any, /, *, reduction: str = "mean") -> Tensor:
+    """The negative log-probability of each label. The classes are the last axis of `logits`.
+
+    `labels` holds class indices, in the shape of the other axes. `reduction` is "mean", "sum" or "none".
+    """
+    logits, labels = _real(logits), as_tensor(labels)
+    if reduction not in ("mean", "sum", "none"):
+        raise ValueError(f"reduction must be 'mean', 'sum' or 'none', not {reduction!r}")
+    if not labels.dtype.kind.endswith("integer"):
+        raise TypeError(f"labels are class indices, so they must be integers, not {labels.dtype}")
+    if not logits.ndim or labels.shape != logits.shape[:-1]:
+        raise ValueError(f"logits of shape {logits.shape} need labels of shape {logits.shape[:-1]}, not {labels.shape}")
+    wide = widened(logits.dtype)
+    scores = LOG_SOFTMAX(logits if wide is logits.dtype else astype(logits, wide), (labels.ndim,))
+    if reduction == "none":
+        loss = -PICK(scores, labels)
+    else:
+        loss = TOTAL_PICKED(scores, labels, -labels.size if reduction == "mean" else -1)
+    return loss if wide is logits.dtype else astype(loss, logits.dtype)
