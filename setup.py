@@ -1,7 +1,11 @@
 """Compiles every module that has a `.pxd` beside it. The rest of the metadata is in pyproject.toml."""
 
+import gc
 import os
 import platform
+import runpy
+import zlib
+from importlib.machinery import EXTENSION_SUFFIXES
 from pathlib import Path
 
 import numpy
@@ -10,51 +14,85 @@ from Cython.Compiler.Code import UtilityCode
 from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
 
-# Cython 3.3 releases a list comprehension's item twice if the list cannot grow.
-append = UtilityCode.load_cached("ListCompAppendAndDecref", "Optimize.c")
-append.impl = append.impl.replace("Py_DECREF(x);\n    return result;", "if (!result) Py_DECREF(x);\n    return result;")
+PACKAGES = ("tensor", "autodiff", "interop")
+SHARED_MODULE = "tensor.core._cython_utilities"  # Cython's support code, compiled once and not into every module
+CORES = os.cpu_count() or 1
+# Warnings about generated C cost a sixth of the compiler's time, so only a debug build asks for them.
+RELEASE_FLAGS = ["-O2", "-g0", "-fno-plt", "-Wno-all"]
+DEBUG_FLAGS = ["-O0", "-g", "-UNDEBUG", "-Wall"]
 
-sources = [
-    declarations.with_suffix(".py")
-    for package in ("tensor", "autodiff", "interop")
-    for declarations in sorted(Path(package).rglob("*.pxd"))
-    if declarations.with_suffix(".py").exists()
-]
-# A marked loop is compiled twice, and the loader picks the one for the processor. That needs glibc.
-has_clones = platform.machine() == "x86_64" and platform.libc_ver()[0] == "glibc"
-macros = [
-    ("NPY_NO_DEPRECATED_API", "NPY_2_0_API_VERSION"),
-    ("NPY_TARGET_VERSION", "NPY_2_0_API_VERSION"),
-    ("VECTORISED", '__attribute__((target_clones("avx2", "default")))' if has_clones else ""),
-]
-extensions = [
-    Extension(
-        ".".join(source.with_suffix("").parts),
-        [str(source)],
-        include_dirs=[numpy.get_include()],
-        define_macros=macros,
-        extra_compile_args=["-O2", "-g0", "-fno-plt"],
-    )
-    for source in sources
-]
-cores = os.cpu_count() or 1
+gc.set_threshold(500_000)  # by default, Cython spends a third of its time in the garbage collector
+
+
+def patch_cython() -> None:
+    """Cython 3.3 releases a list comprehension's item twice if the list cannot grow."""
+    append = UtilityCode.load_cached("ListCompAppendAndDecref", "Optimize.c")
+    faulty = "Py_DECREF(x);\n    return result;"
+    if append.impl.count(faulty) != 2:  # once in each branch of an #if
+        raise RuntimeError("Cython's ListCompAppendAndDecref has changed; update or delete patch_cython in setup.py")
+    append.impl = append.impl.replace(faulty, "if (!result) Py_DECREF(x);\n    return result;")
+
+
+def files_ending_in(suffix: str) -> list[Path]:
+    return [path for package in PACKAGES for path in sorted(Path(package).rglob(f"*{suffix}"))]
+
+
+def extension(name: str, source: str) -> Extension:
+    # A marked loop is compiled twice, and the loader picks the one for the processor. That needs glibc.
+    has_clones = platform.machine() == "x86_64" and platform.libc_ver()[0] == "glibc"
+    macros = [
+        ("NPY_NO_DEPRECATED_API", "NPY_2_0_API_VERSION"),
+        ("NPY_TARGET_VERSION", "NPY_2_0_API_VERSION"),
+        ("VECTORISED", '__attribute__((target_clones("avx2", "default")))' if has_clones else ""),
+    ]
+    return Extension(name, [source], include_dirs=[numpy.get_include()], define_macros=macros)
 
 
 class CythonizeAndBuild(build_ext):
     """Makes the C only when it is to be compiled, so that an sdist or a query for metadata does not wait for it."""
 
     def run(self) -> None:
+        if self.inplace:
+            self.update_checkout()
+        else:
+            self.build_all()
+
+    def update_checkout(self) -> None:
+        """Builds beside the sources, and leaves the record by which an import notices that they have changed."""
+        built = runpy.run_path("tensor/built.py")
+        for name in built["changed_sources"]():
+            if Path(name).exists():
+                Path(name).touch()  # Cython goes by dates, and a file that was moved here keeps its old one
+        record = built["describe_sources"](map(str, DECLARATIONS + SOURCES))
+        wanted = {Path(self.get_ext_filename(each.name)) for each in self.extensions}
+        for orphan in set(files_ending_in(EXTENSION_SUFFIXES[0])) - wanted:
+            orphan.unlink()  # Python would import it in place of its source
+        self.build_all()
+        Path(built["RECORD"]).write_text(record)
+
+    def build_all(self) -> None:
+        settings = f"{Path(__file__).read_text()} {numpy.__version__} {self.debug}"  # all else that the C depends on
         translated = cythonize(
             self.extensions,
-            build_dir=f"build/cython-numpy{numpy.__version__}",  # the C depends on NumPy's declarations
-            nthreads=cores,
+            build_dir=f"build/cython-{zlib.crc32(settings.encode()):08x}",
+            nthreads=CORES,
+            shared_utility_qualified_name=SHARED_MODULE,
+            shared_utility_features_disabled=["MemoryView"],
+            emit_linenums=bool(self.debug),  # gdb then shows the lines of the `.py` files
             compiler_directives={"language_level": 3, "auto_pickle": False},
         )
-        for extension, in_c in zip(self.extensions, translated, strict=True):
-            extension.sources, extension.depends = in_c.sources, in_c.depends
-            extension.extra_compile_args = in_c.extra_compile_args  # with those that the module's header adds
+        flags = DEBUG_FLAGS if self.debug else RELEASE_FLAGS
+        for each, in_c in zip(self.extensions, translated, strict=True):
+            each.sources, each.depends = in_c.sources, in_c.depends
+            each.extra_compile_args = flags + in_c.extra_compile_args  # with those that the module's header adds
         super().run()
 
 
+patch_cython()
+DECLARATIONS = files_ending_in(".pxd")
+SOURCES = [path.with_suffix(".py") for path in DECLARATIONS if path.with_suffix(".py").exists()]
+
 if __name__ == "__main__":  # cythonize's worker processes import this file
-    setup(ext_modules=extensions, cmdclass={"build_ext": CythonizeAndBuild}, options={"build_ext": {"parallel": cores}})
+    extensions = [extension(".".join(source.with_suffix("").parts), str(source)) for source in SOURCES]
+    extensions.append(extension(SHARED_MODULE, f"{SHARED_MODULE.replace('.', '/')}.c"))
+    setup(ext_modules=extensions, cmdclass={"build_ext": CythonizeAndBuild}, options={"build_ext": {"parallel": CORES}})
