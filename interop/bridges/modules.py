@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any, Literal, overload
 
 import torch
 
-from interop.bridges.core.bridge import caller_named
 from interop.bridges.core.locks import locked
+from interop.bridges.frameworks import caller_named
 from interop.bridges.torch.parameters import call_swapped
 from interop.bridges.wrappers import BridgedFunction
 from tensor.exchange.frameworks.registry import framework_named

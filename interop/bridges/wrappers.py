@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from interop.bridges.core.bridge import Bridge
+from interop.bridges.frameworks import callee_named, caller_named
 
 
 class BridgedFunction:
@@ -57,7 +58,7 @@ class BridgedFunction:
         self._callee_name, self._result = callee_name, result
         self.__name__ = type(fn).__name__
         functools.update_wrapper(self, fn, updated=())
-        bridge = Bridge(fn, callee_name, result)
+        bridge = Bridge(fn, callee_named(callee_name), result, caller_named)
         if not bridge.callee.is_traced:  # nothing that it reads is compiled into a function that calls it
             self.__unguarded__ = fn
         self._key, self._call = bridge.key, bridge.call

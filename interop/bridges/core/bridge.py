@@ -1,7 +1,6 @@
 """Picks the caller for a call's arguments, and finds the program for their signature."""
 
 import functools
-import importlib
 import itertools
 import uuid
 import weakref
@@ -34,11 +33,6 @@ _WITH_AUTODIFF = ("torch", "jax", "tensor")
 _WITHOUT_AUTODIFF = {"builtins", "array", "numpy", "ml_dtypes", "cupy", "pandas", "polars", "pyarrow", "xarray", "PIL"}
 
 
-@functools.cache
-def caller_named(name: str) -> Caller:
-    return importlib.import_module(f"interop.bridges.{name}.caller").CALLER
-
-
 @dataclass(slots=True)
 class _Entry:
     """What is known of one signature."""
@@ -54,9 +48,16 @@ class _Entry:
 
 
 class Bridge:
-    def __init__(self, fn: Callable[..., Any], callee_name: str, declare: Callable[..., Any] | None) -> None:
+    def __init__(
+        self,
+        fn: Callable[..., Any],
+        callee: Callee,
+        declare: Callable[..., Any] | None,
+        caller_named: Callable[[str], Caller],
+    ) -> None:
         self.fn = fn
-        self.callee: Callee = importlib.import_module(f"interop.bridges.{callee_name}.callee").CALLEE
+        self.callee = callee
+        self._caller_named = caller_named
         self.key = uuid.uuid4().hex
         self.compiled_sites: dict[Hashable, Any] = {}  # what `torch.compile` has made of it, which goes with it
         self._declare = declare
@@ -144,7 +145,7 @@ class Bridge:
             )
         name = others[0] if others else self.callee.name if self.callee.name in names else "numpy"
         foreign = [at for at, array in enumerate(arrays) if names[at] != name]
-        return _Entry(caller_named(name), tuple(foreign))
+        return _Entry(self._caller_named(name), tuple(foreign))
 
     def _convert_foreign(
         self, entry: _Entry, arrays: list[Any], args: tuple[Any, ...], kwargs: dict[str, Any]
@@ -153,7 +154,7 @@ class Bridge:
         caller, wrappings = entry.caller, {}
         for position in entry.foreign:
             array, name = arrays[position], framework_of(arrays[position]).name
-            if name in _WITH_AUTODIFF and caller_named(name).is_tracked(array):
+            if name in _WITH_AUTODIFF and self._caller_named(name).is_tracked(array):
                 raise TypeError(
                     f"{name} is following {describe_argument(self.fn, args, kwargs, array)}, but others are "
                     f"{caller.name} arrays; convert those to {name}, or detach this one"
@@ -222,7 +223,7 @@ class Bridge:
         """The refusal, with the name of the argument that cannot cross, if there is one."""
         for array in take_apart((args, kwargs), self.callee)[0]:
             name = framework_of(array).name
-            if name in _WITH_AUTODIFF and caller_named(name).samples([array])[0] is None:
+            if name in _WITH_AUTODIFF and self._caller_named(name).samples([array])[0] is None:
                 continue
             try:
                 self.callee.own(self.callee.unwrap(array)[0])

@@ -11,12 +11,13 @@ from autodiff.guards import Guards
 from interop.bridges.core.callee import EagerCallee, TracedCallee
 from interop.bridges.core.effects import Effects
 from interop.bridges.core.errors import describe_function, note_if_swapped
+from interop.bridges.core.learning import assume_the_worst, before_first_run, learn
 from interop.bridges.core.locks import locked
 from interop.bridges.core.observation import Observation, current
 from interop.bridges.core.probe import probe
 from interop.bridges.core.programs import Program
 from interop.bridges.core.signature import Arrays, Layout, Positions, Spec, replaced, selected, take_apart
-from interop.bridges.core.slots import bytes_of
+from interop.bridges.core.state import bytes_of
 from tensor.core.dtypes import DTYPES
 from tensor.nests.walk import flatten
 
@@ -84,11 +85,11 @@ class TracedCall(Call):
         values = selected(arguments.statics, floats)
         with note_if_swapped(callee.name), Guards(fn, arguments.others(), *placeholders) as self._guards:
             traced = observation.run(observation.inside_function, callee.trace, run, inputs, values)
-        for slot in traced.slots:
-            observation.buffers.append(slot)
-            effects.roots.append(slot.key)
-        observation.reads_values = bool(traced.slots)
-        effects.learn(observation)
+        for ref in traced.state:
+            observation.buffers.append(ref)
+            effects.roots.append(ref.key)
+        observation.reads_values = bool(traced.state)
+        learn(effects, observation)
         self._converted = observation.converted  # kept alive, since one that needs a gradient may be a temporary
         self._inner, self._settings = observation.inner_callees, _settings_of(observation.inner_callees)
         statics = list(map(_weakly, arguments.others()))
@@ -182,13 +183,13 @@ class EagerCall(Call):
             outputs, layout = locked(probe, self._probe, self.inputs, samples, self.name)
         else:
             outputs, layout = self._declared_by(declare)
-            locked(self.effects.assume_the_worst)
+            locked(assume_the_worst, self.effects)
         self.set_outputs(outputs)
         self.results = None if layout is None or layout.matches(_BARE) else layout
         self._is_described, self._is_declared = True, declare is not None
 
     def _probe(self, arrays: Arrays, are_made_up: bool) -> tuple[list[Spec], Layout | None]:
-        observation = self.effects.observation(are_made_up)
+        observation = before_first_run(self.effects, are_made_up)
         existing = set(observation.reach.objects)
         try:
             outputs = observation.run(self.callee.runner(self.function, self.effects, self.inputs, False), arrays)
@@ -197,7 +198,7 @@ class EagerCall(Call):
             if layout is not None:
                 self._withheld = tuple(at for at, leaf in enumerate(layout.statics) if _may_be_new(leaf, existing))
                 layout = layout.with_statics(self._withheld, map(_Withheld, selected(layout.statics, self._withheld)))
-            self.effects.learn(observation)
+            learn(self.effects, observation)
         finally:
             observation.undo()
         return specs, layout

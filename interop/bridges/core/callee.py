@@ -7,19 +7,19 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from interop import to_numpy
 from interop.bridges.core.effects import Effects
 from interop.bridges.core.observation import Observation
 from interop.bridges.core.signature import Arrays, Layout, Positions, Spec
 from interop.bridges.core.sketch import DIRECTIONS, sketch
-from interop.bridges.core.slots import Slot
+from interop.bridges.core.state import StateRef
+from interop.conversions import to_numpy
 from tensor.core.devices import CPU
 
 Flat = Callable[..., list[Any]]  # from arrays to a list of arrays
 Runner = Callable[[Arrays], list[Any]]
 
 
-class StartAgain(BaseException):
+class Retry(BaseException):
     """A callee has found half way that it has to compute in another way, and will do so if it is run again."""
 
 
@@ -136,7 +136,7 @@ class Traced(NamedTuple):
     outputs: Sequence[Spec]
     results: Layout | None
     floats: Any  # a `Lifted`, if the floats have become a last input
-    slots: Sequence[Slot]  # the state that it updates as it runs
+    state: Sequence[StateRef]  # what it updates as it runs
 
 
 class TracedCallee(Callee):

@@ -8,9 +8,9 @@ from functools import partial
 from typing import Any, TypeVar
 
 from autodiff.guards.generators import numpy_and_python_generators
-from interop.bridges.core import slots
-from interop.bridges.core.slots import Slot
+from interop.bridges.core.nn_modules import buffers_of
 from interop.bridges.core.snapshot import Snapshot
+from interop.bridges.core.state import StateRef, array_ref, buffer_ref, generator_ref
 from tensor.exchange.frameworks.registry import framework_named, framework_of
 
 Result = TypeVar("Result")
@@ -75,8 +75,8 @@ class Observation:
         self.is_in_function = False  # as opposed to in the bridge around it, or in a bridge that it calls
         self.snapshot = snapshot or Snapshot()
         self.reach = self.snapshot.reach
-        self.before: dict[Hashable, tuple[Slot, Any]] = {}
-        self.buffers: list[Slot] = []  # the modules' small ones
+        self.before: dict[Hashable, tuple[StateRef, Any]] = {}
+        self.buffers: list[StateRef] = []  # the modules' small ones
         self.inner: list[Any] = []  # the Effects of the bridges that it calls
         self.inner_callees: list[Any] = []
         self._budget: float = budget
@@ -92,7 +92,7 @@ class Observation:
         self.reads_values = False  # Python saw an array's values, so another input may take another path
         self.leaves_torch = False  # values went to NumPy or Python, where autograd cannot follow
         self.uses_autograd = False
-        self.is_narrow = False
+        self.has_short_floats = False
         self.reads_sparse = False
         self.on_cover: Callable[[list[Any]], None] | None = None  # a callee's, told of each array that is found
         self.is_own: Callable[[Any], bool] = lambda value: False  # a callee's: whether the run made this array
@@ -113,15 +113,15 @@ class Observation:
         if reach.objects and self.learns and "torch" in sys.modules:  # otherwise the callee tells of each draw
             generators.append(sys.modules["torch"].default_generator)
         for generator in generators:
-            self.note(slots.generator_slot(generator))
+            self.note(generator_ref(generator))
         for module in reach.modules[module_count:]:
             self.cover_buffers(module)
         self._cover_arrays(reach.arrays[array_count:])
 
     def cover_buffers(self, module: Any) -> None:
-        for name, buffer in module._buffers.items():
+        for name, buffer in buffers_of(module).items():
             if _size_of(buffer) <= SMALL_STATE_BYTES:
-                self.buffers.append(slots.buffer_slot(module, name))
+                self.buffers.append(buffer_ref(module, name))
                 self.note(self.buffers[-1])
 
     def _cover_arrays(self, arrays: list[Any]) -> None:
@@ -129,10 +129,10 @@ class Observation:
             size = _size_of(array)
             if framework_of(array).name == "torch":  # saved too, if it is small, for writes through a NumPy alias
                 if size <= SMALL_STATE_BYTES and self.learns:
-                    self.note(slots.array_slot(array))
+                    self.note(array_ref(array))
             elif size <= max(SMALL_STATE_BYTES, self._budget):
                 self._budget -= size
-                self.note(slots.array_slot(array))
+                self.note(array_ref(array))
         if self.on_cover is not None:
             self.on_cover(arrays)
 
@@ -142,14 +142,14 @@ class Observation:
             self.inner.append(inner)
             self.inner_callees += [] if callee in self.inner_callees else [callee]
             self.cover(inner.roots)
-            for slot in inner.slots:
-                if self.learns or slot.key in inner.advanced:
-                    self.note(slot)
+            for ref in inner.state:
+                if self.learns or ref.key in inner.advanced:
+                    self.note(ref)
 
-    def note(self, slot: Slot) -> None:
+    def note(self, ref: StateRef) -> None:
         """Saves state that may be about to change."""
-        if slot.key not in self.before:
-            self.before[slot.key] = slot, self.outside_function(slot.save)
+        if ref.key not in self.before:
+            self.before[ref.key] = ref, self.outside_function(ref.save)
 
     def run(self, work: Callable[..., Result], *arguments: Any) -> Result:
         """Does `work`, in the course of which the function runs."""
@@ -177,8 +177,8 @@ class Observation:
         finally:
             self.is_in_function = previous
 
-    def changed_slots(self) -> list[Slot]:
-        return [slot for slot, state in self.before.values() if slot.save() not in (state, None)]
+    def changed_refs(self) -> list[StateRef]:
+        return [ref for ref, state in self.before.values() if ref.save() not in (state, None)]
 
     def has_changed_objects(self) -> bool:
         return bool(self.snapshot.changed_containers() or self.snapshot.changed_attributes(self.is_own))
@@ -196,9 +196,9 @@ class Observation:
         self.restore_objects()
         for restore in self.on_undo:
             restore()
-        for slot, state in reversed(self.before.values()):  # where two overlap, the earlier has the older state
-            if state is not None and slot.save() not in (state, None):
-                slot.load(state)
+        for ref, state in reversed(self.before.values()):  # where two overlap, the earlier has the older state
+            if state is not None and ref.save() not in (state, None):
+                ref.load(state)
         self.before.clear()
 
 

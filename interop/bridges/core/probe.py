@@ -5,8 +5,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from interop import to_tensor
 from interop.bridges.core.signature import Arrays, Spec
+from interop.conversions import to_tensor
 from tensor.core.dtypes import DTYPES
 
 Result = TypeVar("Result")

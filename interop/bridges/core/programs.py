@@ -16,26 +16,28 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from interop import to_numpy
-from interop.bridges.core.callee import Callee, EagerCallee, Flat, Runner, StartAgain
+from interop.bridges.core.callee import Callee, EagerCallee, Flat, Retry, Runner
 from interop.bridges.core.effects import Effects
+from interop.bridges.core.learning import run_first
 from interop.bridges.core.locks import locked
 from interop.bridges.core.observation import current
 from interop.bridges.core.receipts import FLAG_START, ForwardPass, Receipt, receipt_size, row_receipts
+from interop.bridges.core.reruns import drop_idle_generators, rerun
 from interop.bridges.core.signature import Arrays, Positions, Spec, replaced, selected
 from interop.bridges.core.sketch import SKETCH_BYTES, SKETCH_LENGTH, differs
+from interop.conversions import to_numpy
 from tensor.core.devices import CPU
 
 Derived = TypeVar("Derived")
 MAX_DERIVED = 64
 
 
-def _to_the_end(work: Callable[..., Derived], *arguments: Any) -> Derived:
+def _with_retries(work: Callable[..., Derived], *arguments: Any) -> Derived:
     """Does `work` under the lock, until it no longer asks to start again."""
     while True:
         try:
             return locked(work, *arguments)
-        except StartAgain:
+        except Retry:
             pass
 
 
@@ -86,15 +88,15 @@ class Program:
         if not effects.are_possible:
             return self._runner(operands)
         if not effects.is_observed:
-            return locked(effects.run_first, self._runner, operands)[0]
-        return _to_the_end(self._runner, operands)
+            return locked(run_first, effects, self._runner, operands)[0]
+        return _with_retries(self._runner, operands)
 
     # JAX's caches hold a callable parameter of a primitive weakly, and any other for ever.
     __call__ = run
 
     @cached_property
     def receipt_spec(self) -> Spec:
-        return Spec((*self.rows, receipt_size(len(self.outputs), self.effects.state_room)), "uint8")
+        return Spec((*self.rows, receipt_size(len(self.outputs), self.effects.state_bytes)), "uint8")
 
     def recording(self, wanted: Positions) -> "Program":
         """This program, in a form that has a receipt among its operands or outputs."""
@@ -114,7 +116,7 @@ class Program:
         return self._derive(("vectorized", mapped, size), lambda: self._vectorize(mapped, size, ()))
 
     def _vectorize(self, mapped: Positions, size: int, rows: tuple[int, ...]) -> "Program | None":
-        if not self.effects.is_regular:
+        if not self.effects.seems_pure:
             return None
         inputs = [spec.batched(size) if position in mapped else spec for position, spec in enumerate(self.inputs)]
         outputs = [spec.batched(size) for spec in self.outputs]
@@ -136,23 +138,23 @@ class Program:
         arguments = self.function, self.inputs, wanted, seeded
         return self._derive(("connected", wanted, seeded), lambda: self.callee.connected(*arguments))
 
-    def _derive(self, step: tuple[Any, ...], make: Callable[[], Derived]) -> Derived:
+    def _derive(self, how: tuple[Any, ...], make: Callable[[], Derived]) -> Derived:
         try:
-            return self._derived[step]
+            return self._derived[how]
         except KeyError:
             pass
         if len(self._derived) >= MAX_DERIVED:
             self._derived.pop(next(iter(self._derived)), None)
-        derived = self._derived[step] = make()
+        derived = self._derived[how] = make()
         if isinstance(derived, Program):
-            derived.derivation = (*self.derivation, step)
+            derived.derivation = (*self.derivation, how)
         return derived
 
     def record(self, operands: Arrays, wanted: Positions, saves_state: bool = True) -> tuple[list[Any], ForwardPass]:
         """Runs the program, and keeps what its derivatives with respect to the `wanted` operands need."""
         recorder = self._derived.get(wanted) or self._derive(wanted, lambda: self._recorder(wanted))
         if self.effects.are_possible:
-            return _to_the_end(self._record_with_state, recorder, operands, wanted, saves_state)
+            return _with_retries(self._record_with_state, recorder, operands, wanted, saves_state)
         outputs, graph = recorder(operands)
         return outputs, ForwardPass(self.function, wanted, graph, 0, b"", {})
 
@@ -172,16 +174,16 @@ class Program:
     ) -> tuple[list[Any], ForwardPass]:
         effects = self.effects
         if effects.is_observed:
-            state = effects.save() if saves_state else {}
+            state = effects.save_state() if saves_state else {}
             outputs, graph = recorder(operands)
         else:
-            (outputs, graph), state = effects.run_first(recorder, operands)
+            (outputs, graph), state = run_first(effects, recorder, operands)
         if state:
-            effects.drop_idle_generators(state)
+            drop_idle_generators(effects, state)
         fingerprint = effects.weights.fingerprint() if effects.weights else 0
         sketch = b"" if self.rows else b"".join([self.callee.sketch_bytes(output) for output in outputs])
         forward_pass = ForwardPass(self.function, wanted, graph, fingerprint, sketch, state)
-        forward_pass.settings = effects.settings_hash()
+        forward_pass.numbers_hash = effects.numbers_hash()
         return outputs, forward_pass
 
     def pull_back(
@@ -218,12 +220,12 @@ class Program:
         if len(outputs) != len(self.outputs):
             self._refuse_rerun()
         expected = callee.floats_of(receipt[..., FLAG_START : FLAG_START + 4 + SKETCH_BYTES * len(outputs)])
-        is_narrow = any("float16" in spec.dtype or "float8" in spec.dtype for spec in (*self.inputs, *self.outputs))
-        is_narrow |= self.effects.is_narrow
+        is_coarse = any("float16" in spec.dtype or "float8" in spec.dtype for spec in (*self.inputs, *self.outputs))
+        is_coarse |= self.effects.has_short_floats
         for position, output in enumerate(outputs):
             start = 1 + position * SKETCH_LENGTH
             actual = callee.sketch(output, len(self.rows))
-            flags = differs(actual, expected[..., start : start + SKETCH_LENGTH], is_narrow) & (expected[..., 0] == 1)
+            flags = differs(actual, expected[..., start : start + SKETCH_LENGTH], is_coarse) & (expected[..., 0] == 1)
             callee.fail_if(flags, self._refuse_rerun)
 
     def _refuse_rerun(self) -> None:
@@ -265,7 +267,7 @@ class Recording(Program):
         """For a caller that will copy the receipt, which therefore cannot keep the graph alive."""
         if self.plain.rows:
             return self.run(operands)
-        outputs, forward_pass = self.plain.record(operands, self.wanted, self.effects.state_room > 0)
+        outputs, forward_pass = self.plain.record(operands, self.wanted, self.effects.state_bytes > 0)
         if self.wanted:
             self.effects.kept_graphs.keep(forward_pass, self.effects.graph_bytes)
         outputs.append(np.frombuffer(forward_pass.to_bytes(self.receipt_bytes), np.uint8))
@@ -307,7 +309,7 @@ class Derivative(Program):
     def _run_on(self, receipt: Receipt, kept: ForwardPass | None, operands: Arrays) -> list[Any]:
         if not self.effects.are_possible:
             return self._runner(operands)
-        return _to_the_end(self.effects.rerun, receipt, self._runner, operands)
+        return _with_retries(rerun, self.effects, receipt, self._runner, operands)
 
     @cached_property
     def receipt_spec(self) -> Spec:

@@ -18,7 +18,8 @@ from typing import Any
 import numpy as np
 
 from autodiff.guards import is_library, references
-from interop.bridges.core.slots import can_be_rewound
+from interop.bridges.core.nn_modules import ATTRIBUTES_USED_BY_TORCH, global_forward_hooks
+from interop.bridges.core.state import can_be_rewound
 from tensor.exchange.frameworks.registry import framework_of
 
 MAX_OBJECTS = 200_000
@@ -28,11 +29,6 @@ _MUTABLE = (dict, list, set, deque)
 _NOT_CALLED = frozenset({"__init__", "__new__", "__post_init__", "__del__", "__repr__", "__getstate__", "__setstate__"})
 _COMPUTED = "<a computed name>"
 _COMPUTING = frozenset({"BUILD_STRING", "FOR_ITER"})  # an f-string, or a loop over names
-# What torch's own code uses of any module.
-_MODULE_STATE = frozenset(
-    {"training", "_parameters", "_buffers", "_modules", "_flat_weights", "_flat_weight_refs"}
-    | {"_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks"}
-)
 
 
 class Reach:
@@ -56,8 +52,7 @@ class Reach:
         self._module_type = torch.nn.Module if torch else ()
         self._follow_named(roots)
         if torch and roots:
-            hooks = torch.nn.modules.module
-            self._pending += [*hooks._global_forward_hooks.values(), *hooks._global_forward_pre_hooks.values()]
+            self._pending += [hook for hooks in global_forward_hooks() for hook in hooks.values()]
         while self._pending and len(self.objects) < MAX_OBJECTS:
             item = self._pending.popleft()
             if type(item) not in _ATOMS and id(item) not in self.objects:
@@ -72,7 +67,7 @@ class Reach:
         return any((base.__module__, base.__qualname__) in self._open_classes for base in type(instance).__mro__)
 
     def _is_torchs(self, instance: Any, name: str) -> bool:
-        is_module_state = name in _MODULE_STATE and issubclass(type(instance), self._module_type)
+        is_module_state = name in ATTRIBUTES_USED_BY_TORCH and issubclass(type(instance), self._module_type)
         return is_module_state or type(instance).__module__.startswith("torch.")
 
     def _follow_named(self, items: Iterable[Any]) -> None:

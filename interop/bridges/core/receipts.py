@@ -3,7 +3,7 @@
 A compiled program can hand only arrays from its forward half to its backward half. So a forward pass returns a receipt:
 an array of bytes with a ticket for its graph, and with what it takes to run the same pass again without that graph.
 
-    ticket, hashes of the weights and settings, state's length  four int64
+    ticket, hashes of the weights and numbers, state's length   four int64
     1 if filled in, then a sketch of each output                float32
     the state from before the pass                              pickled
 
@@ -19,9 +19,9 @@ from typing import Any
 
 import numpy as np
 
-from interop import to_numpy
 from interop.bridges.core.signature import Positions
 from interop.bridges.core.sketch import SKETCH_BYTES
+from interop.conversions import to_numpy
 from tensor.core.devices import CPU
 
 MAX_KEPT_GRAPHS = 64  # of one call, until a backward pass has missed one
@@ -32,14 +32,14 @@ _BOOKKEEPING_BYTES = 8 << 10  # of a graph, besides its arrays
 _HEADER = struct.Struct("=qqqqf")
 FLAG_START, SKETCH_START = _HEADER.size - 4, _HEADER.size
 
-State = dict[int, Any]  # saved values, by the position of their slot
+State = dict[int, Any]  # saved values, by the position of their StateRef
 
 _tickets = itertools.count(1)
 _held: "weakref.WeakValueDictionary[int, ForwardPass]" = weakref.WeakValueDictionary()
 
 
-def receipt_size(output_count: int, state_room: int) -> int:
-    return SKETCH_START + SKETCH_BYTES * output_count + state_room
+def receipt_size(output_count: int, state_bytes: int) -> int:
+    return SKETCH_START + SKETCH_BYTES * output_count + state_bytes
 
 
 class ForwardPass:
@@ -50,8 +50,8 @@ class ForwardPass:
         "fingerprint",
         "function",
         "graph",
+        "numbers_hash",
         "origin",
-        "settings",
         "sketch",
         "state",
         "ticket",
@@ -67,7 +67,7 @@ class ForwardPass:
         self.fingerprint = fingerprint
         self.sketch = sketch
         self.state = state
-        self.settings = 0
+        self.numbers_hash = 0
         self.origin: Any = None  # for the caller's use
         self.ticket = next(_tickets)
 
@@ -78,7 +78,7 @@ class ForwardPass:
         while state and size is not None and SKETCH_START + len(self.sketch) + len(pickled) > size:
             state.popitem()
             pickled = pickle.dumps(state) if state else b""
-        packed = _HEADER.pack(self.ticket, self.fingerprint, self.settings, len(pickled), 1) + self.sketch
+        packed = _HEADER.pack(self.ticket, self.fingerprint, self.numbers_hash, len(pickled), 1) + self.sketch
         return packed.ljust((size or 0) - len(pickled), b"\0") + pickled
 
     def to_array(self, size: int | None = None) -> np.ndarray:
@@ -98,7 +98,7 @@ class _Owner(bytearray):
 
 def row_receipts(forward_pass: ForwardPass, sketches: np.ndarray, size: int) -> np.ndarray:
     """A receipt for each row of a batch that kept no graph and advanced no state."""
-    header = _HEADER.pack(0, forward_pass.fingerprint, forward_pass.settings, 0, 1)
+    header = _HEADER.pack(0, forward_pass.fingerprint, forward_pass.numbers_hash, 0, 1)
     receipts = np.zeros((*sketches.shape[:-1], size), np.uint8)
     receipts[..., :SKETCH_START] = np.frombuffer(header, np.uint8)
     receipts[..., SKETCH_START : SKETCH_START + 4 * sketches.shape[-1]] = np.ascontiguousarray(sketches).view(np.uint8)
@@ -108,7 +108,7 @@ def row_receipts(forward_pass: ForwardPass, sketches: np.ndarray, size: int) -> 
 class Receipt:
     """Of a batch of receipts, this reads the first that is filled in."""
 
-    __slots__ = ("_packed", "_state_bytes", "fingerprint", "is_filled", "settings", "ticket")
+    __slots__ = ("_packed", "_state_bytes", "fingerprint", "is_filled", "numbers_hash", "ticket")
 
     def __init__(self, array: Any) -> None:
         values = to_numpy(array, device=CPU)
@@ -117,7 +117,7 @@ class Receipt:
             values = rows[rows[:, FLAG_START:SKETCH_START].any(axis=1).argmax()]
         self._packed = values.tobytes()
         header = _HEADER.unpack_from(self._packed)
-        self.ticket, self.fingerprint, self.settings, self._state_bytes, self.is_filled = header
+        self.ticket, self.fingerprint, self.numbers_hash, self._state_bytes, self.is_filled = header
 
     def state(self) -> State:
         return pickle.loads(self._packed[-self._state_bytes :]) if self._state_bytes else {}

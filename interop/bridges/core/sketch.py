@@ -30,7 +30,7 @@ def sketch(values: Any, rows: int, directions: Any) -> Any:
     return total
 
 
-def differs(actual: Any, expected: Any, is_narrow: bool) -> Any:
-    """For each row, whether two sketches are further apart than rounding explains. Narrow floats have 16 bits."""
-    tolerance = 3e-2 if is_narrow else 1e-4
+def differs(actual: Any, expected: Any, is_coarse: bool) -> Any:
+    """For each row, whether two sketches are further apart than rounding explains. It is coarse in 16-bit floats."""
+    tolerance = 3e-2 if is_coarse else 1e-4
     return abs(actual - expected).sum(-1) > tolerance * abs(expected).sum(-1) + _NOISE * SKETCH_LENGTH

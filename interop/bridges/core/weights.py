@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 from xxhash import xxh3_64_intdigest
 
-from interop import to_numpy
+from interop.bridges.core.nn_modules import parameters_of
+from interop.conversions import to_numpy
 from tensor.core.devices import CPU
 
 _CHECKSUM_BLOCK = 1 << 22
@@ -38,9 +39,8 @@ class Weights:
 
     def follow_parameters(self, modules: Iterable[Any]) -> None:
         """`load_state_dict(assign=True)` puts other tensors in the places of these modules' weights."""
-        for module in modules:
-            entries = module._parameters.items()
-            self._places += [(module._parameters, name, id(x)) for name, x in entries if id(x) in self._references]
+        for table in map(parameters_of, modules):
+            self._places += [(table, name, id(x)) for name, x in table.items() if id(x) in self._references]
 
     def were_replaced(self) -> bool:
         return any(name not in place or place[name] is not self._references[key]() for place, name, key in self._places)

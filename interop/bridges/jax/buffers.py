@@ -4,7 +4,7 @@ from typing import Any
 
 from cython.cimports.tensor.core.devices import is_host
 
-from interop import to_tensor
+from interop.conversions import to_tensor
 from tensor.core.view import View
 
 _VERSION = (1, 0)  # an older capsule could not say that a result is writable
@@ -15,7 +15,7 @@ def as_tensors(buffers: tuple) -> list:
 
 
 def write_all(outputs: Any, buffers: tuple, narrow: Any) -> None:
-    """`narrow(values, destination)` gets the outputs of another dtype or shape. A link may follow in `buffers`."""
+    """`narrow(values, destination)` gets the outputs of another dtype or shape. A token may follow in `buffers`."""
     for position in range(len(outputs)):
         destination: View = to_tensor(buffers[position].__dlpack__(max_version=_VERSION))
         values: View = to_tensor(outputs[position])

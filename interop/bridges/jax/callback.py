@@ -1,27 +1,27 @@
 """Runs a program from inside a compiled JAX function, on XLA's own buffers, be they on the host or on a device."""
 
 import sys
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from typing import Any
 
 import jax
 import numpy as np
-from jax.experimental.buffer_callback import buffer_callback
 from jax.extend import source_info_util
 from jax.extend.mlir import ir
-from jax.interpreters import mlir
 
-from interop import to_tensor
 from interop.bridges.core.locks import locked, this_thread
 from interop.bridges.core.programs import Program, Recording
+from interop.bridges.core.reruns import run_if_pure
 from interop.bridges.core.signature import Arrays, Spec
 from interop.bridges.jax.buffers import as_tensors, write_all
+from interop.bridges.jax.private import lower_callback
+from interop.conversions import to_tensor
 from tensor.core.devices import CPU
 from tensor.engine.array import Tensor
 
-_LINK = jax.core.ShapedArray((1,), np.uint8)
-_LINK_ELEMENTS = 4096  # a larger output should not stay alive only to be a link
-_LINKED = "tensorferry.linked"
+_TOKEN = jax.core.ShapedArray((1,), np.uint8)
+_TOKEN_ELEMENTS = 4096  # a larger output should not stay alive only to be a token
+_GIVES_TOKEN = "tensorferry.linked"
 _NARROWED = {("int64", "int32"), ("uint64", "uint32")}
 
 _HOISTED = "and this release of JAX would move it out of a loop; upgrade JAX"
@@ -48,7 +48,7 @@ class _Callback:
         self._title = f"{program.name}, called at {line}," if line else program.name
 
     def __call__(self, execution: Any, *buffers: Any) -> tuple[()]:
-        """The buffers are the operands, any link, and then the results."""
+        """The buffers are the operands, any token, and then the results."""
         operands = as_tensors(buffers[: self._operand_count])
         was_in_callback = this_thread.is_in_callback
         try:
@@ -72,7 +72,7 @@ class _Callback:
         outputs: Any
         if self._why_pure is None:
             outputs = self._run(operands)
-        elif (outputs := locked(program.effects.run_if_pure, self._run, operands)) is None:
+        elif (outputs := locked(run_if_pure, program.effects, self._run, operands)) is None:
             raise _refusal(program, self._why_pure)
         write_all(outputs, destinations, self._narrowed)
 
@@ -102,13 +102,13 @@ def _on_stream(stream: int, device: int) -> ExitStack:
     return stack
 
 
-def _previous_link() -> list[tuple[Any, Any]]:
-    """The link that the last ordered call in the block being built has produced, and its type, if there is one."""
+def _previous_token() -> list[tuple[Any, Any]]:
+    """The token that the last ordered call in the block being built has produced, and its type, if there is one."""
     for operation in reversed(list(ir.InsertionPoint.current.block.operations)):
-        if _LINKED in operation.attributes:
-            link = operation.results[len(operation.results) - 1]
-            dtype = np.dtype(ir.StringAttr(operation.attributes[_LINKED]).value)
-            return [(link, jax.core.ShapedArray(tuple(link.type.shape), dtype))]
+        if _GIVES_TOKEN in operation.attributes:
+            token = operation.results[len(operation.results) - 1]
+            dtype = np.dtype(ir.StringAttr(operation.attributes[_GIVES_TOKEN]).value)
+            return [(token, jax.core.ShapedArray(tuple(token.type.shape), dtype))]
     return []
 
 
@@ -126,7 +126,7 @@ def lower(context: Any, *operands: Any, program: Program, avals: Any, stays_in_l
     """Forward passes run in the order written, or a seed would not reproduce the random numbers that they may draw.
 
     JAX's ordered effects would do that, but after one exception they fail every later call on the thread. So each such
-    call takes an output of the one before as one more operand. That link is its last output, or a byte added for it.
+    call takes an output of the one before as one more operand. That token is its last output, or a byte added for it.
     """
     why_pure = None if stays_in_loops else _HOISTED
     if _device_count(context.module_context.axis_context) > 1:
@@ -136,36 +136,14 @@ def lower(context: Any, *operands: Any, program: Program, avals: Any, stays_in_l
     elif why_pure is not None and program.effects.advances_state:
         raise _refusal(program, why_pure)
     is_ordered = not program.is_derivative and (why_pure is None or _is_manual(context.module_context.axis_context))
-    links = _previous_link() if is_ordered else []
+    tokens = _previous_token() if is_ordered else []
     results = list(context.avals_out)
-    if is_ordered and not (results and 0 < results[-1].size <= _LINK_ELEMENTS):
-        results.append(_LINK)
-    context = context.replace(avals_in=[*context.avals_in, *[aval for _, aval in links]], avals_out=results)
+    if is_ordered and not (results and 0 < results[-1].size <= _TOKEN_ELEMENTS):
+        results.append(_TOKEN)
+    context = context.replace(avals_in=[*context.avals_in, *[aval for _, aval in tokens]], avals_out=results)
     line = source_info_util.summarize(source_info_util.SourceInfo(context.traceback, context.name_stack))
-    callback = _Callback(program, len(operands) + len(links), why_pure, line)
-    outputs = _emit(context, callback, [*operands, *[link for link, _ in links]], is_ordered)
+    callback = _Callback(program, len(operands) + len(tokens), why_pure, line)
+    outputs = lower_callback(context, callback, [*operands, *[token for token, _ in tokens]], is_ordered)
     if is_ordered:
-        outputs[-1].owner.attributes[_LINKED] = ir.StringAttr.get(results[-1].dtype.name)
+        outputs[-1].owner.attributes[_GIVES_TOKEN] = ir.StringAttr.get(results[-1].dtype.name)
     return list(outputs[: len(avals)])
-
-
-def _emit(context: Any, callback: _Callback, operands: Arrays, has_side_effect: bool) -> Any:
-    """JAX's wrapper around a callback costs a fifth of a small call, so it goes if all it does is sort buffers."""
-    trial = object()
-    seen = []
-
-    def relay(execution: Any, destinations: Arrays, *inputs: Any) -> None:
-        if execution is trial:
-            seen.extend([*inputs, *destinations])
-        else:
-            callback(execution, *inputs, *destinations)
-
-    call = buffer_callback(relay, context.avals_out, has_side_effect=has_side_effect)
-    registered = context.module_context.host_callbacks
-    count = len(registered)
-    outputs = mlir.lower_fun(call, multiple_results=True)(context, *operands)
-    with suppress(Exception):
-        numbers = list(range(len(operands) + len(outputs)))
-        if len(registered) == count + 1 and registered[-1](trial, *numbers) == () and seen == numbers:
-            registered[-1] = callback
-    return outputs

@@ -11,14 +11,14 @@ import numpy as np
 
 from autodiff.guards.floats import lift_floats
 from autodiff.guards.reuse import SharedPrograms
-from interop import to_jax
 from interop.bridges.core.callee import Flat, Recorder, Runner, Traced, TracedCallee
 from interop.bridges.core.effects import Effects
 from interop.bridges.core.signature import MAX_SIGNATURES, Arrays, Layout, Positions, Spec
 from interop.bridges.core.sketch import DIRECTIONS, sketch
-from interop.bridges.core.slots import Slot
+from interop.bridges.core.state import StateRef
 from interop.bridges.jax.compiled import Linearization, compiled, conjugated, connected, feed_for, types_of
 from interop.bridges.jax.residuals import is_key
+from interop.conversions import to_jax
 
 # Part of the key under which `jax.jit` and `lax.scan` keep the traces of the functions that they are given.
 _epoch_context = jax.make_user_context(0)
@@ -31,7 +31,7 @@ def _snapshot(constant: Any) -> Any:
     return constant.copy() if isinstance(constant, jax.Array) else np.array(constant)
 
 
-def _ref_slot(ref: Any) -> Slot:
+def _state_of_ref(ref: Any) -> StateRef:
     def save() -> bytes:
         with jax.core.eval_context():
             return np.asarray(ref[...]).tobytes()
@@ -40,7 +40,7 @@ def _ref_slot(ref: Any) -> Slot:
         with jax.core.eval_context():
             ref[...] = np.frombuffer(state, ref.dtype).reshape(ref.shape)
 
-    return Slot(id(ref), save, load)
+    return StateRef(id(ref), save, load)
 
 
 class JaxCallee(TracedCallee):
@@ -88,7 +88,7 @@ class JaxCallee(TracedCallee):
         if any(isinstance(constant, jax.core.Tracer) for constant in traced.consts):
             raise TypeError("a bridged JAX function has captured a tracer in its closure; pass it as an argument")
         outputs = list(map(Spec.of, traced.out_avals))
-        slots = [_ref_slot(constant) for constant in traced.consts if isinstance(constant, jax.Ref)]
+        state = [_state_of_ref(constant) for constant in traced.consts if isinstance(constant, jax.Ref)]
         if any(spec.is_symbolic for spec in inputs):
             epoch = self._epoch
 
@@ -96,13 +96,13 @@ class JaxCallee(TracedCallee):
                 with _epoch_context(epoch):
                     return function((), *arrays)[0]
 
-            return Traced(jax.jit(at_any_shape, inline=True), inputs, outputs, layout, None, slots)
+            return Traced(jax.jit(at_any_shape, inline=True), inputs, outputs, layout, None, state)
         # Derivatives are compiled later, and must see the closure's arrays as they are now.
         with jax.core.eval_context():
             constants = jax.block_until_ready(list(map(_snapshot, traced.consts)))
         inputs = [*inputs, *map(Spec.of, traced.in_avals[len(inputs) :])]
         return Traced(
-            functools.partial(jax.core.eval_jaxpr, traced.jaxpr, constants), inputs, outputs, layout, lifted, slots
+            functools.partial(jax.core.eval_jaxpr, traced.jaxpr, constants), inputs, outputs, layout, lifted, state
         )
 
     def forget_traces(self) -> None:

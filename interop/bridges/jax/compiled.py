@@ -11,13 +11,13 @@ import numpy as np
 from jax.interpreters import partial_eval
 
 from autodiff.compilation.xla import Compiled, is_eager
-from interop import to_jax, to_numpy
 from interop.bridges.core.callee import Flat
 from interop.bridges.core.effects import Effects
 from interop.bridges.core.locks import this_thread, unlocked
 from interop.bridges.core.signature import Arrays, Positions, Spec, jax_narrows, replaced, selected
 from interop.bridges.jax.nested import run_nested
 from interop.bridges.jax.residuals import Residuals, is_small
+from interop.conversions import to_jax, to_numpy
 from tensor.core.devices import CPU
 from tensor.core.dtypes import DTYPES
 

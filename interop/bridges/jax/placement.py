@@ -4,9 +4,9 @@ from typing import Any
 
 import jax
 
-from interop import to_jax
 from interop.bridges.core.programs import Program, Pullback
 from interop.bridges.core.signature import Arrays
+from interop.conversions import to_jax
 
 
 def placed_like(program: Program, outputs: Arrays, operands: Arrays) -> list[Any]:

@@ -1,8 +1,7 @@
 """A program as one JAX primitive, whose rules bind it again with a derived program.
 
-JAX takes an equation without effects to be pure. An irregular function declares an effect. A regular one does not,
-since that slows every jitted call down. The rules here still keep it from being merged, moved or repeated, in case it
-has effects after all.
+JAX takes an equation without effects to be pure. A function that seems pure declares none, since an effect slows every
+jitted call down. The rules here still keep it from being merged, moved or repeated, in case it has effects after all.
 """
 
 from functools import partial
@@ -15,13 +14,13 @@ from jax.extend import core, source_info_util
 from jax.interpreters import ad, batching, mlir
 from jax.interpreters import partial_eval as pe
 
-from interop import to_jax
 from interop.bridges.core.programs import Program, Pullback, Pushforward, Recording
 from interop.bridges.core.signature import Arrays, Positions, Spec, replaced, selected
 from interop.bridges.jax.callback import lower
 from interop.bridges.jax.compiled import aval_of, conjugated
-from interop.bridges.jax.hoisting import keep_in_loops
 from interop.bridges.jax.placement import placed_like, typed_like, uniformly_typed
+from interop.bridges.jax.private import keep_in_loops
+from interop.conversions import to_jax
 
 with jax.core.eval_context():
     # JAX has no public way to declare an effect, but this one of its own is allowed under every transform.
@@ -60,7 +59,7 @@ def _run_eagerly(*operands: Any, program: Program, avals: Any) -> list[Any]:
 
 @bridge_p.def_effectful_abstract_eval
 def _describe(*operands: Any, program: Program, avals: Any) -> tuple[Any, Any]:
-    has_effects = not (program.is_derivative or program.effects.is_regular)
+    has_effects = not (program.is_derivative or program.effects.seems_pure)
     return typed_like(operands, avals), _EFFECTS if has_effects else core.no_effects
 
 
@@ -139,7 +138,7 @@ def _drop_unused(used_outputs: list[bool], *rest: Any) -> tuple[list[bool], Any]
 
 
 def _split_checkpoint(saveable: Any, unknown: Arrays, at_hand: Arrays, equation: Any) -> Any:
-    """`jax.checkpoint` must not repeat a forward pass. A regular one drops its graph instead, to be rerun with checks.
+    """`jax.checkpoint` must not repeat a forward pass. One that seems pure drops its graph, for a checked rerun.
 
     Returns the equation for each of the two passes, whether each output is unknown and at hand in the second, and the
     operands to save for that.
@@ -149,7 +148,7 @@ def _split_checkpoint(saveable: Any, unknown: Arrays, at_hand: Arrays, equation:
         operands = [x for x, is_at_hand in zip(equation.invars, at_hand, strict=True) if not is_at_hand]
         return None, equation, [True] * count, [True] * count, [x for x in operands if type(x) is not core.Literal]
     if (
-        program.effects.is_regular
+        program.effects.seems_pure
         and saveable(bridge_p, *[x.aval for x in equation.invars], **equation.params) is not True
     ):
         equation = _without_graph(equation)

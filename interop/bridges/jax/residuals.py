@@ -1,11 +1,12 @@
-"""The cheapest way for each residual to get from a compiled forward pass to its backward pass.
+"""What a compiled forward pass hands to its backward pass.
 
-Within one computation XLA would fuse most of them away. Between two, each is a buffer to allocate, fill and pass. So
-constants are compiled in, large inputs are passed again, simple arithmetic is redone, and small arrays travel as one
+Within one computation XLA would fuse most residuals away. Between two, each is a buffer to allocate, fill and pass. So
+simple arithmetic is recomputed, constants are compiled in, inputs are passed again, and small arrays travel as one
 vector per dtype.
 """
 
 import math
+from collections import defaultdict
 from typing import Any
 
 import jax
@@ -15,19 +16,12 @@ from jax.extend.core import Literal
 from autodiff.compilation.xla import FEW_ELEMENTS
 from interop.bridges.core.signature import Arrays
 
-_NEVER_ROUND = {"neg", "max", "min", "select_n", "broadcast_in_dim", "reshape", "squeeze"}
-_SUMS = {"add", "add_any", "sub"}
-_CONTRACTIONS = {"dot_general", "conv_general_dilated"}
-_CHEAPER_THAN_MEMORY = {
-    *_NEVER_ROUND,
-    *_SUMS,
-    *("mul", "div", "square", "integer_pow", "convert_element_type"),
-    *("eq", "ne", "lt", "le", "gt", "ge"),
+_ARITHMETIC = {
+    *("neg", "add", "add_any", "sub", "mul", "div", "square", "integer_pow", "max", "min", "abs", "select_n"),
+    *("broadcast_in_dim", "reshape", "squeeze", "transpose", "convert_element_type"),
 }
-_MAX_REDONE_DEPTH = 8  # so that a long chain of arithmetic is not run twice as a whole
-# These are redone only straight from the inputs. Otherwise their operand would have to be carried in their place.
-_VECTORISED = {"abs", "cos", "erf", "exp", "log", "log1p", "logistic", "rsqrt", "sin", "sqrt", "tanh"}
-_MAX_DEPTH_FROM_INPUTS = 24
+_TRANSCENDENTAL = {"cos", "erf", "exp", "log", "log1p", "logistic", "rsqrt", "sin", "sqrt", "tanh"}
+_PRODUCTS = {"dot_general", "conv_general_dilated"}
 _FEW_INPUTS = 3  # passing these again costs less than one more result
 
 
@@ -40,99 +34,55 @@ def is_key(array: Any) -> bool:
     return isinstance(array, jax.Array) and jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key)
 
 
-def _is_cheap(equation: Any, inputs: set[Any]) -> bool:
-    if equation.primitive.name == "transpose":  # a weight's folds into a matmul; any other slows each op that reads it
-        return not isinstance(equation.invars[0], Literal) and equation.invars[0] in inputs
-    return equation.primitive.name in _CHEAPER_THAN_MEMORY
+def _recomputable(jaxpr: Any) -> dict[Any, Any]:
+    """The equations that cost less to repeat than their results do to carry, by those results."""
+    # After a matrix product, the operand of a tanh would have to be carried in place of its result.
+    has_products = any(equation.primitive.name in _PRODUCTS for equation in jaxpr.eqns)
+    names = _ARITHMETIC if has_products else _ARITHMETIC | _TRANSCENDENTAL
+    found = {equation.outvars[0]: equation for equation in jaxpr.eqns if equation.primitive.name in names}
+    # Masks and indices are carried. XLA rounds according to what surrounds an op, so a recomputed value may miss the
+    # forward pass's maximum by one bit, and the gradient of `max` would then go to no element at all.
+    return {result: equation for result, equation in found.items() if jnp.issubdtype(result.aval.dtype, jnp.inexact)}
 
 
-def _straight_from(sources: set[Any], equations: list[Any]) -> dict[Any, Any]:
-    """The equations, by their result, that a few elementwise steps lead to from the sources alone."""
-    depths, found = dict.fromkeys(sources, 0), {}
-    for equation in equations:
-        if equation.primitive.name in _VECTORISED or _is_cheap(equation, sources):
-            operands = [operand for operand in equation.invars if not isinstance(operand, Literal)]
-            depth = 1 + max([depths.get(operand, _MAX_DEPTH_FROM_INPUTS) for operand in operands], default=0)
-            if depth <= _MAX_DEPTH_FROM_INPUTS:
-                depths[equation.outvars[0]], found[equation.outvars[0]] = depth, equation
-    return found
-
-
-def _is_float(variable: Any) -> bool:
-    return hasattr(variable.aval, "dtype") and jnp.issubdtype(variable.aval.dtype, jnp.inexact)
-
-
-def _is_packed(variable: Any) -> bool:
-    return is_small(variable.aval.shape) and jnp.issubdtype(variable.aval.dtype, jnp.number)
-
-
-def _fragile_decisions(sources: set[Any], equations: list[Any], packs: bool) -> set[Any]:
-    """The masks and integers that might come out otherwise if they were redone.
-
-    XLA rounds products and quotients according to what surrounds them. A redone value may therefore miss the forward
-    pass's maximum by one bit, and the gradient of `max` would then go to no element at all.
-    """
-    reproducible, fragile = set(sources), set()
-    for equation in equations:
-        name = equation.primitive.name
-        floats = [operand for operand in equation.invars if not isinstance(operand, Literal) and _is_float(operand)]
-        are_reproducible = all(operand in reproducible or (packs and _is_packed(operand)) for operand in floats)
-        rounds_alike = name in _CONTRACTIONS or (name in _SUMS and are_reproducible)
-        for result in equation.outvars:
-            if _is_float(result):
-                is_wide = result.aval.dtype.itemsize >= 4  # narrower ones are computed with more bits than are carried
-                if (rounds_alike and is_wide) or (name in _NEVER_ROUND and are_reproducible):
-                    reproducible.add(result)
-            elif not are_reproducible:
-                fragile.add(result)
-    return fragile
+def _is_packable(variable: Any) -> bool:
+    return is_small(variable.aval.shape) and not jnp.issubdtype(variable.aval.dtype, jax.dtypes.extended)
 
 
 class Residuals:
     """Splits a traced forward pass, whose outputs after the first `output_count` are residuals."""
 
     def __init__(self, traced: Any, output_count: int) -> None:
-        self._traced = traced
         jaxpr = traced.jaxpr
+        self._traced = traced
         self._outputs, self._residuals = jaxpr.outvars[:output_count], jaxpr.outvars[output_count:]
         self._constants = dict(zip(jaxpr.constvars, traced.consts, strict=True))
-        self._plan(packs=False)
-        if self._alone or len(self._passed_again) > _FEW_INPUTS:
-            self._plan(packs=True)
-        self.needed_inputs = [jaxpr.invars.index(variable) for variable in self._passed_again]
-
-    def _plan(self, packs: bool) -> None:
-        self._recipes: dict[Any, Any] = {}  # the equations that are redone, by their result
-        self._packs: dict[Any, list[Any]] = {}
+        positions = {variable: position for position, variable in enumerate(jaxpr.invars)}
+        recomputable = _recomputable(jaxpr)
+        sources = self._plan(recomputable)
+        packs = len(sources) > _FEW_INPUTS or any(variable not in positions for variable in sources)
+        if packs:  # then one more small array costs less than the ops that would make it
+            sources = self._plan({result: each for result, each in recomputable.items() if not _is_packable(result)})
+        self._packs: dict[Any, list[Any]] = defaultdict(list)
         self._alone: list[Any] = []
         self._passed_again: list[Any] = []
-        jaxpr = self._traced.jaxpr
-        inputs, planned = set(jaxpr.invars), set(self._constants)
-        cheap = {equation.outvars[0]: equation for equation in jaxpr.eqns if _is_cheap(equation, inputs)}
-        depths: dict[Any, int] = {}
-        for variable, equation in cheap.items():
-            operands = [operand for operand in equation.invars if not isinstance(operand, Literal)]
-            deepest = max([depths.get(operand, 0) for operand in operands], default=0)
-            depths[variable] = (1 + deepest) % _MAX_REDONE_DEPTH
-        redone = {variable: equation for variable, equation in cheap.items() if depths[variable]}
-        redone |= _straight_from(inputs | planned, jaxpr.eqns)
-        for variable in _fragile_decisions(inputs | planned, jaxpr.eqns, packs):
-            redone.pop(variable, None)
-        pending = list(self._residuals)
+        for variable in sources:
+            if packs and _is_packable(variable):
+                self._packs[variable.aval.dtype].append(variable)
+            else:
+                (self._passed_again if variable in positions else self._alone).append(variable)
+        self.needed_inputs = [positions[variable] for variable in self._passed_again]
+
+    def _plan(self, recomputable: dict[Any, Any]) -> list[Any]:
+        """Notes the equations that lead to the residuals, and returns the variables that those start from."""
+        needed, pending = {}, list(self._residuals)
         while pending:
             variable = pending.pop()
-            if isinstance(variable, Literal) or variable in planned:
-                continue
-            planned.add(variable)
-            if packs and _is_packed(variable):
-                self._packs.setdefault(variable.aval.dtype, []).append(variable)
-            elif variable in inputs:
-                self._passed_again.append(variable)
-            elif variable in redone:
-                self._recipes[variable] = redone[variable]
-                pending += redone[variable].invars
-            else:
-                self._alone.append(variable)
+            if not (isinstance(variable, Literal) or variable in needed or variable in self._constants):
+                needed[variable] = equation = recomputable.get(variable)
+                pending += equation.invars if equation else ()
+        self._recomputed = [equation for result, equation in recomputable.items() if result in needed]
+        return [variable for variable, equation in needed.items() if equation is None]
 
     def forward(self, inputs: Arrays) -> tuple[list[Any], list[Any]]:
         """The outputs, and the arrays to carry over."""
@@ -163,12 +113,9 @@ class Residuals:
             if variable in self._key_types:
                 values[variable] = jax.random.wrap_key_data(values[variable], impl=self._key_types[variable])
 
-        def value_of(variable: Any) -> Any:
-            if isinstance(variable, Literal):
-                return variable.val
-            if variable not in values:
-                equation = self._recipes[variable]
-                values[variable] = equation.primitive.bind(*map(value_of, equation.invars), **equation.params)
-            return values[variable]
+        def value_of(operand: Any) -> Any:
+            return operand.val if isinstance(operand, Literal) else values[operand]
 
+        for equation in self._recomputed:
+            values[equation.outvars[0]] = equation.primitive.bind(*map(value_of, equation.invars), **equation.params)
         return list(map(value_of, self._residuals)), list(remaining)

@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from interop import to_numpy
 from interop.bridges.core.caller import Caller
 from interop.bridges.core.programs import Program
 from interop.bridges.core.signature import Arrays
 from interop.bridges.tensor import caller as tensor_caller
+from interop.conversions import to_numpy
 
 
 class NumpyCaller(Caller):

@@ -6,14 +6,14 @@ from typing import Any
 
 import autodiff
 import tensor as xp
-from interop import to_tensor
 from interop.bridges.core.callee import EagerCallee, Flat, Recorder, Runner
 from interop.bridges.core.effects import Effects
 from interop.bridges.core.observation import Observation, WeakIdentitySet
 from interop.bridges.core.signature import Arrays, Positions, Spec, selected
-from interop.bridges.core.slots import array_slot
+from interop.bridges.core.state import array_ref
+from interop.conversions import to_tensor
 from tensor.engine import recording, storage
-from tensor.ops.casting import ASTYPE
+from tensor.ops.data_types import ASTYPE
 
 
 class _ClosureGuard(recording.Recorder):
@@ -37,17 +37,14 @@ class _ClosureGuard(recording.Recorder):
         return any(each._is_followed(key) if type(each) is _ClosureGuard else each.tracks(key) for each in self.hidden)
 
 
-def _apart(function: Callable[..., Any], *arguments: Any) -> Any:
+def _unrecorded(function: Callable[..., Any], *arguments: Any) -> Any:
     """Calls a function out of sight of the tapes, and of the trace, that its callers have on this thread."""
-    state = recording.thread_state()
-    recorders, trace = state.recorders, state.trace
-    try:
-        state.recorders = (_ClosureGuard(recorders),) if recorders else ()
-        state.swap_trace(None)
-        return function(*arguments)
-    finally:
-        state.recorders = recorders
-        state.swap_trace(trace)
+    recorders = recording.thread_state().recorders
+    with recording.seen_only_by((_ClosureGuard(recorders),) if recorders else ()):
+        if recording.current_trace() is None:
+            return function(*arguments)
+        with recording.traced_by(None):
+            return function(*arguments)
 
 
 def _copy(tensor: Any) -> Any:
@@ -78,11 +75,11 @@ class _OutsideReads(recording.Recorder):
                 self.known.add(tensor)
                 observation.read.add(tensor)
                 observation.captured.add(tensor)
-                observation.note(array_slot(tensor))
+                observation.note(array_ref(tensor))
         for tensor in result if type(result) is tuple else (result,):
             self._follow(tensor)
             observation.graph_bytes += tensor.size * tensor.dtype.itemsize
-            observation.is_narrow |= tensor.dtype.itemsize < 4 and tensor.dtype.kind == "real floating"
+            observation.has_short_floats |= tensor.dtype.itemsize < 4 and tensor.dtype.kind == "real floating"
 
 
 class _RecordedPass:
@@ -96,7 +93,7 @@ class _RecordedPass:
 
     def pull_back(self, operands: Arrays, seeded: Positions, cotangents: Arrays, is_last: bool) -> list[Any]:
         vectors = [to_tensor(cotangent, copy=True) for cotangent in cotangents]
-        return _apart(self._tape.gradient, selected(self._targets, seeded), self._sources, vectors)
+        return _unrecorded(self._tape.gradient, selected(self._targets, seeded), self._sources, vectors)
 
 
 class TensorCallee(EagerCallee):
@@ -125,7 +122,7 @@ class TensorCallee(EagerCallee):
             recording.thread_state().stop(reads)
 
     def runner(self, function: Flat, effects: Effects, inputs: Sequence[Spec], is_derivative: bool) -> Runner:
-        return partial(_apart, lambda operands: function(*[to_tensor(operand, copy=True) for operand in operands]))
+        return partial(_unrecorded, lambda operands: function(*[to_tensor(operand, copy=True) for operand in operands]))
 
     def recorder(self, function: Flat, effects: Effects, inputs: Sequence[Spec], wanted: Positions) -> Recorder:
         def record(operands: Arrays) -> tuple[list[Any], _RecordedPass]:
@@ -133,7 +130,7 @@ class TensorCallee(EagerCallee):
             outputs, graph.outputs = graph.outputs, []
             return outputs, graph
 
-        return partial(_apart, record)
+        return partial(_unrecorded, record)
 
     def vjp(self, function: Flat, effects: Effects, primals: Arrays, cotangents: Arrays) -> list[Any]:
         return list(autodiff.vjp(function, *primals)[1](list(cotangents)))

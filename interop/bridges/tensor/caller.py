@@ -4,12 +4,12 @@ from collections.abc import Callable, Hashable
 from typing import Any
 
 from autodiff.custom import Operation
-from interop import to_tensor
 from interop.bridges.core.call import Call
 from interop.bridges.core.caller import Caller, Result
 from interop.bridges.core.programs import Program
 from interop.bridges.core.receipts import ForwardPass
 from interop.bridges.core.signature import Arrays, Positions, present, replaced, selected
+from interop.conversions import to_tensor
 from tensor.engine import storage
 from tensor.engine.backends import TraceBackend
 from tensor.engine.recording import current_trace, tell_other_threads, thread_state
@@ -48,7 +48,7 @@ def _stage(program: Program, tensors: Arrays) -> list[Any]:
     return [storage.traced_tensor(output, backend.device) for output in outputs]
 
 
-def step(program: Program, operands: Arrays) -> list[Any]:
+def apply_program(program: Program, operands: Arrays) -> list[Any]:
     """Applies a program whose outputs are known, under any number of tapes and accumulators."""
     execute = _stage if _is_traced(operands) else _run
     followed = _followed(operands)
@@ -73,12 +73,12 @@ def _operation(
             pulled = CALLER.received(program, selected(pulled, used), inputs)
             return replaced([None] * len(inputs), tuple(selected(followed, used)), pulled)
         wanted = program.connected(tuple(position for position in followed if needed[position]), seeded)
-        pulled = step(program.vjp(wanted, seeded), [receipt(), *inputs, *gradients]) if wanted else []
+        pulled = apply_program(program.vjp(wanted, seeded), [receipt(), *inputs, *gradients]) if wanted else []
         return replaced([None] * len(inputs), wanted, pulled)
 
     def push_forward(inputs: Arrays, tangents: Arrays) -> list[Any]:
         wanted, seeded = present(tangents), program.differentiable_outputs
-        pushed = step(program.jvp(wanted, seeded), [receipt(), *inputs, *selected(tangents, wanted)])
+        pushed = apply_program(program.jvp(wanted, seeded), [receipt(), *inputs, *selected(tangents, wanted)])
         return replaced([None] * len(program.outputs), seeded, pushed)
 
     return Operation(pull_back, push_forward, name=program.name.partition(" (")[0])
@@ -112,7 +112,7 @@ class TensorCaller(Caller):
     def apply(self, call: Call, arrays: Arrays) -> Any:
         if _followed(arrays):
             call.require_differentiable(call.outputs, call.results)
-        return call.nest(step(call, arrays))
+        return call.nest(apply_program(call, arrays))
 
     def received(self, program: Program, outputs: Arrays, operands: Arrays) -> list[Any]:
         tensors = super().received(program, outputs, operands)

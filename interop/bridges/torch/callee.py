@@ -8,18 +8,18 @@ from typing import Any
 import numpy as np
 import torch
 
-from interop import to_numpy, to_torch
 from interop.bridges.core.callee import EagerCallee, Flat, Recorder, Runner
 from interop.bridges.core.effects import Effects
 from interop.bridges.core.observation import Observation
 from interop.bridges.core.signature import Arrays, Positions, Spec, jax_narrows
 from interop.bridges.core.sketch import BLOCK, DIRECTIONS, sketch
 from interop.bridges.torch import derivatives, observer
-from interop.bridges.torch.batches import Batched
 from interop.bridges.torch.graph import RecordedPass
 from interop.bridges.torch.operands import run_on_borrowed
-from interop.bridges.torch.parameters import borrowers, wait_for
+from interop.bridges.torch.parameters import swapped_modules, wait_for
 from interop.bridges.torch.private import is_below_autograd, set_grad_enabled
+from interop.bridges.torch.vmap import Batched
+from interop.conversions import to_numpy, to_torch
 
 _HAS_CUDA = torch.backends.cuda.is_built()
 _NO_AUTOCAST = (None, None)
@@ -94,7 +94,7 @@ class TorchCallee(EagerCallee):
 
     def runner(self, function: Flat, effects: Effects, inputs: Sequence[Spec], is_derivative: bool) -> Runner:
         def run(operands: Arrays) -> list[Any]:
-            if borrowers:
+            if swapped_modules:
                 wait_for(*effects.modules)
             # No operand needs a gradient, so a graph could only grow from a weight, or be the function's own.
             needs_graph = effects.uses_autograd or (effects.is_observed and not effects.has_captured)
@@ -104,7 +104,7 @@ class TorchCallee(EagerCallee):
 
     def recorder(self, function: Flat, effects: Effects, inputs: Sequence[Spec], wanted: Positions) -> Recorder:
         def record(operands: Arrays) -> tuple[list[Any], RecordedPass]:
-            if borrowers:
+            if swapped_modules:
                 wait_for(*effects.modules)
             graph = RecordedPass(effects)
             return _with_grad_mode(True, graph.forward, function, operands, wanted), graph

@@ -8,14 +8,14 @@ from typing import Any
 import torch
 from torch.autograd import forward_ad
 
-from interop import to_torch
 from interop.bridges.core.call import Call
 from interop.bridges.core.caller import Caller, Result
 from interop.bridges.core.locks import unlocked
 from interop.bridges.core.programs import Program
 from interop.bridges.core.signature import Arrays, Positions, Spec, jax_narrows, present, replaced, selected
 from interop.bridges.torch import private
-from interop.bridges.torch.rows import is_batch, over_rows
+from interop.bridges.torch.legacy_vmap import is_batch, over_rows
+from interop.conversions import to_torch
 
 Execute = Callable[[Program, Arrays], list[Any]]
 
@@ -35,16 +35,16 @@ def _wanted_gradients(ctx: Any, skipped: int) -> Positions:
     return tuple([position for position, is_needed in enumerate(ctx.needs_input_grad[skipped:]) if is_needed])
 
 
-def step(execute: Execute, program: Program, operands: Arrays) -> list[Any]:
+def apply_program(execute: Execute, program: Program, operands: Arrays) -> list[Any]:
     """Applies a program under any of torch's transforms."""
     recording = program.recording(_needing_gradient(operands))
-    return list(_Step.apply(execute, recording, *operands)[: len(program.outputs)])
+    return list(_Apply.apply(execute, recording, *operands)[: len(program.outputs)])
 
 
 def _multiply(execute: Execute, derivative: Program, point: Arrays, vectors: Arrays) -> list[Any]:
     if any(map(is_batch, vectors)):
-        return over_rows(lambda *rows: step(execute, derivative, [*point, *rows]), vectors)
-    return step(execute, derivative, [*point, *vectors])
+        return over_rows(lambda *rows: apply_program(execute, derivative, [*point, *rows]), vectors)
+    return apply_program(execute, derivative, [*point, *vectors])
 
 
 def _pull_back(
@@ -58,7 +58,7 @@ def _pull_back(
     return replaced([None] * len(operands), wanted, gradients)
 
 
-class _Step(torch.autograd.Function):
+class _Apply(torch.autograd.Function):
     """A program with a receipt among its operands or outputs."""
 
     @staticmethod
@@ -97,9 +97,11 @@ class _Step(torch.autograd.Function):
             empty = [torch.empty((0, *spec.shape), dtype=dtype_of(spec, program)) for spec in program.outputs]
             return tuple(tensor.to(batches[0].device) for tensor in empty), output_axes
         if vectorized is None:
-            rows = [step(execute, program, replaced(operands, mapped, row)) for row in zip(*batches, strict=True)]
+            rows = [
+                apply_program(execute, program, replaced(operands, mapped, row)) for row in zip(*batches, strict=True)
+            ]
             return tuple(torch.stack(column) for column in zip(*rows, strict=True)), output_axes
-        return tuple(step(execute, vectorized, replaced(operands, mapped, batches))), output_axes
+        return tuple(apply_program(execute, vectorized, replaced(operands, mapped, batches))), output_axes
 
 
 class _Recorded(torch.autograd.Function):
@@ -164,7 +166,7 @@ class TorchCaller(Caller):
                 "use torch.compile or torch.func.jvp"
             )
         call.require_differentiable(call.outputs, call.results)
-        return call.nest(step(_run_in_grad_mode if torch.is_grad_enabled() else self.run, call, arrays))
+        return call.nest(apply_program(_run_in_grad_mode if torch.is_grad_enabled() else self.run, call, arrays))
 
     def received(self, program: Program, outputs: Arrays, operands: Arrays) -> list[Any]:
         if not program.callee.is_traced:

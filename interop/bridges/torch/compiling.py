@@ -6,15 +6,16 @@ import weakref
 from typing import Any, NoReturn
 
 import torch
-import torch._dynamo
 
 from interop.bridges.core.bridge import BRIDGES, Bridge
 from interop.bridges.core.call import Call
 from interop.bridges.core.locks import locked
 from interop.bridges.core.programs import Program, Recording
 from interop.bridges.core.receipts import Receipt
+from interop.bridges.core.reruns import run_if_pure
 from interop.bridges.core.signature import Arrays, Layout, Spec, jax_narrows, key_of, take_apart
-from interop.bridges.torch.caller import CALLER, dtype_of, step
+from interop.bridges.torch import private
+from interop.bridges.torch.caller import CALLER, apply_program, dtype_of
 from interop.bridges.torch.symbolic_shapes import output_shapes, symbolic_specs
 
 _MODULE_PREFIX = f"module {uuid.uuid4().hex} "
@@ -82,7 +83,7 @@ class _Op:
 def _bridge_op(key: str, operands: list[torch.Tensor]) -> list[torch.Tensor]:
     op = _ops[key]
     program = op.program
-    outputs = locked(program.effects.run_if_pure, op.run, operands) if program.effects.slots else op.run(operands)
+    outputs = locked(run_if_pure, program.effects, op.run, operands) if program.effects.state else op.run(operands)
     if outputs is None:
         _refuse_effects(program)
     for output, shape in zip(outputs, output_shapes(program, operands), strict=True):
@@ -158,7 +159,7 @@ def call_from_dynamo(bridge_key: str, args: tuple[Any, ...], kwargs: dict[str, A
 
 
 # One function for all bridges: Dynamo would take closures that share their code for one and the same.
-@getattr(torch.compiler, "nonstrict_trace", torch._dynamo.nonstrict_trace)  # public from torch 2.14
+@private.nonstrict_trace
 def _call_in_graph(bridge_key: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     tensors, layout = take_apart((args, kwargs))
     layout.statics = [_specialized(value) for value in layout.statics]
@@ -167,4 +168,4 @@ def _call_in_graph(bridge_key: str, args: tuple[Any, ...], kwargs: dict[str, Any
     CALLER.check_closure(call)
     if call.effects.advances_state:
         _refuse_effects(call)
-    return call.nest(step(site.execute, call, tensors))
+    return call.nest(apply_program(site.execute, call, tensors))

@@ -8,7 +8,7 @@ import torch
 from torch.autograd import forward_ad
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from interop.bridges.core.callee import Flat, StartAgain
+from interop.bridges.core.callee import Flat, Retry
 from interop.bridges.core.effects import Effects
 from interop.bridges.core.signature import Arrays, selected
 from interop.bridges.torch.graph import require_connected
@@ -50,12 +50,12 @@ def _transposed(inputs: Arrays, outputs: Arrays, tangents: Arrays, effects: Effe
     cotangents = [torch.ones_like(output, requires_grad=True) for output in outputs]
     gradients = _gradients(outputs, inputs, cotangents, True)
     scaled = _gradients(outputs, inputs, [_SCALE * each.detach() for each in cotangents], False, retains=True)
-    tolerance = 5e-2 if effects.is_narrow else 1e-3
+    tolerance = 5e-2 if effects.has_short_floats else 1e-3
     with torch.no_grad():
         for gradient, other in zip(gradients, scaled, strict=True):
             if torch.linalg.vector_norm(other / _SCALE - gradient) > tolerance * torch.linalg.vector_norm(gradient):
                 effects.has_linear_backward = False
-                raise StartAgain
+                raise Retry
     return _gradients(gradients, cotangents, tangents, create_graph)
 
 

@@ -12,13 +12,13 @@ from typing import Any, NamedTuple
 import torch
 from torch.autograd.graph import GradientEdge, get_gradient_edge, saved_tensors_hooks
 
-from interop import to_torch
 from interop.bridges.core.callee import Flat
 from interop.bridges.core.effects import Effects
 from interop.bridges.core.signature import Arrays, Positions
 from interop.bridges.torch import private
 from interop.bridges.torch.operands import LENT_FROM_BYTES, borrow, is_large, lend_whole, recall
 from interop.bridges.torch.parameters import noting_swaps, without_swapped_weights
+from interop.conversions import to_torch
 from tensor.exchange.frameworks.torch_loans import Loan, is_lent
 
 
@@ -38,7 +38,7 @@ class _SavedInput(NamedTuple):
 
 
 def _is_computed(tensor: torch.Tensor) -> bool:
-    base = tensor._base
+    base = private.base_of(tensor)
     return (tensor if base is None else base).grad_fn is not None
 
 
@@ -49,7 +49,7 @@ class _Saver:
         self.lent = {inputs[at].untyped_storage(): (at, inputs[at].dtype) for at in lent}
         self.state = effects.advanced
         self.safe: set[Any] | None = None  # the storages that need no copy; None if it reads nothing from outside
-        if effects.reads_outside or not effects.is_regular:
+        if effects.reads_outside or not effects.seems_pure:
             weights = [weight for weight in effects.weights.by_key().values() if isinstance(weight, torch.Tensor)]
             self.safe = {tensor.untyped_storage() for tensor in (*inputs, *weights)}
         self.to_copy: list[list[Any]] = []
@@ -64,17 +64,17 @@ class _Saver:
                 return _SavedInput(position, tensor.shape, tensor.stride(), int(tensor.storage_offset()))
         elif self.safe is not None and storage not in self.safe and not _is_computed(tensor):
             if storage is not None and storage.resizable() and weakref.ref(storage) not in self.state:
-                self.to_copy.append([tensor.detach(), tensor._version])
+                self.to_copy.append([tensor.detach(), private.version_of(tensor)])
                 return self.to_copy[-1]
             tensor = tensor.clone()  # the function itself may write to it next, through NumPy or torch
-        return tensor.detach(), tensor._version
+        return tensor.detach(), private.version_of(tensor)
 
     def finish_forward(self) -> None:
         """Copies wait until now, since an op may save a tensor before it fills it, as RReLU does with its noise."""
         for saved in self.to_copy:
             tensor, version = saved
-            if tensor._version == version:
-                saved[:] = (copy := tensor.clone()), copy._version
+            if private.version_of(tensor) == version:
+                saved[:] = (copy := tensor.clone()), private.version_of(copy)
         self.lent, self.safe, self.operands, self.to_copy = {}, None, (), []
 
     def unpack(self, saved: Any) -> torch.Tensor:
@@ -82,7 +82,7 @@ class _Saver:
             whole = borrow(self.operands[saved.position], self.loans).contiguous()
             return whole.as_strided(saved.shape, saved.strides, saved.offset)
         tensor, version = saved
-        if tensor._version != version:  # torch leaves this check to the hooks
+        if private.version_of(tensor) != version:  # torch leaves this check to the hooks
             raise RuntimeError(
                 f"a {tuple(tensor.shape)} tensor that is needed for the gradient has been modified by an inplace "
                 "operation; if it is a weight, take the gradient before updating it"
@@ -114,7 +114,7 @@ class RecordedPass:
         try:
             outputs = self._forward(function, operands, wanted, loans)
             self._roots = list(map(_root_of, outputs))
-            if self._effects.reads_outside or not self._effects.is_regular:
+            if self._effects.reads_outside or not self._effects.seems_pure:
                 self._refuse_other_calls(outputs)
             return outputs
         finally:
@@ -133,7 +133,7 @@ class RecordedPass:
             if len(loans) > count:
                 lent.append(position)
         effects = self._effects
-        needs_hooks = lent or effects.reads_outside or not effects.is_regular
+        needs_hooks = lent or effects.reads_outside or not effects.seems_pure
         # torch.func allows no hooks. Without them, the lent inputs that the graph saves are copied.
         if not needs_hooks or effects.uses_autograd or not effects.is_observed:
             outputs, self._swaps = noting_swaps(function, *inputs)

@@ -9,15 +9,16 @@ from typing import Any
 import numpy as np
 import torch
 from torch.nn.modules.lazy import LazyModuleMixin
-from torch.overrides import TorchFunctionMode, _get_current_function_mode
-from torch.utils._python_dispatch import TorchDispatchMode, _get_current_dispatch_mode
+from torch.overrides import TorchFunctionMode
 
 from interop.bridges.core.callee import Flat
+from interop.bridges.core.nn_modules import buffers_of, global_forward_hooks, parameters_of
 from interop.bridges.core.observation import Observation
 from interop.bridges.core.signature import Arrays
-from interop.bridges.core.slots import Slot, contents_slot, generator_slot
+from interop.bridges.core.state import StateRef, contents_ref, generator_ref
+from interop.bridges.torch import private
 from interop.bridges.torch.private import is_transformed
-from tensor.nests import walk as nests
+from tensor.nests.walk import flatten
 
 _LEAVE_TORCH = {"numpy", "tolist", "__array__", "__dlpack__", "data_ptr", "item", "__float__", "__complex__"}
 _READ_NO_VALUES = {"detach", "__get__", "size", "dim", "numel", "__len__", "__hash__", "__repr__"}
@@ -28,10 +29,7 @@ def observe(observation: Observation, function: Flat, inputs: Arrays) -> list[An
     try:
         return _observe(observer, function, inputs)
     except KeyboardInterrupt:  # it may have struck while a mode was being entered or left
-        while getattr(_get_current_dispatch_mode(), "observer", None) is observer:
-            _get_current_dispatch_mode().__exit__(None, None, None)  # type: ignore[union-attr]
-        while getattr(_get_current_function_mode(), "observer", None) is observer:
-            _get_current_function_mode().__exit__(None, None, None)
+        private.leave_modes(lambda mode: getattr(mode, "observer", None) is observer)
         raise
 
 
@@ -46,7 +44,7 @@ def _observe(observer: "_Observer", function: Flat, inputs: Arrays) -> list[Any]
     for lazy in [module for module in observation.reach.modules if issubclass(type(module), LazyModuleMixin)]:
         observer.lazy_hooks[lazy] = lazy.register_forward_pre_hook(observer.after_initialization)
     caches_casts = torch.is_autocast_cache_enabled()
-    hooks = torch.nn.modules.module._global_forward_pre_hooks
+    hooks, _ = global_forward_hooks()
     key = id(observer)
     try:
         hooks[key] = observer.saw_module  # unlike registering it, this and its undoing are safe from Ctrl-C
@@ -61,11 +59,11 @@ def _observe(observer: "_Observer", function: Flat, inputs: Arrays) -> list[Any]
             hook.remove()
         for module, weights in observer.found_late:
             if weights != [id(weight) for weight in module.parameters()]:  # they were `functional_call`'s
-                observation.snapshot.accept([d for each in module.modules() for d in (each._parameters, each._buffers)])
+                observation.snapshot.accept([*map(parameters_of, module.modules()), *map(buffers_of, module.modules())])
 
 
 def _dense_tensors_in(nest: Any) -> list[torch.Tensor]:
-    return [leaf for leaf in nests.flatten(nest)[0] if _is_dense(leaf)]
+    return [leaf for leaf in flatten(nest)[0] if _is_dense(leaf)]
 
 
 def _is_dense(leaf: Any) -> bool:
@@ -75,14 +73,14 @@ def _is_dense(leaf: Any) -> bool:
 @functools.cache
 def _only_computes(op: Any) -> bool:
     """Whether an op writes to nothing, draws nothing, and returns new memory."""
-    schema = op._schema
+    schema = private.schema_of(op)
     may_alias = "unsafe" in schema.name or any(result.alias_info for result in schema.returns)
     return not (schema.is_mutable or may_alias or "norm" in schema.name or torch.Tag.nondeterministic_seeded in op.tags)
 
 
 def _written_by(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[torch.Tensor]:
-    """The arguments that an op writes to. The schemas of batch normalisation do not own up to its statistics."""
-    schema = op._schema
+    """The arguments that an op writes to. The schemas of batch normalisation leave out its running statistics."""
+    schema = private.schema_of(op)
     if not schema.is_mutable and "norm" not in schema.name:
         return []
     values = dict(zip((parameter.name for parameter in schema.arguments), args, strict=False)) | kwargs
@@ -92,25 +90,20 @@ def _written_by(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[
     return _dense_tensors_in([values.get(name) for name in names])
 
 
-def _storage_slot(storage: torch.UntypedStorage) -> Slot:
+def _storage_ref(storage: torch.UntypedStorage) -> StateRef:
     reference, device = weakref.ref(storage), storage.device
 
     def whole() -> torch.Tensor | None:
         found = reference()
         return None if found is None else torch.empty(0, dtype=torch.uint8, device=device).set_(found)
 
-    return contents_slot(reference, whole)
+    return contents_ref(reference, whole)
 
 
-class _Ops(TorchDispatchMode):
+class _Ops(private.DispatchMode):
     def __init__(self, observer: "_Observer") -> None:
         super().__init__()
         self.observer = observer
-
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        """Otherwise torch would import its compiler, which takes seconds."""
-        return False
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         return self.observer.run_op(op, args, kwargs or {})
@@ -163,9 +156,9 @@ class _Observer:
         for tensor in (*module.parameters(), *module.buffers()):
             self.own.discard(tensor.untyped_storage())
         observation.outside_function(observation.cover_buffers, module)
-        for key, (slot, _) in observation.before.items():
-            if slot.kind == "generator":
-                observation.before[key] = slot, observation.outside_function(slot.save)
+        for key, (ref, _) in observation.before.items():
+            if ref.kind == "generator":
+                observation.before[key] = ref, observation.outside_function(ref.save)
 
     def saw_function(self, function: Callable[..., Any], args: Any, kwargs: Any) -> None:
         observation, name = self.observation, getattr(function, "__name__", "")
@@ -196,7 +189,7 @@ class _Observer:
         for tensor in _written_by(op, args, kwargs):
             if tensor.untyped_storage() not in self.own:
                 observation.written.add(tensor)
-                observation.note(_storage_slot(tensor.untyped_storage()))
+                observation.note(_storage_ref(tensor.untyped_storage()))
         if torch.Tag.nondeterministic_seeded in op.tags:
             self._note_generator(tensors, kwargs)
         if observation.learns and observation.is_in_function:
@@ -209,7 +202,7 @@ class _Observer:
             result = _zeros_for(op, args, kwargs, error)
         operand_storages = [tensor.untyped_storage() for tensor in tensors]
         for tensor in _dense_tensors_in(result):
-            observation.is_narrow |= tensor.is_floating_point() and tensor.itemsize < 4
+            observation.has_short_floats |= tensor.is_floating_point() and tensor.itemsize < 4
             if (storage := tensor.untyped_storage()) not in operand_storages:
                 self.own.add(storage)
                 observation.graph_bytes += storage.nbytes()
@@ -218,12 +211,12 @@ class _Observer:
     def _note_generator(self, tensors: list[torch.Tensor], kwargs: dict[str, Any]) -> None:
         device = torch.device(kwargs.get("device") or (tensors[0].device if tensors else "cpu"))
         if kwargs.get("generator") is not None:
-            self.observation.note(generator_slot(kwargs["generator"]))
+            self.observation.note(generator_ref(kwargs["generator"]))
         elif device.type == "cpu":
-            self.observation.note(generator_slot(torch.default_generator))
+            self.observation.note(generator_ref(torch.default_generator))
         elif device.type == "cuda":
             index = torch.cuda.current_device() if device.index is None else device.index
-            self.observation.note(generator_slot(torch.cuda.default_generators[index]))
+            self.observation.note(generator_ref(torch.cuda.default_generators[index]))
 
     def _note_reads(self, op: Any, tensors: list[torch.Tensor]) -> None:
         observation = self.observation
@@ -248,13 +241,13 @@ def _restore_identity(tensor: torch.Tensor, data: torch.Tensor, gradient: torch.
 
 def _zeros_for(op: Any, args: Any, kwargs: dict[str, Any], error: Exception) -> Any:
     """Stands in for an op that rejects made-up values. If it also rejects their shapes, the error is a real one."""
-    leaves, structure = nests.flatten((args, kwargs))
+    leaves, structure = flatten((args, kwargs))
     device = next((leaf.device for leaf in leaves if isinstance(leaf, torch.Tensor)), "cpu")
     try:
         args, kwargs = structure.unflatten(
             [leaf.to("meta") if isinstance(leaf, torch.Tensor) else leaf for leaf in leaves]
         )
-        leaves, structure = nests.flatten(op(*args, **kwargs))
+        leaves, structure = flatten(op(*args, **kwargs))
     except Exception:
         raise error from None
     return structure.unflatten(

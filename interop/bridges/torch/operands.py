@@ -4,8 +4,8 @@ from typing import Any
 
 import cython
 
-from interop import to_torch
 from interop.bridges.core.signature import Arrays
+from interop.conversions import to_torch
 from tensor.core.view import View
 from tensor.exchange.frameworks.torch_loans import Loan, lend
 

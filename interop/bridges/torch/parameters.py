@@ -10,11 +10,12 @@ import cython
 import torch
 
 from interop.bridges.core.locks import unlocked
+from interop.bridges.core.nn_modules import children_of, parameters_of
 from interop.bridges.core.observation import current
 
 Result = TypeVar("Result")
 
-borrowers: dict[int, int] = {}  # for the id of each module whose weights are swapped, the thread that did it
+swapped_modules: dict[int, int] = {}  # for the id of each module whose weights are swapped, the thread that did it
 
 
 class _Swaps(threading.local):
@@ -28,7 +29,7 @@ _Uninitialized = cython.declare(object, torch.nn.UninitializedParameter)
 
 def call_swapped(module: Any, parameters: Any, args: tuple, kwargs: dict) -> Any:
     """Those that are left out of `parameters` stay the module's. The caller holds the lock."""
-    if borrowers:
+    if swapped_modules:
         wait_for(module)
     if type(parameters) is not dict and not isinstance(parameters, Mapping):
         raise TypeError(f"apply takes a dict of parameters first, not {type(parameters).__name__}")
@@ -67,11 +68,11 @@ def _title(module: Any, name: str) -> str:
 @cython.cfunc
 def _find_parameters(module: Any, prefix: str, found: dict) -> cython.int:
     """As `named_parameters(remove_duplicate=False)`, in a tenth of the time. A place is a dict, a key and its value."""
-    parameters = module._parameters
+    parameters = parameters_of(module)
     for name, weight in parameters.items():
         if weight is not None:
             found[prefix + name] = parameters, name, weight
-    for name, child in module._modules.items():
+    for name, child in children_of(module).items():
         if child is not None:
             _find_parameters(child, prefix + name + ".", found)
     return 0
@@ -79,7 +80,7 @@ def _find_parameters(module: Any, prefix: str, found: dict) -> cython.int:
 
 def wait_for(*modules: Any) -> None:
     """A module that calls a JAX function lets go of the lock meanwhile, with the other weights still in place."""
-    while borrowers and {borrowers.get(id(module)) for module in modules} - {None, get_ident()}:
+    while swapped_modules and {swapped_modules.get(id(module)) for module in modules} - {None, get_ident()}:
         unlocked(time.sleep, 1e-4)
 
 
@@ -87,9 +88,9 @@ def wait_for(*modules: Any) -> None:
 def _with_swapped(module: Any, places: list, values: list, work: Any, args: tuple, kwargs: dict) -> Any:
     """Compiled code sees no Ctrl-C, so the swap and its undoing cannot stop half way."""
     key = id(module)
-    was_free = key not in borrowers
+    was_free = key not in swapped_modules
     try:
-        borrowers[key] = get_ident()
+        swapped_modules[key] = get_ident()
         for position in range(len(places)):
             places[position][0][places[position][1]] = values[position]
         return work(*args, **kwargs)
@@ -97,7 +98,7 @@ def _with_swapped(module: Any, places: list, values: list, work: Any, args: tupl
         for holder, name, weight in places:
             holder[name] = weight
         if was_free:
-            del borrowers[key]
+            del swapped_modules[key]
 
 
 def noting_swaps(work: Callable[..., Result], *arguments: Any) -> tuple[Result, list[Any]]:

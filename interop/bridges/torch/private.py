@@ -1,6 +1,11 @@
-"""The private names of torch that the bridges use for speed. Each has a self-check, and a public way beside it."""
+"""The private names of torch that the bridges use, other than `nn.Module`'s, which are in `core/nn_modules.py`.
+
+Those that are only quicker have a self-check, and a public way beside them. The first few have no public counterpart.
+"""
 
 import functools
+import importlib
+import operator
 import sys
 from collections.abc import Callable
 from contextlib import nullcontext
@@ -9,8 +14,35 @@ from typing import Any
 import torch
 from torch.autograd import forward_ad
 from torch.autograd.graph import get_gradient_edge
+from torch.overrides import _get_current_function_mode
+from torch.utils._python_dispatch import TorchDispatchMode, _get_current_dispatch_mode
 
 from interop.bridges.core.signature import Arrays, Positions
+
+schema_of = operator.attrgetter("_schema")  # of an op
+base_of = operator.attrgetter("_base")  # of a view, and None for any other tensor
+version_of = operator.attrgetter("_version")  # a tensor's count of writes in place
+
+
+class DispatchMode(TorchDispatchMode):
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        """Otherwise torch would import its compiler, which takes seconds."""
+        return False
+
+
+def leave_modes(is_ours: Callable[[Any], bool]) -> None:
+    """Takes our modes off the top of this thread's stacks."""
+    stacks: list[Callable[[], Any]] = [_get_current_dispatch_mode, _get_current_function_mode]
+    for innermost in stacks:
+        while is_ours(innermost()):
+            innermost().__exit__(None, None, None)
+
+
+def nonstrict_trace(function: Callable[..., Any]) -> Callable[..., Any]:
+    """`torch.compiler.nonstrict_trace`, which is private before torch 2.14."""
+    home = torch.compiler if hasattr(torch.compiler, "nonstrict_trace") else importlib.import_module("torch._dynamo")
+    return home.nonstrict_trace(function)
 
 
 def is_transformed(tensor: torch.Tensor) -> bool:

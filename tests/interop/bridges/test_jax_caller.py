@@ -9,7 +9,7 @@ import torch.nn.functional as functional
 
 from interop import jax_function, to_jax, torch_function
 from interop.bridges.core import receipts
-from interop.bridges.jax import nested as jax_nested
+from interop.bridges.jax import private as jax_private
 from interop.bridges.torch import private
 from tests.interop.bridges.graphs import counting_graphs
 
@@ -319,8 +319,8 @@ def test_without_torchs_engine(monkeypatch):
 
 @pytest.mark.parametrize("has_spare_clients", [True, False])
 def test_jax_inside_torch_inside_jit(has_spare_clients, monkeypatch):
-    assert jax_nested.spare_clients_work()
-    monkeypatch.setattr(jax_nested, "spare_clients_work", lambda: has_spare_clients)
+    assert jax_private.can_make_clients()
+    monkeypatch.setattr(jax_private, "can_make_clients", lambda: has_spare_clients)
     constant = to_jax(torch.ones(3, 2))
 
     def inner(x, w):

@@ -1,18 +1,17 @@
 """A torch function over rows: by `torch.vmap` for as long as that works and has no effects, and then one by one."""
 
-import operator
 import warnings
 from collections.abc import Sequence
 from typing import Any
 
 import torch
 
-from interop.bridges.core.callee import Flat, StartAgain
+from interop.bridges.core.callee import Flat, Retry
 from interop.bridges.core.effects import Effects
+from interop.bridges.core.nn_modules import backward_hooks_of
+from interop.bridges.core.reruns import run_if_pure
 from interop.bridges.core.signature import Arrays, Positions, Spec, replaced
 from interop.bridges.torch import private
-
-_HOOKS_OF = operator.attrgetter("_backward_hooks")
 
 
 class Batched:
@@ -26,12 +25,12 @@ class Batched:
 
     def __call__(self, *inputs: torch.Tensor) -> list[Any]:
         # `torch.vmap` would skip a backward hook.
-        if self._has_failed or any(map(_HOOKS_OF, self._effects.modules)):
+        if self._has_failed or any(map(backward_hooks_of, self._effects.modules)):
             return self._one_by_one(inputs)
-        outputs = self._effects.run_if_pure(self._at_once, inputs)
+        outputs = run_if_pure(self._effects, self._at_once, inputs)
         if outputs is None:
             self._has_failed = True
-            raise StartAgain  # with new inputs, since the function may have written to these
+            raise Retry  # with new inputs, since the function may have written to these
         for position, dtype in self._narrow.items():  # under autocast, a batch may come out wider than each row
             outputs[position] = outputs[position].to(dtype)
         return outputs

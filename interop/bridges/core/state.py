@@ -12,8 +12,9 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from autodiff.guards.generators import generator_types
-from interop import to_numpy, to_tensor, to_torch
+from interop.bridges.core.nn_modules import buffers_of
 from interop.bridges.core.signature import Spec
+from interop.conversions import to_numpy, to_tensor, to_torch
 from tensor.core.devices import CPU, as_device
 from tensor.core.dtypes import DTYPES
 from tensor.engine import storage
@@ -23,10 +24,10 @@ from tensor.exchange.frameworks.registry import framework_of
 _CONVERSIONS: dict[str, Any] = {"numpy": to_numpy, "torch": to_torch, "tensor": to_tensor}
 
 
-class Slot(NamedTuple):
+class StateRef(NamedTuple):
     """Saved values are plain data, which can be compared and pickled. None means that the state no longer exists."""
 
-    key: Hashable  # equal for slots on the same state
+    key: Hashable  # equal for refs to the same state
     save: Callable[[], Any]
     load: Callable[[Any], object]
     kind: Literal["arrays", "generator", "number", "modes"] = "arrays"
@@ -36,7 +37,7 @@ def can_be_rewound(item: Any) -> bool:
     return issubclass(type(item), generator_types()) and not isinstance(item, random.SystemRandom)
 
 
-def generator_slot(generator: Any) -> Slot:
+def generator_ref(generator: Any) -> StateRef:
     if isinstance(generator, np.random.Generator):
         generator = generator.bit_generator
     save: Callable[[], bytes]
@@ -48,7 +49,7 @@ def generator_slot(generator: Any) -> Slot:
         save, load = functools.partial(_save_bits, generator), functools.partial(_load_bits, generator)
     else:
         save, load = functools.partial(_save_torch, generator), functools.partial(_load_torch, generator)
-    return Slot(id(generator), save, load, "generator")
+    return StateRef(id(generator), save, load, "generator")
 
 
 def _save_bits(generator: np.random.BitGenerator) -> bytes:
@@ -123,29 +124,29 @@ def _overwrite(target: Any, state: bytes) -> None:
         target.data.copy_(to_torch(values, copy=True))
 
 
-def contents_slot(key: Hashable, find: Callable[[], Any]) -> Slot:
+def contents_ref(key: Hashable, find: Callable[[], Any]) -> StateRef:
     """The elements of whichever array `find` returns."""
-    return Slot(key, lambda: bytes_of(find()), lambda state: _overwrite(find(), state))
+    return StateRef(key, lambda: bytes_of(find()), lambda state: _overwrite(find(), state))
 
 
-def array_slot(values: Any) -> Slot:
-    return contents_slot(id(values), weakref.ref(values))
+def array_ref(values: Any) -> StateRef:
+    return contents_ref(id(values), weakref.ref(values))
 
 
-def buffer_slot(module: Any, name: str) -> Slot:
-    buffers = module._buffers
-    return contents_slot((id(buffers), name), lambda: buffers[name] if name in buffers else None)  # noqa: SIM401
+def buffer_ref(module: Any, name: str) -> StateRef:
+    buffers = buffers_of(module)
+    return contents_ref((id(buffers), name), lambda: buffers[name] if name in buffers else None)  # noqa: SIM401
 
 
-def modes_slot(modules: list[Any]) -> Slot:
+def modes_ref(modules: list[Any]) -> StateRef:
     def load(modes: list[bool]) -> None:
         for module, mode in zip(modules, modes, strict=False):
             module.training = mode
 
-    return Slot(id(modules), lambda: [module.training for module in modules], load, "modes")
+    return StateRef(id(modules), lambda: [module.training for module in modules], load, "modes")
 
 
-def entry_slot(container: Any, name: Any) -> Slot:
+def entry_ref(container: Any, name: Any) -> StateRef:
     """What is under one key of a dict, or at one index of a list: a number, None, an array, or a nest of those."""
 
     def save() -> Any:
@@ -157,7 +158,7 @@ def entry_slot(container: Any, name: Any) -> Slot:
     def load(state: Any) -> None:
         container[name] = _decode(state)
 
-    return Slot((id(container), name), save, load, "number" if is_number(container[name]) else "arrays")
+    return StateRef((id(container), name), save, load, "number" if is_number(container[name]) else "arrays")
 
 
 def encode(value: Any) -> Any:

@@ -1,0 +1,28 @@
+"""The private attributes of `torch.nn.Module` that the bridges use. torch has no public way to replace a weight.
+
+This does not import torch, since a JAX or Tensor function may be bridged without it.
+"""
+
+import operator
+import sys
+from collections.abc import Callable
+from typing import Any
+
+Table = Callable[[Any], dict[Any, Any]]  # from a module to one of its own dicts, not a copy
+
+parameters_of: Table = operator.attrgetter("_parameters")
+buffers_of: Table = operator.attrgetter("_buffers")
+children_of: Table = operator.attrgetter("_modules")
+backward_hooks_of: Table = operator.attrgetter("_backward_hooks")
+
+# What torch's own code reads or assigns when it runs any module.
+ATTRIBUTES_USED_BY_TORCH = frozenset(
+    {"training", "_parameters", "_buffers", "_modules", "_flat_weights", "_flat_weight_refs"}
+    | {"_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks"}
+)
+
+
+def global_forward_hooks() -> tuple[dict[Any, Any], dict[Any, Any]]:
+    """The dicts of the hooks that run before, and after, every module."""
+    registry = sys.modules["torch"].nn.modules.module
+    return registry._global_forward_pre_hooks, registry._global_forward_hooks
