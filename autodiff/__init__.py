@@ -2,11 +2,10 @@
 
 from autodiff.checking import gradcheck
 from autodiff.compilation.jit import jit
-from autodiff.custom import stop_gradient
 from autodiff.custom_gradients import custom_gradient
-from autodiff.forward import ForwardAccumulator
-from autodiff.tape import GradientTape
-from autodiff.transforms import grad, hessian, jacobian, jvp, value_and_grad, vjp
+from autodiff.tape.forward import ForwardAccumulator
+from autodiff.tape.gradient_tape import GradientTape
+from autodiff.transforms import grad, hessian, jacobian, jvp, stop_gradient, value_and_grad, vjp
 
 __all__ = [
     "ForwardAccumulator",

@@ -9,8 +9,8 @@ from autodiff.transforms import jvp, vjp
 from tensor.engine.array import Tensor, values_of
 from tensor.engine.dispatch import as_values
 from tensor.engine.promotion import COMPLEX128, FLOAT64, is_complex, is_floating
-from tensor.exchange.frameworks.registry import framework_of
-from tensor.nests.walk import flatten
+from tensor.nests.splitting import split
+from tensor.nests.walk import is_array
 from tensor.ops.casting import astype
 
 FlatFunction = Callable[..., list[Tensor]]
@@ -35,29 +35,24 @@ def gradcheck(
     """
     if order < 1 or not modes or set(modes) - {"reverse", "forward"}:
         raise ValueError(f"gradcheck needs an order of 1 or more and modes among 'reverse' and 'forward', not {modes}")
-    leaves, structure = flatten(arguments)
-    places = [place for place, leaf in enumerate(leaves) if _is_float(leaf)]
-    if not places:
+    floats, layout = split(arguments, _is_float)
+    if not floats:
         raise TypeError("gradcheck needs a float array or number among the arguments")
 
     def flat_function(*variables: Tensor) -> list[Tensor]:
-        replaced = list(leaves)
-        for place, variable in zip(places, variables, strict=True):
-            replaced[place] = astype(variable, variable.dtype)  # the function may write to its arguments
-        results = [as_values(leaf) for leaf in flatten(function(*structure.unflatten(replaced)))[0] if _is_float(leaf)]
+        copies = [astype(variable, variable.dtype) for variable in variables]  # the function may write to its arguments
+        results, _ = split(function(*layout.fill(copies)), _is_float)
         if not results:
             raise TypeError("gradcheck needs a function that returns a float array")
-        return results
+        return list(map(as_values, results))
 
-    point = [as_values(leaves[place]) for place in places]
-    point = [astype(x, COMPLEX128 if is_complex(x.dtype) else FLOAT64) for x in point]
+    point = [astype(x, COMPLEX128 if is_complex(x.dtype) else FLOAT64) for x in map(as_values, floats)]
     _Checker(modes, eps, atol, rtol).check(flat_function, point, order, "")
     return True
 
 
 def _is_float(leaf: Any) -> bool:
-    is_array = framework_of(leaf) is not None
-    return isinstance(leaf, (float, complex)) or (is_array and is_floating(as_values(leaf).dtype))
+    return isinstance(leaf, (float, complex)) or (is_array(leaf) and is_floating(as_values(leaf).dtype))
 
 
 def _inner_product(left: Sequence[Tensor], right: Sequence[Tensor]) -> float:

@@ -2,23 +2,23 @@
 
 import contextlib
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
 
-from autodiff.custom import Derivatives, Operation
-from autodiff.holdings import is_float_array, reached_by
-from autodiff.leaves import matching_leaves, refuse_hidden_weights
 from autodiff.rules.table import RULES
-from autodiff.tape import GradientTape
+from autodiff.tape.gradient_tape import GradientTape
+from autodiff.tape.leaves import matching_leaves, refuse_hidden_weights
+from autodiff.tape.operations import Derivatives, Operation
 from tensor.engine import storage
 from tensor.engine.array import Tensor
 from tensor.engine.dispatch import as_tensor
 from tensor.engine.promotion import is_floating
 from tensor.engine.recording import Key, Recorder, current_trace, has_recorders, seen_only_by, thread_state
-from tensor.exchange.frameworks.registry import framework_of
-from tensor.nests.walk import flatten
+from tensor.nests.reachable import is_float_array
+from tensor.nests.splitting import Positions, map_leaves, split
+from tensor.nests.walk import flatten, is_array
 from tensor.ops.casting import ASTYPE
 from tensor.ops.construction import asarray
 from tensor.ops.data_types import finfo
@@ -60,8 +60,7 @@ class _Exits(Recorder):
         for x in handed:
             self.note_values_taken(x, False)
         if handed:
-            parts = result if type(result) is tuple else (result,)
-            self.own_keys |= {part._key for part in parts if part is not None}
+            self.own_keys |= {part._key for part in _parts_of(result)}
 
     def __enter__(self) -> None:
         thread_state().open(self, False)
@@ -94,7 +93,7 @@ class _ForwardPass(_Exits):
         return super().note_values_taken(x, False)
 
     def record(self, primitive: Any, arguments: tuple, result: Any) -> None:
-        results = [part for part in (result if type(result) is tuple else (result,)) if is_floating(part.dtype)]
+        results = [part for part in _parts_of(result) if is_floating(part.dtype)]
         if not results or RULES.get(primitive, primitive) is None:
             return
         if any(type(value) is Tensor and value._key is not None and self.tracks(value._key) for value in arguments):
@@ -111,7 +110,7 @@ class _ForwardPass(_Exits):
         """What the gradient function can read that has no derivative, if any values have left the tape."""
         return [
             value
-            for value in (reached_by(gradient_function) if self.taken else ())
+            for value, _ in (_state_of(gradient_function).values() if self.taken else ())
             if _has_floats(value)
             and not (type(value) is Tensor and value._key in self.sound_keys)
             and not any(value is result for result in results)
@@ -122,18 +121,24 @@ class _ForwardPass(_Exits):
         return id(value) not in self.older or self.older[id(value)][1] != _contents(value)
 
 
+def _parts_of(result: Any) -> list[Tensor]:
+    return [part for part in (result if type(result) is tuple else (result,)) if part is not None]
+
+
 def _has_floats(value: Any) -> bool:
     return isinstance(value, (float, complex, bytes)) or is_float_array(value)
 
 
 def _state_of(root: Any) -> dict[int, tuple[Any, Any]]:
     """By identity, each array and float that can be reached from `root`, with a summary of its contents."""
-    values = (value for value in reached_by(root) if _has_floats(value) or framework_of(value) is not None)
+    from autodiff.guards.referents import reached_by  # the guards are slow to import
+
+    values = (value for value in reached_by(root) if _has_floats(value) or is_array(value))
     return {id(value): (value, _contents(value)) for value in values}
 
 
 def _contents(value: Any) -> Any:
-    from autodiff.guards.contents import contents_of, is_mutable_array  # the guards are slow to import
+    from autodiff.guards.fingerprints import contents_of, is_mutable_array  # the guards are slow to import
 
     return contents_of(value) if is_mutable_array(value) else None
 
@@ -153,11 +158,11 @@ class _Call(Operation):
         self.unseen_causes: list[Tensor] = []  # the inputs, if the closure may depend on them behind the tape's back
         self.depends_on_those: Callable[[], bool] = _always
 
-    def push_forward(self, inputs: tuple, outputs: tuple, tangents: list[Any]) -> Derivatives:
+    def push_forward(self, inputs: tuple, outputs: tuple, tangents: list[Any]) -> list[Any]:
         self.output_keys = [output._key for output in outputs]
         return super().push_forward(inputs, outputs, tangents)
 
-    def pull_back(self, gradients: Derivatives, inputs: Any, needed: list[bool]) -> Derivatives:
+    def pull_back(self, gradients: Sequence[Any], inputs: Any, is_wanted: list[bool]) -> list[Any]:
         model = next(gradient for gradient in gradients if gradient is not None)
         upstream = [  # copies, which the gradient function may write to
             FULL_LIKE(model, shape, 0, dtype) if gradient is None else ASTYPE(gradient, dtype)
@@ -174,7 +179,7 @@ class _Call(Operation):
                 pulled = [x if x is None else _without_derivative_by(causes, depends, x, self.name) for x in pulled]
         return pulled
 
-    def _input_gradients(self, upstream: list[Tensor]) -> Derivatives:
+    def _input_gradients(self, upstream: list[Tensor]) -> list[Any]:
         returned = _gradient_leaves(self.gradient_function(*upstream), self.argument_structures, self.name)
         return [_checked(returned[place], shape, self.name) for place, shape in self.input_shapes.items()]
 
@@ -210,22 +215,23 @@ def _as_it_is_now(x: Tensor) -> Tensor:
 def _without_derivative_by(causes: list[Tensor], depends: Callable[[], bool], gradient: Tensor, name: str) -> Tensor:
     """`gradient`, which raises if a recorder ever differentiates it by one of `causes`, and `depends()` is true."""
 
-    def pass_on(derivative: Any, is_by_a_cause: bool) -> Tensor | None:
-        if is_by_a_cause and depends():
+    def pass_on(derivatives: Derivatives, positions: Positions) -> Derivatives:
+        if any(position > 0 for position in positions) and depends():
             raise TypeError(
                 f"the custom gradient of {name} uses values that have left the tape, so it cannot serve forward mode "
                 "or a higher derivative; compute it inside the gradient function, with tensor's functions, from the "
                 "arguments and the results"
             )
-        if derivative is None or not thread_state().recorders:
-            return derivative
-        return _without_derivative_by(causes, depends, derivative, name)
+        if 0 not in derivatives:
+            return {}
+        is_recorded = bool(thread_state().recorders)
+        return {0: _without_derivative_by(causes, depends, derivatives[0], name) if is_recorded else derivatives[0]}
 
-    def vjp(_inputs: Any, gradients: Derivatives, needed: list[bool]) -> Derivatives:
-        return [pass_on(gradients[0], any(needed[1:])), *[None] * len(causes)]
+    def vjp(_inputs: Any, gradients: Derivatives, wanted: Positions) -> Derivatives:
+        return pass_on(gradients, wanted)
 
     def jvp(_inputs: Any, tangents: Derivatives) -> Derivatives:
-        return [pass_on(tangents[0], any(tangent is not None for tangent in tangents[1:]))]
+        return pass_on(tangents, tuple(tangents))
 
     return Operation(vjp, jvp, keeps_inputs=False, name=name).record([gradient, *causes], [gradient])[0]
 
@@ -237,14 +243,14 @@ def _keeps_what_it_makes(
 
     A call at arguments seen before cannot tell: it may hit a cache, or refill a buffer with the same numbers.
     """
-    leaves, structure = flatten(arguments)
+    floats, layout = split(arguments, lambda leaf: type(leaf) is Tensor and is_floating(leaf.dtype))
     before = _state_of(gradient_function)
     with seen_only_by():
-        moved = [_nearby(x) if type(x) is Tensor and is_floating(x.dtype) else x for x in leaves]
+        moved = list(map(_nearby, floats))
         try:
             with GradientTape(persistent=True) as tape:
-                tape.watch([new for new, old in zip(moved, leaves, strict=True) if new is not old])
-                call = _record_call(name, function, structure.unflatten(moved), keywords)[1]
+                tape.watch(moved)
+                call = _record_call(name, function, layout.fill(moved), keywords)[1]
         except Exception as error:
             error.add_note(f"{name} was called at nearby arguments, to see if its gradient serves higher derivatives")
             raise
@@ -262,32 +268,36 @@ def _nearby(x: Tensor) -> Tensor:
 
 
 def _copied(arguments: tuple) -> Any:
-    leaves, structure = flatten(arguments)
-    return structure.unflatten([ASTYPE(leaf, leaf.dtype) if type(leaf) is Tensor else leaf for leaf in leaves])
+    return map_leaves(_copy, arguments, _is_tensor)
+
+
+def _copy(x: Tensor) -> Tensor:
+    return ASTYPE(x, x.dtype)
+
+
+def _is_tensor(leaf: Any) -> bool:
+    return type(leaf) is Tensor
 
 
 def _record_call(
     name: str, function: Callable[..., Any], arguments: tuple, keywords: dict[str, Any]
 ) -> tuple[Any, _Call]:
     recorders = thread_state().recorders
-    leaves, structure = flatten(arguments)
-    inputs = [leaf for leaf in leaves if type(leaf) is Tensor]
+    inputs, layout = split(arguments, _is_tensor)
 
     # Only a derivative of the gradient function needs to know how the values in its closure were computed.
     is_first_order = len(recorders) <= 1 and not any(getattr(each, "is_persistent", False) for each in recorders)
     with seen_only_by(() if is_first_order else recorders):
         # That closure may hold arguments and results, so it gets copies that no write of the caller's can reach.
-        leaves = [ASTYPE(leaf, leaf.dtype) if type(leaf) is Tensor else leaf for leaf in leaves]
-        copies = [leaf for leaf in leaves if type(leaf) is Tensor]
+        copies = list(map(_copy, inputs))
         forward = _ForwardPass(name, recorders, copies, (function, arguments, keywords))
         with forward:
-            result, gradient_function = function(*structure.unflatten(leaves), **keywords)
+            result, gradient_function = function(*layout.fill(copies), **keywords)
             result = as_tensor(result) if isinstance(result, (float, complex)) else result
-            result_leaves, result_structure = flatten(result)
-            refuse_hidden_weights(result_leaves, f"result of {name}", result_structure)
-            output_places = [place for place, leaf in enumerate(result_leaves) if framework_of(leaf) is not None]
-            results = [as_tensor(result_leaves[place]) for place in output_places]
-            outputs = [ASTYPE(result, result.dtype) for result in results]
+            refuse_hidden_weights(*flatten(result), f"result of {name}")
+            arrays, result_layout = split(result)
+            results = list(map(as_tensor, arrays))
+            outputs = list(map(_copy, results))
 
     call = _Call(name, gradient_function, arguments, outputs)
     if not is_first_order:
@@ -304,9 +314,7 @@ def _record_call(
             call.depends_on_those = functools.cache(check)
     outputs = call.record(inputs, outputs)
     call.output_keys = [output._key for output in outputs]
-    for place, output in zip(output_places, outputs, strict=True):
-        result_leaves[place] = output
-    return result_structure.unflatten(result_leaves), call
+    return result_layout.fill(outputs), call
 
 
 def custom_gradient(

@@ -4,13 +4,16 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any, Literal, TypeVar, overload
 
-from autodiff.forward import ForwardAccumulator
-from autodiff.leaves import is_numeric
-from autodiff.tape import GradientTape
+from autodiff.tape.forward import ForwardAccumulator
+from autodiff.tape.gradient_tape import GradientTape
+from autodiff.tape.leaves import is_numeric, refuse_hidden_weights
 from tensor.engine.array import Tensor
 from tensor.engine.dispatch import as_values
 from tensor.engine.promotion import is_floating
-from tensor.nests.walk import flatten
+from tensor.engine.recording import note_values_taken, seen_only_by
+from tensor.nests.splitting import map_leaves
+from tensor.nests.walk import flatten, is_array
+from tensor.ops.casting import ASTYPE
 from tensor.ops.shapes import RESHAPE
 
 Function = Callable[..., Any]
@@ -20,19 +23,14 @@ Result = TypeVar("Result")
 Aux = TypeVar("Aux")
 
 
-def _as_tensors(nest: Any) -> Any:
-    leaves, structure = flatten(nest)
-    return structure.unflatten([as_values(leaf) if is_numeric(leaf) else leaf for leaf in leaves])
-
-
 def _as_variables(nest: Any) -> Any:
     """A view of each leaf. The derivative is then that of this argument, and not of other uses of the same Tensor."""
-    leaves, structure = flatten(nest)
-    for place, leaf in enumerate(leaves):
-        if is_numeric(leaf):
-            leaf = as_values(leaf)
-            leaves[place] = RESHAPE(leaf, leaf.shape)
-    return structure.unflatten(leaves)
+    return map_leaves(_view_of, nest, is_numeric)
+
+
+def _view_of(leaf: Any) -> Tensor:
+    x = as_values(leaf)
+    return RESHAPE(x, x.shape)
 
 
 def _record(function: Function, argnums: Argnums, arguments: tuple, keywords: dict) -> tuple[GradientTape, Any, Any]:
@@ -146,7 +144,7 @@ def jvp(function: Callable[..., Result], primals: Sequence[Any], tangents: Seque
     variables = _as_variables(tuple(primals))
     with ForwardAccumulator(variables, tangents) as forward:
         result = function(*variables)
-    return result, forward.jvp(_as_tensors(result), unconnected_gradients="zero")
+    return result, forward.jvp(map_leaves(as_values, result, is_numeric), unconnected_gradients="zero")
 
 
 def jacobian(function: Function, argnums: Argnums = 0) -> Function:
@@ -173,3 +171,30 @@ def hessian(function: Function, argnums: Argnums = 0) -> Function:
     [[6.0, 4.0], [4.0, 0.0]]
     """
     return jacobian(jacobian(function, argnums), argnums)
+
+
+@overload
+def stop_gradient(nest: Tensor) -> Tensor: ...
+@overload
+def stop_gradient(nest: object) -> Any: ...
+def stop_gradient(nest: Any) -> Any:
+    """A copy of each array in a nest, through which no gradient flows.
+
+    >>> import autodiff
+    >>> autodiff.grad(lambda x: x * autodiff.stop_gradient(x))(3.0).item()
+    3.0
+    """
+    leaves, structure = flatten(nest)
+    refuse_hidden_weights(leaves, structure, "argument of stop_gradient")
+    is_wanted = is_numeric if structure.is_leaf else is_array  # inside a nest, a number is a setting
+    return structure.unflatten([_untracked_copy(leaf) if is_wanted(leaf) else leaf for leaf in leaves])
+
+
+def _untracked_copy(leaf: Any) -> Tensor:
+    if type(leaf) is Tensor and leaf._key is not None:
+        note_values_taken(leaf, is_stop_gradient=True)
+    with seen_only_by():
+        x = as_values(leaf)
+        copy = ASTYPE(x, x.dtype)
+    copy._key = None  # another thread's tape may have marked it as missed
+    return copy

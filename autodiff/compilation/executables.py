@@ -10,9 +10,9 @@ from cython.cimports.tensor.core.devices import is_host
 from jax.extend.core import jaxpr_as_fun
 
 from autodiff.compilation.deferred_errors import raise_for
+from autodiff.compilation.executable_cache import ExecutableCache
 from autodiff.compilation.tracing import Traced
 from autodiff.compilation.xla import FEW_ELEMENTS, Compiled, is_eager
-from autodiff.guards.reuse import SharedPrograms
 from tensor.core.devices import CPU, Device
 from tensor.engine import storage
 from tensor.engine.array import Tensor
@@ -36,11 +36,11 @@ class Executable:
         inputs: Sequence[Tensor],
         start: int,
         stop: int,
-        shared: SharedPrograms | None,
+        cache: ExecutableCache | None,
     ) -> None:
-        types = traced.output_types
-        first, last = (sum(kind is not None for kind in types[:end]) for end in (start, stop))
-        checked = [0] if stop < len(types) else [1] if start else [0, 1]
+        specs = traced.output_specs
+        first, last = (sum(spec is not None for spec in specs[:end]) for end in (start, stop))
+        checked = [0] if stop < len(specs) else [1] if start else [0, 1]
         checked = [number for number in checked if traced.errors[number]]
         evaluate, unused = jaxpr_as_fun(traced.jaxpr), traced.jaxpr.in_avals[len(inputs) :]
 
@@ -49,12 +49,12 @@ class Executable:
             return outputs[first:last] + [outputs[number - 2] for number in checked]
 
         self._errors = [traced.errors[number] for number in checked]
-        self._zeros = [place for place, kind in enumerate(types[start:stop]) if kind is None]
+        self._zeros = [place for place, spec in enumerate(specs[start:stop]) if spec is None]
         # A small ndarray gets into a call sooner than a new JAX array, but JAX would move it to its default device.
         self._takes_ndarrays = device == CPU and jax.default_backend() == "cpu"
         small = [(x.shape, x.dtype.dtype) if self._takes_ndarrays and x.size <= FEW_ELEMENTS else None for x in inputs]
         self._constants: list[Any] = []
-        if shared is None:
+        if cache is None:
             self._compiled = Compiled(function, small)
             return
 
@@ -63,7 +63,7 @@ class Executable:
 
         with _x64(True):
             avals = traced.jaxpr.in_avals[: len(inputs)]
-            self._compiled, self._constants = shared.compile(function, avals, compiler, tuple(small))
+            self._compiled, self._constants = cache.compile(function, avals, compiler, tuple(small))
 
     def __call__(self, inputs: Sequence[Tensor]) -> list[Any]:
         if not is_eager():  # the inputs are constants of a JAX trace, but the caller needs values

@@ -3,20 +3,21 @@
 import functools
 import inspect
 import weakref
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, Protocol, TypeVar, overload
 
-from autodiff.compilation.signatures import Static, describe, is_held_weakly, is_input, is_weak, value_of
+from autodiff.compilation.arguments import SPLITTER, Static
+from autodiff.compilation.traces import Traces, keeps_changing
 from tensor.core.extras import require
 from tensor.engine import storage
 from tensor.engine.array import Tensor
 from tensor.engine.dispatch import as_operand, as_values
 from tensor.engine.recording import current_trace
-from tensor.exchange.frameworks.registry import framework_of
-from tensor.nests.walk import Structure, flatten
+from tensor.nests.specs import Spec
+from tensor.nests.splitting import flatten_call, is_held_weakly, is_scalar, map_leaves, selected
+from tensor.nests.walk import flatten, is_array
 
-MOST_SIGNATURES = 256  # for each function; the oldest is dropped
-_MOST_VERSIONS = 2  # for each signature, under different guards: enough to alternate training and evaluation
+_MOST_SIGNATURES = 256  # for each function; the one that was used least recently is dropped
 Result = TypeVar("Result")
 
 
@@ -52,7 +53,7 @@ def jit(
     if function is None:
         return functools.partial(jit, static_argnums=static_argnums, static_argnames=static_argnames)
     positions, names = _static_parameters(function, static_argnums, static_argnames)
-    cache = _Cache(function)
+    jitted = _Jitted(function)
 
     @functools.wraps(function)
     def compiled(*arguments: Any, **keywords: Any) -> Any:
@@ -62,81 +63,76 @@ def jit(
                 for place, value in enumerate(arguments)
             )
             keywords = {name: Static(value) if name in names else value for name, value in keywords.items()}
-        return cache.call(*flatten((arguments, keywords)))
+        return jitted.call(arguments, keywords)
 
     return compiled
 
 
-class _Cache:
+class _Jitted:
     """What has been compiled of one function."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
-        self.function = function
-        self._specializations: dict[Hashable, list[Any]] = {}  # the newest first
-        self._shared: Any = None
+        self._function = function
+        self._traces_at = functools.lru_cache(_MOST_SIGNATURES)(lambda signature: Traces())
+        self._executables: Any = None  # an ExecutableCache, once some constant keeps changing
 
-    def call(self, leaves: list[Any], structure: Structure) -> Any:
-        inputs, statics, signature = describe(leaves, structure) if current_trace() is None else ([], [], None)
-        if signature is None:  # inside another trace, which this function becomes part of
-            return _call_uncompiled(self.function, leaves, structure)
+    def call(self, args: tuple, kwargs: dict[str, Any]) -> Any:
+        if current_trace() is not None:  # this function becomes part of the other one's trace
+            return self._call_uncompiled(args, kwargs)
+        inputs, statics, signature = SPLITTER.signature(*flatten_call(args, kwargs))
         try:
-            candidates = self._specializations.get(signature, ())
+            traces = self._traces_at(signature)
         except TypeError as error:
             raise TypeError(f"jit needs each argument to be an array, a number or hashable: {error}") from None
-        for known in candidates:
-            outer_tensors = known.outer_tensors(statics)
-            if outer_tensors is not None:
-                break
-        else:
-            known = self._specialize(signature, leaves, structure, inputs)
-            if known is None:
-                return _call_uncompiled(self.function, leaves, structure)
-            outer_tensors = known.first_outer_tensors()
+        found = traces.find(statics) or self._specialize(traces, args, kwargs, inputs)
+        if found is None:
+            return self._call_uncompiled(args, kwargs)
+        specialization, outer_tensors = found
         inputs += outer_tensors
-        if known.program.has_effects and any(map(storage.is_tracked, inputs)):
+        if specialization.compiled.has_effects and any(map(storage.is_tracked, inputs)):
             # A compiled derivative runs the function again, and a bridge in it would draw another dropout mask.
-            return _call_uncompiled(self.function, leaves, structure)
+            return self._call_uncompiled(args, kwargs)
         try:
-            return known(inputs, statics)
+            return specialization(inputs, statics)
         except RuntimeError:
-            if not known.is_outdated:
+            if not specialization.is_outdated:
                 raise
-        return self.call(leaves, structure)
+        return self.call(args, kwargs)
 
-    def _specialize(self, signature: Hashable, leaves: list[Any], structure: Structure, inputs: list[Tensor]) -> Any:
-        """None if no trace could serve a second call, as when the function advances an iterator."""
+    def _specialize(self, traces: Traces, args: tuple, kwargs: dict[str, Any], inputs: list[Tensor]) -> Any:
+        """Traces the function. Returns what `traces.find` would, or None if the call must run uncompiled."""
+        if any(map(storage.is_traced, inputs)):  # JAX is tracing the caller
+            return None
         require("jax")
+        from autodiff.compilation.executable_cache import ExecutableCache
         from autodiff.compilation.specializations import Specialization
         from autodiff.guards import Guards
-        from autodiff.guards.reuse import SharedPrograms
 
-        statics = [value_of(leaf) for leaf in leaves if not is_input(leaf)]
-        guards = Guards(self.function, statics, *structure.unflatten(map(value_of, leaves)))
-        if guards.have_expired:
+        _, layout = SPLITTER.split((args, kwargs))
+        leaves = selected(flatten((args, kwargs))[0], layout.positions)
+        guards = Guards(self._function, layout.others(), *layout.fill(leaves))
+        if guards.have_expired:  # no trace could serve a second call, as when the function advances an iterator
             return None
-        earlier = self._specializations.get(signature, [])
-        keeps_changing = len(earlier) == _MOST_VERSIONS
-        if keeps_changing and self._shared is None:
-            self._shared = SharedPrograms()
-        shared = self._shared if keeps_changing else None
-        known = Specialization(self.function, leaves, structure, inputs, guards, shared)
-        forget = functools.partial(self._specializations.pop, signature)
-        known.watchers = [weakref.ref(static, forget) for static in statics if is_held_weakly(static)]
-        if not earlier and len(self._specializations) >= MOST_SIGNATURES:
-            self._specializations.pop(next(iter(self._specializations)), None)
-        self._specializations[signature] = [known, *earlier][:_MOST_VERSIONS]
-        return known
+        cache = None
+        if keeps_changing(traces.count):
+            cache = self._executables = self._executables or ExecutableCache()
+        specs = [Spec(x.shape, x.dtype.name, x.device, is_scalar(leaf)) for x, leaf in zip(inputs, leaves, strict=True)]
+        specialization = Specialization(self._function, layout, guards)
+        outer_tensors = specialization.trace(inputs, specs, cache)
+        mortal = filter(is_held_weakly, layout.others())
+        specialization.watchers = [weakref.ref(static, lambda _: traces.clear()) for static in mortal]
+        traces.add(specialization)
+        return specialization, outer_tensors
 
-
-def _call_uncompiled(function: Any, leaves: list[Any], structure: Structure) -> Any:
-    arguments, keywords = structure.unflatten(map(_as_argument, leaves))
-    return function(*arguments, **keywords)
+    def _call_uncompiled(self, args: tuple, kwargs: dict[str, Any]) -> Any:
+        args, kwargs = map_leaves(_as_argument, (args, kwargs), lambda leaf: is_array(leaf) or type(leaf) is Static)
+        return self._function(*args, **kwargs)
 
 
 def _as_argument(leaf: Any) -> Any:
-    if framework_of(leaf) is None:
-        return value_of(leaf)
-    return as_operand(leaf) if is_weak(leaf) else as_values(leaf)
+    if type(leaf) is Static:
+        return leaf.value
+    return as_operand(leaf) if is_scalar(leaf) else as_values(leaf)
 
 
 def _static_parameters(function: Any, numbers: Any, names: Any) -> tuple[set[int], set[str]]:

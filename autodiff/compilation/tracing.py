@@ -3,7 +3,7 @@
 import gc
 import weakref
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import numpy as np
@@ -16,20 +16,17 @@ from autodiff.compilation.deferred_errors import (
     status_of,
 )
 from tensor.core.devices import Device
-from tensor.core.dtypes import DType
+from tensor.core.dtypes import DTYPES
 from tensor.engine import storage
 from tensor.engine.array import Tensor, values_of
 from tensor.engine.backends import TraceBackend
 from tensor.engine.recording import notify, seen_only_by, thread_state
+from tensor.nests.specs import Spec
 from tensor.ops.shapes import RESHAPE
 
 FlatFunction = Callable[[Sequence[Tensor]], Sequence[Tensor | None]]  # None stands for zero
 
-
-class ArrayType(NamedTuple):
-    shape: tuple[int, ...]
-    dtype: DType
-    is_weak: bool = False  # a Python scalar
+WRITES_OUTSIDE = "a jitted function cannot write to an array from outside it; return the new value instead"
 
 
 class Trace(TraceBackend):
@@ -97,24 +94,24 @@ class Traced:
     that of the others. `errors` has what each of the two may raise.
     """
 
-    def __init__(self, function: FlatFunction, input_types: Sequence[ArrayType], device: Device) -> None:
-        self.output_types: list[ArrayType | None] = []
+    def __init__(self, function: FlatFunction, input_specs: Sequence[Spec], device: Device) -> None:
+        self.output_specs: list[Spec | None] = []
         self.errors: list[list[tuple[type[Exception], str]]] = []
         trace = Trace(device)
 
         def stage(*tracers: Any) -> list[Any]:
             outputs = function(
                 [
-                    storage.traced_tensor(tracer, device, readonly=True, weak=kind.is_weak)
-                    for tracer, kind in zip(tracers, input_types, strict=True)
+                    storage.traced_tensor(tracer, device, readonly=True, weak=spec.is_weak)
+                    for tracer, spec in zip(tracers, input_specs, strict=True)
                 ]
             )
-            self.output_types = [None if x is None else ArrayType(x.shape, x.dtype) for x in outputs]
+            self.output_specs = [None if x is None else Spec.of(x, device) for x in outputs]
             passes = trace.checks[: trace.forward_checks], trace.checks[trace.forward_checks :]
             self.errors = [[(check.error, check.message) for check in checks] for checks in passes]
             return [*[trace.array_of(x) for x in outputs if x is not None], *map(status_of, passes)]
 
-        shapes = [jax.ShapeDtypeStruct(kind.shape, kind.dtype.dtype) for kind in input_types]
+        shapes = [jax.ShapeDtypeStruct(spec.shape, DTYPES[spec.dtype].dtype) for spec in input_specs]
         previous = thread_state().swap_trace(trace)
         try:
             with jax.enable_x64(True), seen_only_by():
@@ -123,7 +120,8 @@ class Traced:
             thread_state().swap_trace(previous)
             wrote_outside = trace.undo_writes()
         if wrote_outside:
-            raise TypeError("a jitted function cannot write to a Tensor from outside it; return the new value instead")
+            raise TypeError(WRITES_OUTSIDE)
+        self.written = [before for _, before, _ in trace.written]  # the memory that its writes were meant for
         self.addresses_seen = trace.addresses_seen
         self.outer_tensors = [weakref.ref(x) for x in trace.read.values()]  # what it read, and did not make itself
 

@@ -6,8 +6,8 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import cython
-from cython.cimports.autodiff.compilation.signatures import static_key
 from cython.cimports.cpython.object import PyObject_GenericGetAttr
+from cython.cimports.tensor.nests.splitting import static_key
 
 MISSING = object()  # what reading an absent attribute or item gives
 

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 from autodiff.guards import lookup
 from autodiff.guards.bytecode import BUILT, Call, Path, reads_of
 from autodiff.guards.checks import MISSING, read_attribute, read_cell, read_entry, read_global
-from autodiff.guards.contents import METADATA, is_mutable_array
+from autodiff.guards.fingerprints import METADATA, is_mutable_array
 from autodiff.guards.generators import makes_generators
 from autodiff.guards.library import package_of
 from autodiff.guards.lookup import Method

@@ -7,6 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from tensor.engine.array import values_of
+from tensor.engine.dispatch import as_values
+
 
 def generator_types() -> tuple[type, ...]:
     kinds = np.random.Generator, np.random.RandomState, np.random.BitGenerator, random.Random
@@ -34,14 +37,33 @@ def global_generators() -> list[Any]:
     return found if torch is None else [*found, torch.default_generator, *torch.cuda.default_generators]
 
 
-def state_of(generator: Any) -> Any:
-    if isinstance(generator, random.SystemRandom):
-        return object()  # it has no state, and never repeats itself
+def state_of(generator: Any) -> bytes:
+    """What `set_state` takes to put a generator back where it is now."""
     if isinstance(generator, random.Random):
-        return generator.getstate()
-    if type(generator).__module__.startswith("torch"):
-        return bytes(generator.get_state().numpy())
-    return pickle.dumps(generator)
+        return pickle.dumps(generator.getstate())
+    if isinstance(generator, np.random.RandomState):
+        return pickle.dumps(generator.get_state(legacy=False))
+    if isinstance(generator, np.random.Generator | np.random.BitGenerator):
+        return pickle.dumps(getattr(generator, "bit_generator", generator).state)
+    return values_of(as_values(generator.get_state())).tobytes()
+
+
+def set_state(generator: Any, state: bytes) -> None:
+    if isinstance(generator, random.Random):
+        generator.setstate(pickle.loads(state))
+    elif isinstance(generator, np.random.RandomState):
+        generator.set_state(pickle.loads(state))
+    elif isinstance(generator, np.random.Generator | np.random.BitGenerator):
+        getattr(generator, "bit_generator", generator).state = pickle.loads(state)
+    else:
+        torch = sys.modules["torch"]
+        generator.set_state(torch.frombuffer(bytearray(state), dtype=torch.uint8))
+
+
+def position_of(generator: Any) -> bytes:
+    """Changes at each draw, and also when one of NumPy's generators or seed sequences spawns others."""
+    spawning = np.random.Generator, np.random.BitGenerator, np.random.SeedSequence
+    return pickle.dumps(generator) if isinstance(generator, spawning) else state_of(generator)
 
 
 def refusal(fn: Any, generator: Any) -> TypeError:

@@ -10,6 +10,7 @@
 trace. So a function that changes what it reads is traced again at its next call, as it must be to see the change.
 """
 
+import contextlib
 import sys
 import threading
 from collections.abc import Container, Mapping, Sequence
@@ -18,11 +19,13 @@ from typing import Any, Self
 from autodiff.guards import checks, generators
 from autodiff.guards.checks import read_attribute, read_element
 from autodiff.guards.code_walk import Values
-from autodiff.guards.contents import layout_of
+from autodiff.guards.fingerprints import metadata_of
 from autodiff.guards.object_walk import Walk
 from autodiff.guards.snapshot import Node, Snapshot, is_plain
+from tensor.engine import storage
 from tensor.engine.array import Tensor
-from tensor.exchange.frameworks.registry import framework_of
+from tensor.engine.dispatch import as_values
+from tensor.nests.walk import is_array
 
 
 class Guards(checks.Checklist):
@@ -48,7 +51,7 @@ class Guards(checks.Checklist):
 
     def __enter__(self) -> Self:
         found = [*self._walk.snapshot.generators, *generators.global_generators()]
-        self._states = [(generator, generators.state_of(generator)) for generator in found]
+        self._states = [(generator, generators.position_of(generator)) for generator in found]
         self._module_count = len(sys.modules)
         return self
 
@@ -56,7 +59,7 @@ class Guards(checks.Checklist):
         walk, states = self._walk, self._states
         del self._walk, self._states, self._places
         for generator, state in states if error_type is None else ():
-            if generators.state_of(generator) == state:
+            if generators.position_of(generator) == state:
                 continue
             is_named = generator in walk.snapshot.generators or (
                 type(generator).__module__.startswith("torch") and "torch" in walk.packages_called
@@ -75,11 +78,20 @@ class Guards(checks.Checklist):
         """The Tensors that are guarded, by their places in what `read` returns. Only inside the `with` block."""
         return {self._places[node.place]: node.value for node, _ in self._walk.arrays if type(node.value) is Tensor}
 
+    def reach_memory_of(self, tensors: Sequence[Tensor]) -> bool:
+        """Whether any of these lies in an array that was there before the trace. Only inside the `with` block."""
+        for node, _ in self._walk.arrays if tensors else ():
+            with contextlib.suppress(BufferError, TypeError):  # no Tensor can be made of it, so none lies in it
+                array = as_values(node.value)
+                if any(storage.starts_within(x, array) for x in tensors):
+                    return True
+        return False
+
     def allow_other_values(self, places: Container[int]) -> None:
         """Guards only the shape, dtype and device of some Tensors, which the program takes as inputs or not at all."""
         for node, contents in self._walk.arrays:
             if self._places[node.place] in places and node.place not in self._walk.compared:
-                contents.key, contents.expected = layout_of, layout_of(node.value)
+                contents.key, contents.expected = metadata_of, metadata_of(node.value)
                 identity = self._walk.snapshot.check_of(node)
                 identity.test, identity.expected = checks.TYPE, Tensor
 
@@ -98,7 +110,7 @@ def _place(walk: Walk, argument: Any, unplaced: list[Node]) -> Values:
 
 def _classes_in(nest: Any, seen: set[int]) -> set[type]:
     """The classes of the containers of a nest, whose methods the function may call."""
-    if id(nest) in seen or is_plain(nest) or framework_of(nest) is not None:
+    if id(nest) in seen or is_plain(nest) or is_array(nest):
         return set()
     seen.add(id(nest))
     members = read_attribute(nest, "__dict__")

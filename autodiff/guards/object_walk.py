@@ -14,7 +14,7 @@ from autodiff.guards import lookup
 from autodiff.guards.bytecode import WRITING_METHODS
 from autodiff.guards.checks import MISSING, Check, read_attribute, read_by, read_cell, read_class_attribute, read_entry
 from autodiff.guards.code_walk import Frame, Value, Values, identity
-from autodiff.guards.contents import contents_of, is_mutable_array
+from autodiff.guards.fingerprints import contents_of, is_mutable_array
 from autodiff.guards.generators import is_generator
 from autodiff.guards.library import is_installed, is_library, package_of, packages_behind
 from autodiff.guards.lookup import Method

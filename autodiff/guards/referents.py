@@ -1,4 +1,4 @@
-"""The objects that one callable refers to directly, for a search of what it can reach."""
+"""The objects that a callable refers to, through its closure and the globals that it names."""
 
 import contextlib
 import dis
@@ -9,6 +9,20 @@ from types import BuiltinMethodType, CodeType, FunctionType, MethodType, ModuleT
 from typing import Any
 
 from autodiff.guards.library import is_library
+from tensor.nests.reachable import parts_of, reachable
+
+
+def reached_by(root: Any) -> Iterator[Any]:
+    """Each object that can be reached from `root`, also through the user's classes and functions."""
+    return reachable([root], _parts_with_code)
+
+
+def _parts_with_code(value: Any) -> list[Any]:
+    if isinstance(value, type):
+        return [] if is_library(value) else [*vars(value).values(), *value.__bases__]
+    if type(value) is FunctionType:
+        return [*parts_of(value), *references(value), *vars(value).values()]
+    return parts_of(value)
 
 
 def references(fn: Any) -> list[Any]:

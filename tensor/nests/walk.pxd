@@ -1,5 +1,7 @@
 cimport cython
 
+ctypedef object (*FrameworkLookup)(object)
+
 
 @cython.final
 cdef class Structure:
@@ -13,4 +15,7 @@ cdef class Structure:
     cdef object fill(self, list leaves, Py_ssize_t start)
 
 
+cdef void set_framework_lookup(FrameworkLookup lookup) noexcept
+cdef object array_framework(object value)
+cpdef bint is_array(object value) except -1
 cpdef tuple flatten(object nest)

@@ -6,11 +6,44 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 import cython
-from cython.cimports.tensor.exchange.frameworks.registry import framework_of
+from cython.cimports.tensor.exchange.frameworks.registry import framework_of  # MOVED
+from cython.cimports.tensor.nests.walk import FrameworkLookup
 
 from tensor.nests import containers
 
 MAX_DEPTH = 200
+
+# A slot, which `tensor.exchange` fills when `tensor` is imported: only the registry there knows the classes of arrays.
+_framework_lookup = cython.declare(FrameworkLookup)
+
+
+@cython.cfunc
+@cython.exceptval(check=False)
+def set_framework_lookup(lookup: FrameworkLookup) -> cython.void:
+    global _framework_lookup
+    _framework_lookup = lookup
+
+
+@cython.cfunc  # MOVED
+def _from_registry(value: Any) -> Any:  # MOVED
+    return framework_of(value)  # MOVED
+
+
+set_framework_lookup(_from_registry)  # MOVED
+
+
+@cython.cfunc
+def array_framework(value: Any) -> Any:
+    """The framework of an array, or None for anything else."""
+    if not _framework_lookup:
+        raise ImportError("tensor.exchange.frameworks.registry must be imported before a nest is opened")
+    return _framework_lookup(value)
+
+
+@cython.ccall
+@cython.exceptval(-1, check=False)
+def is_array(value: Any) -> cython.bint:
+    return array_framework(value) is not None
 
 
 @cython.cclass
@@ -63,6 +96,23 @@ class Structure:
     def path(self, index: int) -> str:
         """Where one leaf is. It takes as long as `paths`, so it is for error messages."""
         return self.paths()[index]
+
+    def leaves_of(self, nest: Any) -> list[Any]:
+        """The leaves of a nest with the same paths, in this structure's order.
+
+        A list may stand for a tuple, and the keys of a dict may come in another order.
+
+        >>> flatten({"a": (0, 0), "b": 0})[1].leaves_of({"b": 3, "a": [1, 2]})
+        [1, 2, 3]
+        """
+        leaves, structure = flatten(nest)
+        if structure == self:
+            return leaves
+        by_path, paths = dict(zip(structure.paths(), leaves, strict=True)), self.paths()
+        unmatched = sorted(by_path.keys() ^ set(paths))
+        if unmatched:
+            raise ValueError(f"the nests differ: only one of them has a leaf at {unmatched[0] or 'the top'}")
+        return [by_path[path] for path in paths]
 
     def __eq__(self, other: object) -> bool:
         if self is other or not isinstance(other, Structure):
@@ -122,7 +172,7 @@ def _walk(node: Any, leaves: list, ancestors: list, kinds: dict) -> Structure:
         kind, keys, items = _DICT, tuple(node), list(node.values())
     else:
         kind = None
-        if framework_of(node) is None and node_type not in _PLAIN_LEAF_TYPES:
+        if not is_array(node) and node_type not in _PLAIN_LEAF_TYPES:
             if node_type not in kinds:
                 kinds[node_type] = containers.kind_of(node)
             kind = kinds[node_type]

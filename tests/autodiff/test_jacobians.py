@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 import autodiff
 import interop
 import tensor as xp
-from autodiff import jacobians
+from autodiff.tape import jacobians
 from tests.tensor.ops.catalogue import RECIPES
 
 CASES = [(recipe, kind) for recipe in RECIPES.values() for kind in "fc" if kind in recipe.kinds]

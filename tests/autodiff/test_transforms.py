@@ -6,7 +6,7 @@ import autodiff
 import interop
 import tensor as xp
 from autodiff import ForwardAccumulator, GradientTape, custom_gradient, grad, gradcheck, jvp, vjp
-from autodiff.custom import Operation
+from autodiff.tape.operations import Operation
 
 
 def test_grad_takes_nests_of_any_arrays_and_auxiliary_results():
@@ -118,8 +118,8 @@ def test_a_custom_gradient_of_the_wrong_shape_or_count_is_refused():
 def test_an_operation_with_its_own_derivatives_and_an_integer_output():
     def sine_and_sign(x):
         operation = Operation(
-            vjp=lambda inputs, gradients, needed: [gradients[0] * xp.cos(inputs[0])],
-            jvp=lambda inputs, tangents: [tangents[0] * xp.cos(inputs[0]), None],
+            vjp=lambda inputs, gradients, wanted: {0: gradients[0] * xp.cos(inputs[0])},
+            jvp=lambda inputs, tangents: {0: tangents[0] * xp.cos(inputs[0])},
         )
         values = interop.to_numpy(x)
         return operation.record([x], [xp.asarray(np.sin(values)), xp.asarray(values > 0)])

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from jax.extend.core import jaxpr_as_fun
 
-from autodiff.guards.floats import lift_floats
+from autodiff.compilation.floats import lift_floats
 
 
 def tracer_of(function, x):

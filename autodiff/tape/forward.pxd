@@ -1,4 +1,4 @@
-from autodiff.graph cimport Graph
+from autodiff.tape.graph cimport Graph
 from tensor.engine.array cimport Tensor
 from tensor.engine.dispatch cimport Primitive
 from tensor.engine.recording cimport Key

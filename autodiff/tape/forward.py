@@ -7,16 +7,16 @@ from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
 import cython
-from cython.cimports.autodiff.edges import fit, has_shape, select
-from cython.cimports.autodiff.threads import is_missed, mark_if_followed, mark_if_missed, require_seen
+from cython.cimports.autodiff.tape.edges import fit, has_shape, select
+from cython.cimports.autodiff.tape.threads import is_missed, mark_if_followed, mark_if_missed, require_seen
 from cython.cimports.tensor.engine.kinds import REAL, kind_of
 from cython.cimports.tensor.engine.recording import current_trace, has_recorders, thread_state
 from cython.cimports.tensor.engine.storage import is_on_host
 
-from autodiff.graph import Graph
-from autodiff.leaves import as_seed, flatten_tensors, hand_over, matching_leaves, wants_zeros
 from autodiff.rules.table import Form, rule_for
-from autodiff.written_tangents import WrittenTangent
+from autodiff.tape.graph import Graph
+from autodiff.tape.leaves import as_seed, flatten_tensors, hand_over, matching_leaves, wants_zeros
+from autodiff.tape.written_tangents import WrittenTangent
 from tensor.engine.array import Tensor
 from tensor.engine.dispatch import Primitive
 from tensor.engine.recording import Key, Recorder
@@ -106,9 +106,9 @@ class ForwardAccumulator(Recorder):
         else:
             return
         for place in range(len(results)):
-            part: Tensor = results[place]
+            part: Tensor | None = results[place]
             tangent = pushed[place]
-            if tangent is not None and _is_floating(part):
+            if tangent is not None and part is not None and _is_floating(part):
                 shape: tuple = part.extents()
                 if not has_shape(tangent, shape):
                     tangent = BROADCAST_TO(tangent, shape)
@@ -141,8 +141,8 @@ def _follow_in_place(tangents: Any, primitive: Any, arguments: tuple, result: Te
 
 @cython.cfunc
 @cython.exceptval(-1, check=False)
-def _is_floating(x: Tensor) -> cython.bint:
-    return kind_of(x.element_type) >= REAL
+def _is_floating(x: Tensor | None) -> cython.bint:
+    return x is not None and kind_of(x.element_type) >= REAL
 
 
 @cython.cfunc

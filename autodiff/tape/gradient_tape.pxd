@@ -1,5 +1,5 @@
-from autodiff.graph cimport Graph, Node
-from autodiff.outline cimport Outline
+from autodiff.tape.graph cimport Graph, Node
+from autodiff.tape.outline cimport Outline
 from tensor.engine.array cimport Tensor
 
 

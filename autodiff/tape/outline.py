@@ -9,10 +9,10 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 import cython
-from cython.cimports.autodiff.outline import EARLIER, MAX_NODES, TAIL_NODES
+from cython.cimports.autodiff.tape.outline import EARLIER, MAX_NODES, TAIL_NODES
 
-from autodiff.edges import Edge
-from autodiff.graph import Graph, Node
+from autodiff.tape.edges import Edge
+from autodiff.tape.graph import Graph, Node
 from tensor.nests.walk import Structure
 
 
@@ -44,7 +44,7 @@ class Outline:
 
     def summary(self, state: str, is_persistent: bool, graph: Graph | None = None) -> Any:
         """The outline as plain data. The ops of the whole tape are counted if its `graph` is still there."""
-        from autodiff.display import Step, Summary
+        from autodiff.tape.display import Step, Summary
 
         steps = [Step("earlier", self.first - 1, "", "", "", ())] if self.first else []
         node: Node

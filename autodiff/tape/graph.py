@@ -8,14 +8,14 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 import cython
-from cython.cimports.autodiff.edges import fit, has_shape, select
-from cython.cimports.autodiff.threads import is_missed, mark_if_followed, mark_if_missed
+from cython.cimports.autodiff.tape.edges import fit, has_shape, select
+from cython.cimports.autodiff.tape.threads import is_missed, mark_if_followed, mark_if_missed
 from cython.cimports.tensor.core.capi import PyObject_GC_UnTrack
 from cython.cimports.tensor.engine.kinds import COMPLEX, REAL, kind_of
 from cython.cimports.tensor.engine.recording import current_trace, tell_other_threads, thread_state
 
-from autodiff.edges import Edge
 from autodiff.rules.table import ADDERS, OVERWRITERS, RULES, Form, rule_for
+from autodiff.tape.edges import Edge
 from tensor.core.dtypes import DType
 from tensor.engine.array import Tensor
 from tensor.engine.dispatch import Primitive
@@ -125,7 +125,7 @@ class Graph(Recorder):
             if type(result) is Tensor and kind_of(cython.cast(Tensor, result).element_type) < REAL:
                 return
             edges = self.edges_of(primitive, arguments, result)
-        else:  # an `autodiff.custom.Operation`
+        else:  # an `autodiff.tape.operations.Operation`
             needed = [self.node_of(operand) is not None for operand in arguments]
             kept = arguments if primitive.keeps_inputs else None
             edges = self.joint_edge(primitive.pull_back, [None, kept, needed], arguments)

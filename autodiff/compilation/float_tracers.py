@@ -11,7 +11,7 @@ from typing import Any, NoReturn
 import jax
 import numpy as np
 
-from autodiff.guards.routes import is_recorded
+from autodiff.compilation.instruction_log import is_recorded
 
 
 class Arithmetic:

@@ -3,9 +3,9 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from autodiff.batching import LinearProgram
-from autodiff.forward import Transpose
-from autodiff.leaves import hand_over
+from autodiff.tape.batching import LinearProgram
+from autodiff.tape.forward import Transpose
+from autodiff.tape.leaves import hand_over
 from tensor.engine.array import Tensor
 from tensor.engine.promotion import is_complex
 from tensor.ops.casting import ASTYPE, astype

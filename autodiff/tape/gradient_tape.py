@@ -7,17 +7,17 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, Literal
 
 import cython
-from cython.cimports.autodiff.leaves import as_seed, flatten_tensors, hand_over, wants_zeros
-from cython.cimports.autodiff.outline import leaf_keys, outline_of
-from cython.cimports.autodiff.threads import require_seen
+from cython.cimports.autodiff.tape.leaves import as_seed, flatten_tensors, hand_over, wants_zeros
+from cython.cimports.autodiff.tape.outline import leaf_keys, outline_of
+from cython.cimports.autodiff.tape.threads import require_seen
 from cython.cimports.cpython.weakref import PyWeakref_NewRef
 from cython.cimports.tensor.engine.kinds import REAL, kind_of
 from cython.cimports.tensor.engine.recording import thread_state
 
-from autodiff.graph import Graph, Node
-from autodiff.jacobians import jacobians_of
-from autodiff.leaves import matching_leaves
-from autodiff.outline import Outline
+from autodiff.tape.graph import Graph, Node
+from autodiff.tape.jacobians import jacobians_of
+from autodiff.tape.leaves import matching_leaves
+from autodiff.tape.outline import Outline
 from tensor.engine.array import Tensor
 
 
@@ -136,12 +136,12 @@ class GradientTape:
         return target_structure.unflatten(blocks)
 
     def __repr__(self) -> str:
-        from autodiff.display import format_tape
+        from autodiff.tape.display import format_tape
 
         return format_tape(self._summary())
 
     def _repr_html_(self) -> str:
-        from autodiff.display import tape_html
+        from autodiff.tape.display import tape_html
 
         return tape_html(self._summary())
 

@@ -1,7 +1,7 @@
 cimport cython
 
-from autodiff.edges cimport Edge
-from autodiff.graph cimport Graph, Node
+from autodiff.tape.edges cimport Edge
+from autodiff.tape.graph cimport Graph, Node
 from tensor.nests.walk cimport Structure
 
 cdef enum:

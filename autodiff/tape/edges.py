@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 import cython
-from cython.cimports.autodiff.edges import PyObject_GC_IsTracked, PyObject_GC_Track
+from cython.cimports.autodiff.tape.edges import PyObject_GC_IsTracked, PyObject_GC_Track
 from cython.cimports.cpython.weakref import PyWeakref_NewRef
 from cython.cimports.libc.string import memcmp
 from cython.cimports.tensor.core.capi import PyObject_GC_UnTrack, PyObject_Vectorcall, PySequence_Fast_ITEMS

@@ -1,6 +1,6 @@
 cimport cython
 
-from autodiff.edges cimport Edge
+from autodiff.tape.edges cimport Edge
 from tensor.engine.array cimport Tensor
 from tensor.core.dtypes cimport DType
 from tensor.engine.dispatch cimport Primitive

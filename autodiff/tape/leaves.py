@@ -7,11 +7,10 @@ import numpy as np
 from cython.cimports.tensor.engine.dispatch import as_operand, as_values
 from cython.cimports.tensor.engine.kinds import REAL, kind_of
 from cython.cimports.tensor.engine.storage import is_shareable
-from cython.cimports.tensor.nests.walk import flatten
+from cython.cimports.tensor.nests.walk import flatten, is_array
 
-from autodiff.holdings import hides_weights
 from tensor.engine.array import Tensor
-from tensor.exchange.frameworks.registry import framework_of
+from tensor.nests.reachable import hides_weights
 from tensor.nests.walk import Structure
 from tensor.ops.casting import ASTYPE, astype
 from tensor.ops.filling import FULL_LIKE
@@ -26,11 +25,11 @@ def place_of(role: str, structure: Structure, index: int) -> str:
 
 def is_numeric(leaf: Any) -> bool:
     """Whether a leaf is an array or a number, rather than something that only rides along in a nest."""
-    return isinstance(leaf, (Tensor, float, int, complex)) or framework_of(leaf) is not None
+    return isinstance(leaf, (Tensor, float, int, complex)) or is_array(leaf)
 
 
 @cython.ccall
-def refuse_hidden_weights(leaves: list, role: str, structure: Structure) -> Any:
+def refuse_hidden_weights(leaves: list, structure: Structure, role: str) -> Any:
     """Raises for arrays that would ride along in a nest without being its leaves, and so without a gradient."""
     index: cython.Py_ssize_t
     for index, leaf in enumerate(leaves):
@@ -78,20 +77,16 @@ def flatten_tensors(nest: Any, role: str, floats_only: cython.bint) -> tuple:
                 f"{place_of(role, structure, index)} has dtype {leaf.dtype}, and an integer or a bool has no gradient; "
                 "cast it to a float with astype, or leave it out"
             )
-    refuse_hidden_weights(leaves, role, structure)
+    refuse_hidden_weights(leaves, structure, role)
     return leaves, structure
 
 
 def matching_leaves(nest: Any, structure: Structure, role: str) -> list[Any]:
     """The leaves of a nest that pairs up with one of `structure`, in that one's order."""
-    leaves, given = flatten(nest)
-    if given == structure:
-        return leaves
-    by_path = dict(zip(given.paths(), leaves, strict=True))  # a list may stand for a tuple, and keys may be reordered
-    paths = structure.paths()
-    if set(by_path) != set(paths):
-        raise ValueError(f"the {role}s must be a nest like {structure}, not {given}")
-    return [by_path[path] for path in paths]
+    try:
+        return structure.leaves_of(nest)
+    except ValueError as error:
+        raise ValueError(f"the {role}s must be a nest like {structure}, not {flatten(nest)[1]}") from error
 
 
 @cython.ccall

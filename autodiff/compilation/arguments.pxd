@@ -1,0 +1,6 @@
+from tensor.nests.splitting cimport Splitter
+
+
+cdef class JitSplitter(Splitter):
+    cpdef as_input(self, object leaf)
+    cpdef as_static(self, object leaf)

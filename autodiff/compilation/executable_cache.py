@@ -1,0 +1,66 @@
+"""Compiles once for traces that differ only in their constants, such as an annealed temperature or a NumPy weight."""
+
+import functools
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+import xxhash
+from jax.extend.core import ClosedJaxpr, Literal, Var, jaxpr_as_fun
+
+Flat = Callable[..., list[Any]]  # from arrays to a list of arrays
+_MOST_EXECUTABLES = 32
+
+
+class ExecutableCache:
+    """Programs are told apart by their text as XLA gets it, so two that share an executable do compute the same."""
+
+    def __init__(self) -> None:
+        self._entry_for = functools.lru_cache(_MOST_EXECUTABLES)(lambda key: [])  # empty until it is compiled
+
+    def compile(
+        self, function: Flat, inputs: Sequence[Any], compiler: Callable[[Flat, int], Any], options: Hashable = None
+    ) -> tuple[Any, list[Any]]:
+        """What `compiler` made of an equal function with equal `options`, and the arrays to pass after the inputs.
+
+        `compiler` is also told how many those are. `inputs` give shapes and dtypes. The result is for running: JAX must
+        not differentiate it, since it may have another trace's derivative rules.
+        """
+        general, constants = _without_constants(jax.make_jaxpr(function)(*inputs))
+        text = jax.jit(general, keep_unused=True).lower(*inputs, *constants).as_text()
+        if "callback" in text:  # the text does not say which Python function is called
+            return compiler(general, len(constants)), constants
+        entry = self._entry_for((xxhash.xxh3_128_digest(text.encode()), options))
+        if not entry:
+            entry.append(compiler(general, len(constants)))
+        return entry[0], constants
+
+
+def _without_constants(traced: ClosedJaxpr) -> tuple[Flat, list[Any]]:
+    """A function of the inputs and the constants, and those: the arrays, and a vector of scalars for each dtype."""
+    scalars: defaultdict[Any, dict[Var, Any]] = defaultdict(dict)
+
+    def as_variable(operand: Any) -> Any:
+        aval = operand.aval
+        if not isinstance(operand, Literal) or aval.shape or aval.dtype.kind in "biu":
+            return operand
+        variable = Var(aval)
+        scalars[aval.dtype][variable] = operand.val
+        return variable
+
+    equations = [equation.replace(invars=list(map(as_variable, equation.invars))) for equation in traced.jaxpr.eqns]
+    variables = [*traced.jaxpr.constvars, *[variable for group in scalars.values() for variable in group]]
+    jaxpr = traced.jaxpr.replace(eqns=equations, constvars=variables)
+    input_count, array_count = len(traced.in_avals), len(traced.consts)
+
+    def general(*arrays: Any) -> list[Any]:
+        constants = list(arrays[input_count : input_count + array_count])
+        for vector in arrays[input_count + array_count :]:
+            constants += jax.numpy.unstack(vector)
+        return jaxpr_as_fun(ClosedJaxpr(jaxpr, constants))(*arrays[:input_count])
+
+    vectors = [np.array(list(group.values()), dtype) for dtype, group in scalars.items()]
+    with jax.core.eval_context():
+        return general, [jax.numpy.array(constant) for constant in (*traced.consts, *vectors)]
