@@ -18,7 +18,8 @@ class ExecutableCache:
     """Programs are told apart by their text as XLA gets it, so two that share an executable do compute the same."""
 
     def __init__(self) -> None:
-        self._entry_for = functools.lru_cache(_MOST_EXECUTABLES)(lambda key: [])  # empty until it is compiled
+        # An entry is a list, which is empty until its executable has been compiled.
+        self._entry_for: Callable[[Hashable], list[Any]] = functools.lru_cache(_MOST_EXECUTABLES)(lambda key: [])
 
     def compile(
         self, function: Flat, inputs: Sequence[Any], compiler: Callable[[Flat, int], Any], options: Hashable = None

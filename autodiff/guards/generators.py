@@ -43,8 +43,10 @@ def state_of(generator: Any) -> bytes:
         return pickle.dumps(generator.getstate())
     if isinstance(generator, np.random.RandomState):
         return pickle.dumps(generator.get_state(legacy=False))
-    if isinstance(generator, np.random.Generator | np.random.BitGenerator):
-        return pickle.dumps(getattr(generator, "bit_generator", generator).state)
+    if isinstance(generator, np.random.Generator):
+        return state_of(generator.bit_generator)
+    if isinstance(generator, np.random.BitGenerator):
+        return pickle.dumps(generator.state)
     return values_of(as_values(generator.get_state())).tobytes()
 
 
@@ -53,15 +55,19 @@ def set_state(generator: Any, state: bytes) -> None:
         generator.setstate(pickle.loads(state))
     elif isinstance(generator, np.random.RandomState):
         generator.set_state(pickle.loads(state))
-    elif isinstance(generator, np.random.Generator | np.random.BitGenerator):
-        getattr(generator, "bit_generator", generator).state = pickle.loads(state)
+    elif isinstance(generator, np.random.Generator):
+        set_state(generator.bit_generator, state)
+    elif isinstance(generator, np.random.BitGenerator):
+        generator.state = pickle.loads(state)
     else:
         torch = sys.modules["torch"]
         generator.set_state(torch.frombuffer(bytearray(state), dtype=torch.uint8))
 
 
-def position_of(generator: Any) -> bytes:
+def position_of(generator: Any) -> Any:
     """Changes at each draw, and also when one of NumPy's generators or seed sequences spawns others."""
+    if isinstance(generator, random.SystemRandom):  # it has no state, so it always counts as having drawn
+        return object()
     spawning = np.random.Generator, np.random.BitGenerator, np.random.SeedSequence
     return pickle.dumps(generator) if isinstance(generator, spawning) else state_of(generator)
 

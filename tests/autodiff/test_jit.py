@@ -141,6 +141,21 @@ def test_a_write_to_an_argument_or_to_the_closure_is_an_error():
     assert outside.tolist() == [0, 0]
 
 
+@pytest.mark.parametrize("make", [np.zeros, torch.zeros])
+def test_a_write_through_a_tensor_that_does_not_outlive_the_call_is_an_error_only_for_outside_memory(make):
+    outside = make(2)
+
+    def fill(x, array):
+        buffer = xp.from_dlpack(array)[1:]
+        buffer[0] = x
+        return buffer.sum()
+
+    with pytest.raises(TypeError, match="from outside"):
+        jit(lambda x: fill(x, outside))(1.0)
+    assert outside.tolist() == [0, 0]
+    assert jit(lambda x: fill(x, make(2)))(3.0).item() == 3
+
+
 def test_an_integer_out_of_range_is_an_error():
     with pytest.raises(IndexError, match="out of bounds"):
         jit(lambda x: x[5])(np.ones(3))
