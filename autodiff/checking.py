@@ -11,7 +11,7 @@ from tensor.engine.dispatch import as_values
 from tensor.engine.promotion import COMPLEX128, FLOAT64, is_complex, is_floating
 from tensor.nests.splitting import split
 from tensor.nests.walk import is_array
-from tensor.ops.casting import astype
+from tensor.ops.data_types import astype
 
 FlatFunction = Callable[..., list[Tensor]]
 

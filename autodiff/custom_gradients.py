@@ -9,21 +9,20 @@ import numpy as np
 
 from autodiff.rules.table import RULES
 from autodiff.tape.gradient_tape import GradientTape
+from autodiff.tape.keys import Key
 from autodiff.tape.leaves import matching_leaves, refuse_hidden_weights
 from autodiff.tape.operations import Derivatives, Operation
 from tensor.engine import storage
 from tensor.engine.array import Tensor
 from tensor.engine.dispatch import as_tensor
 from tensor.engine.promotion import is_floating
-from tensor.engine.recording import Key, Recorder, current_trace, has_recorders, seen_only_by, thread_state
+from tensor.engine.recording import Recorder, current_trace, has_recorders, seen_only_by, thread_state
 from tensor.nests.reachable import is_float_array
 from tensor.nests.splitting import Positions, map_leaves, split
 from tensor.nests.walk import flatten, is_array
-from tensor.ops.casting import ASTYPE
-from tensor.ops.construction import asarray
-from tensor.ops.data_types import finfo
-from tensor.ops.elementwise import where
-from tensor.ops.filling import FULL_LIKE
+from tensor.ops.creation import FULL_LIKE, asarray
+from tensor.ops.data_types import ASTYPE, finfo
+from tensor.ops.searching import where
 
 Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")
@@ -37,13 +36,13 @@ class _Exits(Recorder):
         self.own_keys = own_keys  # of the values that only the function has
         self.taken: dict[Key, Tensor] = {}
 
-    def follows(self, key: Key) -> bool:
+    def follows(self, key: object) -> bool:
         return any(recorder.tracks(key) for recorder in self.recorders)
 
-    def tracks(self, key: Key) -> bool:
+    def tracks(self, key: object) -> bool:
         return False
 
-    def answers_for(self, key: Key) -> tuple:
+    def answers_for(self, key: object) -> tuple:
         return self.recorders
 
     def note_values_taken(self, x: Any, is_stop_gradient: bool) -> bool:
@@ -79,10 +78,10 @@ class _ForwardPass(_Exits):
         self.name = name
         self.sound_keys = self.own_keys - {None}  # of the values computed before any left the tape
 
-    def tracks(self, key: Key) -> bool:
+    def tracks(self, key: object) -> bool:
         return key not in self.own_keys and self.follows(key)
 
-    def answers_for(self, key: Key) -> tuple:
+    def answers_for(self, key: object) -> tuple:
         return self.recorders if key in self.own_keys else ()
 
     def note_values_taken(self, x: Any, is_stop_gradient: bool) -> bool:

@@ -13,8 +13,8 @@ from tensor.engine.promotion import is_floating
 from tensor.engine.recording import note_values_taken, seen_only_by
 from tensor.nests.splitting import map_leaves
 from tensor.nests.walk import flatten, is_array
-from tensor.ops.casting import ASTYPE
-from tensor.ops.shapes import RESHAPE
+from tensor.ops.data_types import ASTYPE
+from tensor.ops.manipulation import RESHAPE
 
 Function = Callable[..., Any]
 Argnums = int | Sequence[int]

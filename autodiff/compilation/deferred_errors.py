@@ -11,8 +11,8 @@ import jax
 import jax.numpy as jnp
 from numpy.linalg import LinAlgError
 
+from tensor.engine.axes import join_index
 from tensor.engine.backends import Check
-from tensor.ops.indexing import join_index
 
 
 def _in_bounds(indices: Any, axis: int, size: int) -> Iterator[Check]:

@@ -17,7 +17,7 @@ from tensor.core.devices import CPU, Device
 from tensor.engine import storage
 from tensor.engine.array import Tensor
 from tensor.engine.importing import import_array
-from tensor.ops.casting import ASTYPE
+from tensor.ops.data_types import ASTYPE
 
 _FEW_ELEMENTS = cython.declare(cython.int, FEW_ELEMENTS)
 _x64 = cython.declare(object, jax.enable_x64)

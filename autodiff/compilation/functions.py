@@ -18,7 +18,7 @@ from tensor.engine.promotion import is_floating
 from tensor.engine.recording import current_trace, tell_other_threads
 from tensor.nests.specs import Spec
 from tensor.nests.splitting import Positions, selected
-from tensor.ops.filling import zeros
+from tensor.ops.creation import zeros
 
 
 class CompiledFunction:

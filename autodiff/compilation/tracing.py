@@ -20,9 +20,9 @@ from tensor.core.dtypes import DTYPES
 from tensor.engine import storage
 from tensor.engine.array import Tensor, values_of
 from tensor.engine.backends import TraceBackend
-from tensor.engine.recording import notify, seen_only_by, thread_state
+from tensor.engine.recording import notify, seen_only_by, traced_by
 from tensor.nests.specs import Spec
-from tensor.ops.shapes import RESHAPE
+from tensor.ops.manipulation import RESHAPE
 
 FlatFunction = Callable[[Sequence[Tensor]], Sequence[Tensor | None]]  # None stands for zero
 
@@ -112,12 +112,10 @@ class Traced:
             return [*[trace.array_of(x) for x in outputs if x is not None], *map(status_of, passes)]
 
         shapes = [jax.ShapeDtypeStruct(spec.shape, DTYPES[spec.dtype].dtype) for spec in input_specs]
-        previous = thread_state().swap_trace(trace)
         try:
-            with jax.enable_x64(True), seen_only_by():
+            with jax.enable_x64(True), traced_by(trace), seen_only_by():
                 self.jaxpr = jax.make_jaxpr(stage)(*shapes)
         finally:
-            thread_state().swap_trace(previous)
             wrote_outside = trace.undo_writes()
         if wrote_outside:
             raise TypeError(WRITES_OUTSIDE)

@@ -8,16 +8,16 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from autodiff.rules.table import RULES, Form
+from autodiff.tape.keys import Key, key_of
 from tensor.engine.array import Tensor
 from tensor.engine.axes import join_index
 from tensor.engine.dispatch import Primitive
 from tensor.engine.operators import all_primitives
-from tensor.engine.recording import Key, Recorder, thread_state
+from tensor.engine.recording import Recorder, thread_state
 from tensor.ops.indexing import SLICE
-from tensor.ops.manipulation import STACK
+from tensor.ops.linear_algebra import MATMUL
+from tensor.ops.manipulation import BROADCAST_TO, PERMUTE_DIMS, RESHAPE, STACK
 from tensor.ops.operands import WHOLE
-from tensor.ops.products import MATMUL
-from tensor.ops.shapes import BROADCAST_TO, PERMUTE_DIMS, RESHAPE
 
 
 class Step:
@@ -32,7 +32,7 @@ class LinearProgram(Recorder):
     """The ops by which `function`, which is linear and returns a list of Tensors or None, depends on `probe`."""
 
     def __init__(self, function: Callable[[Tensor], Sequence[Tensor | None]], probe: Tensor) -> None:
-        self.input_key = probe._key = probe._key or Key()
+        self.input_key = key_of(probe)
         self.steps: list[Step] = []
         self.keys = {self.input_key}
         thread_state().start(self, False)
@@ -43,15 +43,14 @@ class LinearProgram(Recorder):
         self.steps = _needed(self.steps, {output._key for output in self.outputs if output is not None})
         self.largest_size = max([probe.size, *[step.result.size for step in self.steps]])
 
-    def tracks(self, key: Key) -> bool:
+    def tracks(self, key: object) -> bool:
         return key in self.keys
 
     def record(self, primitive: Any, arguments: tuple, result: Any) -> None:
         places = [place for place, value in enumerate(arguments) if type(value) is Tensor and value._key in self.keys]
         if not places or RULES[primitive] is None:  # such an op takes only the device of a gradient
             return
-        result._key = result._key or Key()
-        self.keys.add(result._key)
+        self.keys.add(key_of(result))
         self.steps.append(Step(primitive, arguments, places, result))
 
     def __call__(self, batch: Tensor) -> list[Tensor | None]:

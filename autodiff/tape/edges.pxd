@@ -3,7 +3,7 @@ cimport cython
 from tensor.engine.array cimport Tensor
 from tensor.core.dtypes cimport DType
 from tensor.engine.dispatch cimport Primitive
-from tensor.engine.recording cimport ThreadState
+from tensor.engine.recording cimport seen_only_by
 from tensor.core.memory cimport Memory
 
 cdef extern from "Python.h":

@@ -12,7 +12,7 @@ from cython.cimports.tensor.core.capi import PyObject_GC_UnTrack, PyObject_Vecto
 from cython.cimports.tensor.engine.array import tensor_on
 from cython.cimports.tensor.engine.families import append_weakly
 from cython.cimports.tensor.engine.kinds import COMPLEX, kind_of
-from cython.cimports.tensor.engine.recording import current_trace, thread_state
+from cython.cimports.tensor.engine.recording import current_trace
 from cython.cimports.tensor.engine.storage import is_on_producer, is_traced
 
 from autodiff.rules.table import Kept
@@ -20,11 +20,11 @@ from tensor.core.dtypes import DType
 from tensor.core.memory import Memory
 from tensor.engine.array import Tensor
 from tensor.engine.dispatch import Primitive
-from tensor.engine.recording import ThreadState
-from tensor.ops.casting import ASTYPE
+from tensor.engine.recording import seen_only_by, traced_by
+from tensor.ops.data_types import ASTYPE
 from tensor.ops.elementwise import conj, real
-from tensor.ops.reductions import SUM
-from tensor.ops.shapes import BROADCAST_TO, RESHAPE
+from tensor.ops.manipulation import BROADCAST_TO, RESHAPE
+from tensor.ops.statistical import SUM
 
 _SUM = cython.declare(Primitive, SUM)
 _ASTYPE = cython.declare(Primitive, ASTYPE)
@@ -159,15 +159,12 @@ class Keepers:
 
     def __call__(self) -> None:
         copies: dict = {}
-        trace = thread_state().swap_trace(None)  # an eager tape must not be left with traced copies
-        try:
-            edge: Edge
+        edge: Edge
+        with traced_by(None):  # an eager tape must not be left with traced copies
             for reference in self.edges:
                 edge = reference()
                 if edge is not None:
                     edge.arguments = [self._replaced(value, copies) for value in edge.arguments]
-        finally:
-            thread_state().swap_trace(trace)
 
     def _replaced(self, value: Any, copies: dict) -> Any:
         if type(value) is tuple:
@@ -182,18 +179,13 @@ class Keepers:
 @cython.cfunc
 def _snapshot(x: Tensor) -> Tensor:
     """A private copy that recorders take for `x` itself."""
-    state: ThreadState = thread_state()
-    recorders: tuple = state.recorders
-    state.recorders = ()
     copy: Tensor
-    try:
+    with seen_only_by():
         if x.is_compact():
             copy = _ASTYPE.apply((x, x.element_type))
         else:  # what a broadcast repeats is copied just once
             distinct = x[tuple([slice(None) if stride else slice(1) for stride in x.strides])]
             copy = BROADCAST_TO(ASTYPE(distinct, x.element_type), x.extents())
-    finally:
-        state.recorders = recorders
     copy._key = x._key
     return copy
 

@@ -1,4 +1,3 @@
 from autodiff.tape.graph cimport Graph
 from tensor.engine.array cimport Tensor
 from tensor.engine.dispatch cimport Primitive
-from tensor.engine.recording cimport Key

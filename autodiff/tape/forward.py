@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 import cython
 from cython.cimports.autodiff.tape.edges import fit, has_shape, select
-from cython.cimports.autodiff.tape.threads import is_missed, mark_if_followed, mark_if_missed, require_seen
+from cython.cimports.autodiff.tape.keys import is_missed, key_of, mark_if_followed, mark_if_missed, require_seen
 from cython.cimports.tensor.engine.kinds import REAL, kind_of
 from cython.cimports.tensor.engine.recording import current_trace, has_recorders, thread_state
 from cython.cimports.tensor.engine.storage import is_on_host
@@ -19,11 +19,11 @@ from autodiff.tape.leaves import as_seed, flatten_tensors, hand_over, matching_l
 from autodiff.tape.written_tangents import WrittenTangent
 from tensor.engine.array import Tensor
 from tensor.engine.dispatch import Primitive
-from tensor.engine.recording import Key, Recorder
-from tensor.ops.casting import ASTYPE
-from tensor.ops.filling import FULL_LIKE
+from tensor.engine.recording import Recorder
+from tensor.ops.creation import FULL_LIKE
+from tensor.ops.data_types import ASTYPE
 from tensor.ops.indexing import GATHER, SCATTER, SLICE
-from tensor.ops.shapes import BROADCAST_TO
+from tensor.ops.manipulation import BROADCAST_TO
 
 PullBack = Callable[[list[Any]], Sequence[Any]]
 
@@ -45,7 +45,7 @@ class ForwardAccumulator(Recorder):
     """
 
     def __init__(self, primals: Any, tangents: Any) -> None:
-        self._tangents: weakref.WeakKeyDictionary[Key, Any] = weakref.WeakKeyDictionary()
+        self._tangents: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()
         self._token = object()  # marks the values that this accumulator has missed
         leaves, structure = flatten_tensors(primals, "primal", floats_only=True)
         for index, tangent in enumerate(matching_leaves(tangents, structure, "tangent")):
@@ -74,10 +74,10 @@ class ForwardAccumulator(Recorder):
         tangents = [_tangent_of(self._tangents, leaf) for leaf in leaves]
         return structure.unflatten(hand_over(tangents, leaves, wants_zeros(unconnected_gradients), tangents))
 
-    def tracks(self, key: Key) -> bool:
+    def tracks(self, key: object) -> bool:
         return key in self._tangents or is_missed(key, self._token)
 
-    def is_source(self, key: Key) -> bool:
+    def is_source(self, key: object) -> bool:
         return key in self._primal_keys
 
     def miss(self, primitive: Any, arguments: tuple, result: Any) -> None:
@@ -155,9 +155,7 @@ def _tangent_of(tangents: Any, value: Any) -> Tensor | None:
 
 @cython.cfunc
 def _attach(tangents: Any, value: Tensor, tangent: Any) -> Any:
-    if value._key is None:
-        value._key = Key.__new__(Key)
-    tangents[value._key] = tangent
+    tangents[key_of(value)] = tangent
 
 
 @cython.cfunc

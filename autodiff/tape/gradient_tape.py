@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, Literal
 
 import cython
+from cython.cimports.autodiff.tape.keys import require_seen
 from cython.cimports.autodiff.tape.leaves import as_seed, flatten_tensors, hand_over, wants_zeros
 from cython.cimports.autodiff.tape.outline import leaf_keys, outline_of
-from cython.cimports.autodiff.tape.threads import require_seen
 from cython.cimports.cpython.weakref import PyWeakref_NewRef
 from cython.cimports.tensor.engine.kinds import REAL, kind_of
 from cython.cimports.tensor.engine.recording import thread_state

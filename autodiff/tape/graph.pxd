@@ -4,7 +4,7 @@ from autodiff.tape.edges cimport Edge
 from tensor.engine.array cimport Tensor
 from tensor.core.dtypes cimport DType
 from tensor.engine.dispatch cimport Primitive
-from tensor.engine.recording cimport Key, Recorder
+from tensor.engine.recording cimport Recorder
 
 
 @cython.final
@@ -27,7 +27,7 @@ cdef class Graph(Recorder):
     cdef readonly bint has_operations
 
     cpdef clear(self)
-    cpdef bint tracks(self, Key key) except -1
+    cpdef bint tracks(self, object key) except -1
     cpdef record(self, object primitive, tuple arguments, object result)
     cpdef miss(self, object primitive, tuple arguments, object result)
     cpdef Node node_of(self, object value)

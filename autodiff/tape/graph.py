@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import cython
 from cython.cimports.autodiff.tape.edges import fit, has_shape, select
-from cython.cimports.autodiff.tape.threads import is_missed, mark_if_followed, mark_if_missed
+from cython.cimports.autodiff.tape.keys import is_missed, key_of, mark_if_followed, mark_if_missed
 from cython.cimports.tensor.core.capi import PyObject_GC_UnTrack
 from cython.cimports.tensor.engine.kinds import COMPLEX, REAL, kind_of
 from cython.cimports.tensor.engine.recording import current_trace, tell_other_threads, thread_state
@@ -20,7 +20,7 @@ from tensor.core.dtypes import DType
 from tensor.engine.array import Tensor
 from tensor.engine.dispatch import Primitive
 from tensor.engine.operators import all_primitives
-from tensor.engine.recording import Key, Recorder
+from tensor.engine.recording import Recorder
 
 _RULES = cython.declare(dict, RULES)
 _ELEMENTWISE = cython.declare(object, Form.ELEMENTWISE)
@@ -74,7 +74,7 @@ class Graph(Recorder):
 
     @cython.ccall
     @cython.exceptval(-1, check=False)
-    def tracks(self, key: Key) -> cython.bint:
+    def tracks(self, key: object) -> cython.bint:
         return key in self.nodes_by_key or is_missed(key, self.token)
 
     @cython.ccall
@@ -92,7 +92,7 @@ class Graph(Recorder):
             node.is_source = True
         return node
 
-    def is_source(self, key: Key) -> bool:
+    def is_source(self, key: object) -> bool:
         return key in self.nodes_by_key and cython.cast(Node, self.nodes_by_key[key]).is_source
 
     @cython.cfunc
@@ -103,9 +103,7 @@ class Graph(Recorder):
             previous_shape: tuple = cython.cast(Node, self.nodes[-1]).shape if self.nodes else ()
             node.shape = previous_shape if previous_shape and has_shape(value, previous_shape) else value.extents()
             node.dtype = value.element_type
-            if value._key is None:
-                value._key = Key.__new__(Key)
-            self.nodes_by_key[value._key] = node
+            self.nodes_by_key[key_of(value)] = node
         self.nodes.append(node)
         return node
 

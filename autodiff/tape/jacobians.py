@@ -8,11 +8,9 @@ from autodiff.tape.forward import Transpose
 from autodiff.tape.leaves import hand_over
 from tensor.engine.array import Tensor
 from tensor.engine.promotion import is_complex
-from tensor.ops.casting import ASTYPE, astype
-from tensor.ops.creation import RANGE_LIKE
-from tensor.ops.filling import FULL_LIKE
-from tensor.ops.manipulation import STACK
-from tensor.ops.shapes import CONCAT, PERMUTE_DIMS, RESHAPE
+from tensor.ops.creation import FULL_LIKE, RANGE_LIKE
+from tensor.ops.data_types import ASTYPE, astype
+from tensor.ops.manipulation import CONCAT, PERMUTE_DIMS, RESHAPE, STACK
 
 Linear = Callable[[Tensor], Sequence[Any]]
 

@@ -12,8 +12,8 @@ from cython.cimports.tensor.nests.walk import flatten, is_array
 from tensor.engine.array import Tensor
 from tensor.nests.reachable import hides_weights
 from tensor.nests.walk import Structure
-from tensor.ops.casting import ASTYPE, astype
-from tensor.ops.filling import FULL_LIKE
+from tensor.ops.creation import FULL_LIKE
+from tensor.ops.data_types import ASTYPE, astype
 
 _ONE_LEAF = cython.declare(object, flatten(None)[1])
 

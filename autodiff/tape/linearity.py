@@ -4,10 +4,11 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from autodiff.rules.table import RULES, Kept
+from autodiff.tape.keys import Key, key_of
 from tensor.engine.array import Tensor
 from tensor.engine.dispatch import Primitive
 from tensor.engine.promotion import is_floating
-from tensor.engine.recording import Key, Recorder, current_trace, seen_only_by, thread_state
+from tensor.engine.recording import Recorder, current_trace, seen_only_by, thread_state
 from tensor.ops.data_types import finfo
 
 PullBack = Callable[[list[Any]], Sequence[Any]]
@@ -35,10 +36,9 @@ class _LinearityCheck(Recorder):
 
     def _follow(self, value: Tensor | None, is_linear: bool) -> None:
         if value is not None:
-            value._key = value._key or Key()
-            self.is_linear[value._key] = is_linear and is_floating(value.dtype)
+            self.is_linear[key_of(value)] = is_linear and is_floating(value.dtype)
 
-    def tracks(self, key: Key) -> bool:
+    def tracks(self, key: object) -> bool:
         return key in self.is_linear
 
     def note_values_taken(self, x: Any, is_stop_gradient: bool) -> bool:

@@ -9,7 +9,7 @@ from tensor.engine import aliases, storage
 from tensor.engine.array import Tensor
 from tensor.engine.recording import notify, thread_state
 from tensor.nests.splitting import Positions
-from tensor.ops.casting import ASTYPE
+from tensor.ops.data_types import ASTYPE
 
 Derivatives = dict[int, Tensor]  # by the position of an input or an output, in order. One that is absent is zero.
 

@@ -6,8 +6,8 @@ from typing import Any
 
 from tensor.engine.array import Tensor
 from tensor.engine.dispatch import Primitive
-from tensor.fastpaths.loops import write_on_host
-from tensor.ops.casting import ASTYPE
+from tensor.engine.storage import write_on_host
+from tensor.ops.data_types import ASTYPE
 from tensor.ops.indexing import GATHER
 
 

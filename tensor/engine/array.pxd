@@ -1,7 +1,6 @@
 cimport numpy as cnp
 
 from tensor.engine.operators cimport Arithmetic
-from tensor.engine.recording cimport Key
 from tensor.core.view cimport View
 
 cdef enum:  # flags beside View's
@@ -11,7 +10,7 @@ cdef enum:  # flags beside View's
 
 cdef class Tensor(Arithmetic):
     cdef object __weakref__
-    cdef public Key _key
+    cdef public object _key
     cdef public Tensor _base
     cdef public tuple _viewed_by
     cdef public list _views

@@ -1,16 +1,10 @@
 cimport cython
 
 
-@cython.final
-cdef class Key:
-    cdef object __weakref__
-    cdef tuple missed_by
-
-
 cdef class Recorder:
     cdef object __weakref__
 
-    cpdef bint tracks(self, Key key) except -1
+    cpdef bint tracks(self, object key) except -1
     cpdef record(self, object primitive, tuple arguments, object result)
     cpdef miss(self, object primitive, tuple arguments, object result)
 
@@ -34,7 +28,7 @@ cdef class seen_only_by:
 
 cpdef ThreadState thread_state()
 cpdef object current_trace()
-cpdef bint is_recorded(Key key) except -1
+cpdef bint is_recorded(object key) except -1
 cpdef notify(object primitive, tuple arguments, object result)
 cpdef bint has_recorders() except -1
 cpdef list recorders_elsewhere()

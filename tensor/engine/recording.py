@@ -10,14 +10,7 @@ from cython.cimports.libc.stdint import uint64_t
 from cython.cimports.tensor.core.capi import PyThreadState_GetID
 
 
-@cython.no_gc
-@cython.freelist(64)
-@cython.cclass
-class Key:
-    """The name by which recorders know one value. A Tensor gets a new one when a recorded write changes it."""
-
-    if TYPE_CHECKING:
-        missed_by: Any  # None, or a token for each recorder that should have seen the value computed, and did not
+Key: Any = None  # MOVED to autodiff.tape.keys
 
 
 @cython.cclass
@@ -26,10 +19,10 @@ class Recorder:
 
     @cython.ccall
     @cython.exceptval(-1, check=False)
-    def tracks(self, key: Key) -> cython.bint:
+    def tracks(self, key: object) -> cython.bint:
         raise NotImplementedError
 
-    def is_source(self, key: Key) -> bool:
+    def is_source(self, key: object) -> bool:
         """Whether a value that it tracks was given to it, rather than computed."""
         return True
 
@@ -45,7 +38,7 @@ class Recorder:
         """Is told that the values of `x` are taken without their gradient. True keeps that from earlier recorders."""
         return False
 
-    def answers_for(self, key: Key) -> tuple:
+    def answers_for(self, key: object) -> tuple:
         """The recorders that lose nothing if just the values are taken, since this one supplies the derivative."""
         return ()
 
@@ -157,7 +150,7 @@ def current_trace() -> Any:
 
 @cython.ccall
 @cython.exceptval(-1, check=False)
-def is_recorded(key: Key) -> cython.bint:
+def is_recorded(key: object) -> cython.bint:
     """Whether a recorder that is active on this thread follows the value."""
     recorder: Recorder
     for recorder in thread_state().recorders:  # noqa: SIM110 (a generator would cost more than the loop)
@@ -216,7 +209,7 @@ def note_values_taken(x: Any, is_stop_gradient: bool = False) -> None:
             return
 
 
-def would_lose_gradient(key: Key) -> bool:
+def would_lose_gradient(key: object) -> bool:
     """Whether taking just the values would drop a gradient that nobody else supplies."""
     recorders: tuple = thread_state().recorders
     answered = [other for recorder in recorders for other in recorder.answers_for(key)]

@@ -6,7 +6,6 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 import cython
-from cython.cimports.tensor.exchange.frameworks.registry import framework_of  # MOVED
 from cython.cimports.tensor.nests.walk import FrameworkLookup
 
 from tensor.nests import containers
@@ -22,14 +21,6 @@ _framework_lookup = cython.declare(FrameworkLookup)
 def set_framework_lookup(lookup: FrameworkLookup) -> cython.void:
     global _framework_lookup
     _framework_lookup = lookup
-
-
-@cython.cfunc  # MOVED
-def _from_registry(value: Any) -> Any:  # MOVED
-    return framework_of(value)  # MOVED
-
-
-set_framework_lookup(_from_registry)  # MOVED
 
 
 @cython.cfunc

@@ -6,6 +6,7 @@ from typing import Any
 
 import cython
 from cython.cimports.cpython.pycapsule import PyCapsule_CheckExact
+from cython.cimports.tensor.nests.walk import set_framework_lookup
 
 from tensor.core import extras
 from tensor.exchange.frameworks import others
@@ -72,6 +73,14 @@ def framework_of(candidate: Any) -> Framework | None:
         found = _by_type[type(candidate)] = _classify(candidate)
     _last_type, _last_found = type(candidate), found
     return found
+
+
+@cython.cfunc
+def _framework_in_a_nest(candidate: Any) -> Any:
+    return framework_of(candidate)
+
+
+set_framework_lookup(_framework_in_a_nest)  # nests stand below this module, and must know which leaves are arrays
 
 
 def _classify(candidate: Any) -> Framework | None:

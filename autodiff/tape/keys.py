@@ -1,37 +1,57 @@
-"""Marks the values that another thread computes from those that a tape or an accumulator follows.
+"""The keys by which tapes and accumulators know values, and the marks on those that they have *missed*.
 
-That thread may only be reading, so its ops neither raise nor join the recording. Their results carry the recorder's
-token instead, as does all that is computed from them, and the recorder refuses to differentiate such a value.
+A value is missed if another thread computes it from one that a recorder follows. That thread may only be reading, so
+its ops neither raise nor join the recording. Their results carry the recorder's token instead, as does all that is
+computed from them, and the recorder refuses to differentiate such a value.
 """
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import cython
 from cython.cimports.tensor.engine.kinds import REAL, kind_of
 
 from autodiff.rules.table import RULES
 from tensor.engine.array import Tensor
-from tensor.engine.recording import Key, Recorder
+from tensor.engine.recording import Recorder
 
 
-@cython.cfunc
+@cython.no_gc
+@cython.freelist(64)
+@cython.cclass
+class Key:
+    """The name of one value, kept in `Tensor._key`. A Tensor gets a new one when a recorded write changes it."""
+
+    if TYPE_CHECKING:
+        missed_by: Any  # None, or a token for each recorder that should have seen the value computed, and did not
+
+
+@cython.ccall
+def key_of(x: Tensor) -> Key:
+    """The key of `x`, which is made if there is none. From then on recorders are told of the ops on `x`."""
+    if x._key is None:
+        x._key = Key.__new__(Key)
+    return x._key
+
+
+@cython.ccall
 @cython.exceptval(-1, check=False)
-def is_missed(key: Key, token: Any) -> cython.bint:
-    return key is not None and key.missed_by is not None and token in key.missed_by
+def is_missed(key: Any, token: Any) -> cython.bint:
+    known: Key | None = key
+    return known is not None and known.missed_by is not None and token in known.missed_by
 
 
-@cython.cfunc
+@cython.ccall
 @cython.exceptval(-1, check=False)
 def mark_if_followed(recorder: Recorder, token: Any, primitive: Any, arguments: tuple, result: Any) -> cython.int:
     """For an op on another thread."""
     for argument in arguments:
-        key: Key | None = cython.cast(Tensor, argument)._key if type(argument) is Tensor else None
+        key = cython.cast(Tensor, argument)._key if type(argument) is Tensor else None
         if key is not None and recorder.tracks(key):
             return _mark(token, primitive, result)
     return 0
 
 
-@cython.cfunc
+@cython.ccall
 @cython.exceptval(-1, check=False)
 def mark_if_missed(token: Any, primitive: Any, arguments: tuple, result: Any) -> cython.bint:
     """For an op on the recorder's own thread. Returns whether an operand was marked."""
@@ -51,13 +71,12 @@ def _mark(token: Any, primitive: Any, result: Any) -> cython.int:
     for part in result if type(result) is tuple else (result,):
         if part is None or kind_of(part.element_type) < REAL or is_missed(part._key, token):
             continue
-        if part._key is None:
-            part._key = Key.__new__(Key)
-        part._key.missed_by = (token,) if part._key.missed_by is None else (*part._key.missed_by, token)
+        key: Key = key_of(part)
+        key.missed_by = (token,) if key.missed_by is None else (*key.missed_by, token)
     return 0
 
 
-@cython.cfunc
+@cython.ccall
 @cython.exceptval(-1, check=False)
 def require_seen(value: Any, token: Any) -> cython.int:
     if type(value) is Tensor and is_missed(cython.cast(Tensor, value)._key, token):
