@@ -4,7 +4,9 @@ Each figure is a multiple of torch's time. `python -m benchmarks.bench_gradients
 (ops, transforms), sizes (small, medium, large) and rows that are named.
 """
 
+import statistics
 import sys
+import textwrap
 import time
 import timeit
 import warnings
@@ -16,7 +18,7 @@ import torch
 import autodiff
 import tensor
 from benchmarks import models
-from benchmarks.bench_ops import bound, calls, seconds_of, summarise
+from benchmarks.bench_ops import bound, calls, seconds_of
 
 SIZES = {"small": ((7, 4), 3.0), "medium": ((60, 40), 2.0), "large": ((1000, 200), 1.0)}  # sides, and the target
 NOT_IN_TORCH = ("linalg.eig", "floor_divide")  # it refuses their gradients
@@ -139,6 +141,18 @@ def transform_pairs(sides, names):
 def best_after_a_rest(*contenders):
     """Each library's idle threads spin for a while, and would take a core from the other."""
     return [min(timeit.repeat(call, lambda: time.sleep(0.03), number=2, repeat=2)) / 2 for call in contenders]
+
+
+def summarise(title, times, at_most, lists_all=False):
+    """Prints how many of `times`, each ours and a peer's, are within a multiple of the peer's, and lists the others."""
+    ratios = {name: ours / peer for name, (ours, peer) in times.items()}
+    if not ratios:
+        return
+    met = sum(ratio <= at_most for ratio in ratios.values())
+    print(f"{title}: median {statistics.median(ratios.values()):.2f}; {met} of {len(ratios)} within {at_most:.2f}")
+    listed = sorted([name for name in ratios if lists_all or ratios[name] > at_most], key=ratios.get, reverse=True)
+    entries = [f"{name} {ratios[name]:.2f} ({times[name][0] * 1e6:,.1f} µs)" for name in listed]
+    print(textwrap.fill("; ".join(entries), 140, initial_indent="    ", subsequent_indent="    "), flush=True)
 
 
 def main(words):

@@ -7,7 +7,6 @@ import functools
 import operator
 import statistics
 import sys
-import textwrap
 import timeit
 from types import SimpleNamespace
 
@@ -18,7 +17,6 @@ from rich.table import Table
 import tensor
 from benchmarks.timing import race
 
-AT_MOST = 1.5
 SIDES = {"small": (5, 5), "large": (1000, 160)}  # of the float32 matrices: for most ops, and for LAPACK's
 SECONDS_A_TURN = 0.0005
 
@@ -114,18 +112,6 @@ def seconds_of(ours, peer):
     return race(contenders, lambda: [pair] * count, rounds=7 if once < 0.002 else 3 if once < 0.05 else 1)
 
 
-def summarise(title, times, at_most, lists_all=False):
-    """Prints how many of `times`, each ours and a peer's, are within a multiple of the peer's, and lists the others."""
-    ratios = {name: ours / peer for name, (ours, peer) in times.items()}
-    if not ratios:
-        return
-    met = sum(ratio <= at_most for ratio in ratios.values())
-    print(f"{title}: median {statistics.median(ratios.values()):.2f}; {met} of {len(ratios)} within {at_most:.2f}")
-    listed = sorted([name for name in ratios if lists_all or ratios[name] > at_most], key=ratios.get, reverse=True)
-    entries = [f"{name} {ratios[name]:.2f} ({times[name][0] * 1e6:,.1f} µs)" for name in listed]
-    print(textwrap.fill("; ".join(entries), 140, initial_indent="    ", subsequent_indent="    "), flush=True)
-
-
 def seconds(name, arguments):
     return seconds_of(bound(tensor, name, [*map(as_tensors, arguments)]), bound(np, name, arguments))
 
@@ -139,20 +125,16 @@ def main(names):
     ratios = {size: {name: ours / numpy for name, (ours, numpy) in times[size].items()} for size in SIDES}
 
     columns = [heading for size in SIDES for heading in (f"{size}: ours, µs", "NumPy, µs", "ratio")]
-    table = Table("op", *columns, f"at most {AT_MOST}", title="One op with no tape")
+    table = Table("op", *columns, title="One op with no tape")
     for name in sorted(ratios["small"]):
         cells = []
         for size in SIDES:
             cells += [*(f"{time * 1e6:,.2f}" for time in times[size][name]), f"{ratios[size][name]:.2f}"]
-        table.add_row(name, *cells, "met" if all(ratios[size][name] <= AT_MOST for size in SIDES) else "MISSED")
+        table.add_row(name, *cells)
     console = Console(width=140, markup=False)
     console.print(table)
     for size, by_name in ratios.items():
-        met = sum(ratio <= AT_MOST for ratio in by_name.values())
-        console.print(
-            f"{size}: {met} of {len(by_name)} ops within {AT_MOST} times NumPy's time; "
-            f"median {statistics.median(by_name.values()):.2f}, worst {max(by_name.values()):.2f}"
-        )
+        console.print(f"{size}: median {statistics.median(by_name.values()):.2f}, worst {max(by_name.values()):.2f}")
 
 
 if __name__ == "__main__":

@@ -4,12 +4,14 @@ The ops are half of the time that importing would take, and conversions do not n
 """
 
 import importlib.util
+import sys
 from typing import TYPE_CHECKING, Any
 
 from tensor import built as built
+from tensor.engine.slots import METHODS as _METHODS
+from tensor.exchange.frameworks.registry import register_tensor as _register_tensor
 
 if TYPE_CHECKING:
-    from tensor import ops as ops
     from tensor.namespace import *  # noqa: F403
 else:
 
@@ -29,4 +31,12 @@ else:
     def __dir__() -> list[str]:
         return list(_load_namespace())
 
-    importlib.import_module("tensor.engine.importing")  # the core, which others reach by attribute
+
+def _load_framework() -> Any:
+    """A conversion is about to make the first Tensor, which needs its methods."""
+    importlib.import_module("tensor.wiring")
+    return importlib.import_module("tensor.engine.target").FRAMEWORK
+
+
+_register_tensor(_load_framework)
+_METHODS.namespace = sys.modules[__name__]

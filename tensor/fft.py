@@ -1,5 +1,6 @@
 """The array API's Fourier transform extension."""
 
+import tensor.wiring  # noqa: F401
 from tensor.ops.fft import (
     fft,
     fftfreq,

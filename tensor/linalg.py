@@ -2,6 +2,7 @@
 
 from numpy.linalg import LinAlgError
 
+import tensor.wiring  # noqa: F401
 from tensor.ops.linalg import (
     cholesky,
     cross,

@@ -6,6 +6,7 @@ import tensor.dlpack as dlpack  # `from tensor import ...` would ask for this mo
 import tensor.fft as fft
 import tensor.linalg as linalg
 import tensor.nn as nn
+import tensor.wiring  # noqa: F401
 from tensor.core.dtypes import DTYPES as _DTYPES
 from tensor.core.errors import CopyRequiredError, DLPackError
 from tensor.engine.array import Tensor

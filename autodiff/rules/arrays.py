@@ -12,7 +12,6 @@ from autodiff.rules.table import (
 )
 from tensor.engine.array import Tensor
 from tensor.engine.axes import ARRAY
-from tensor.fastpaths.gathers import add_at
 from tensor.ops import creation, searching, utility
 from tensor.ops.creation import FULL_LIKE, RANGE_LIKE, TRIL, TRIU
 from tensor.ops.indexing import ADD_ALONG_AXIS, SCATTER_ADD, TAKE, TAKE_ALONG_AXIS
@@ -35,6 +34,7 @@ from tensor.ops.searching import WHERE
 from tensor.ops.sets import GROUP_STARTS, ISIN
 from tensor.ops.sorting import ARGSORT, SORT
 from tensor.ops.statistical import CUMULATIVE_PROD, CUMULATIVE_SUM, NORM_POWER, SUM
+from tensor.ops.writes import add_to_private
 
 Shape = tuple[int, ...]
 
@@ -53,8 +53,6 @@ def _sum_of_repeats(g: Tensor, x_shape: Shape, repeats: int, axis: int) -> Tenso
 
 
 def _put_back(g: Tensor, indices: Tensor, x_shape: Shape, axis: int) -> Tensor:
-    if indices.ndim == 1 and axis == len(x_shape) - 1:
-        return ADD_ALONG_AXIS(g, RESHAPE(indices, (1,) * axis + indices.shape), axis, x_shape)
     return SCATTER_ADD(g, indices, along(axis, ARRAY), x_shape)
 
 
@@ -128,7 +126,9 @@ define_linear(TRIU, lambda g, k: TRIU(g, k))
 define_linear(DIAGONAL, _on_diagonal)
 
 define_linear(TAKE, _put_back, None)
-define_adder(_put_back, lambda total, g, indices, _shape, axis: add_at(total, g, (indices,), along(axis, ARRAY)))
+define_adder(
+    _put_back, lambda total, g, indices, _shape, axis: add_to_private(total, g, (indices,), along(axis, ARRAY))
+)
 define_linear(TAKE_ALONG_AXIS, lambda g, indices, x_shape, axis: ADD_ALONG_AXIS(g, indices, axis, x_shape), None)
 define_linear(ADD_ALONG_AXIS, lambda g, indices, axis: TAKE_ALONG_AXIS(g, indices, axis), None)
 define(SORT, lambda g, x, axis, descending: ADD_ALONG_AXIS(g, ARGSORT(x, axis, descending, True), axis, x.shape))

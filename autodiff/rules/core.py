@@ -15,8 +15,6 @@ from autodiff.rules.table import (
 from tensor.engine.array import Tensor
 from tensor.engine.axes import inverse_permutation, reduced_count
 from tensor.engine.promotion import BOOL
-from tensor.fastpaths.gathers import add_at
-from tensor.fastpaths.loops import assign_directly
 from tensor.ops.creation import FULL, FULL_LIKE
 from tensor.ops.data_types import ASTYPE, TO_DEVICE
 from tensor.ops.indexing import GATHER, IS_LAST_WRITE, POSITIONS, SCATTER, SCATTER_ADD, SLICE
@@ -24,6 +22,7 @@ from tensor.ops.linear_algebra import MATMUL
 from tensor.ops.manipulation import BROADCAST_TO, CONCAT, PERMUTE_DIMS, RESHAPE
 from tensor.ops.searching import WHERE
 from tensor.ops.statistical import MAX, MEAN, MIN, PROD, SUM
+from tensor.ops.writes import add_to_private, clear_private
 
 Shape = tuple[int, ...]
 
@@ -117,11 +116,11 @@ define_linear(CONCAT, _split)
 define_linear(TO_DEVICE, lambda g, origin: TO_DEVICE(g, origin, g.device))
 
 define_linear(SLICE, _slice_gradient)
-define_adder(_slice_gradient, lambda total, g, index, _shape: add_at(total, g, (), index))
+define_adder(_slice_gradient, lambda total, g, index, _shape: add_to_private(total, g, (), index))
 define_linear(GATHER, _gather_gradient, None)
-define_adder(_gather_gradient, lambda total, g, arrays, index, _shape: add_at(total, g, arrays, index))
+define_adder(_gather_gradient, lambda total, g, arrays, index, _shape: add_to_private(total, g, arrays, index))
 define_linear(SCATTER_ADD, lambda g, arrays, index: GATHER(g, *arrays, index), None)
 define_linear(SCATTER, _overwritten_gradient, _written_values_gradient, None)
-define_overwriter(_overwritten_gradient, lambda g, arrays, index: assign_directly(g, arrays, index, 0, True))
+define_overwriter(_overwritten_gradient, clear_private)
 
 not_differentiable(FULL, FULL_LIKE, IS_LAST_WRITE, POSITIONS)

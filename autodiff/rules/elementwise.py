@@ -7,18 +7,18 @@ from autodiff.rules.support import conjugate
 from autodiff.rules.table import define, define_elementwise, define_linear, not_differentiable
 from tensor.engine.array import Tensor
 from tensor.engine.dispatch import Primitive
+from tensor.engine.operand_rules import FLOATING
 from tensor.engine.promotion import is_complex
 from tensor.engine.recording import thread_state
 from tensor.ops.creation import FULL_LIKE
 from tensor.ops.data_types import ASTYPE
 from tensor.ops.elementwise import (
+    TANH_GRADIENT,
     abs,
     copysign,
     cos,
     cosh,
     exp,
-    fused,
-    gap_between,
     imag,
     log,
     real,
@@ -31,14 +31,10 @@ from tensor.ops.elementwise import (
 from tensor.ops.nn import SIGMOID
 from tensor.ops.searching import WHERE
 
-TANH_GRADIENT = fused("tanh_gradient", lambda xp, values, tanh: (1 - tanh * tanh) * values)
-GAP = fused(  # `x1 - x2`, but zero between equal infinities
-    "gap",
-    lambda xp, x1, x2: xp.where(x1 == x2, xp.zeros_like(x1), x1 - x2),
-    on_host=gap_between,
-)
+# `x1 - x2`, but zero between equal infinities.
+GAP = Primitive("gap", lambda xp, x1, x2: xp.where(x1 == x2, xp.zeros_like(x1), x1 - x2), FLOATING)
 # A copy of `values`, whose derivative by `size` is NaN where that is zero, and zero elsewhere.
-UNDEFINED_SLOPE = Primitive("undefined_slope", lambda values, size: +values, composed=True)
+UNDEFINED_SLOPE = Primitive("undefined_slope", lambda values, size: +values)
 
 
 def not_smooth_at_zero(gradient: Tensor, size: Tensor) -> Tensor:

@@ -1,24 +1,28 @@
 """Reads a few chosen values of an array, at a cost that does not depend on its size."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
 from tensor.core.dtypes import DTYPES
+from tensor.engine import storage
+from tensor.engine.array import Tensor
+from tensor.engine.recording import current_trace
 
 
 class Elements:
-    """The values of a Tensor on the host, whose whole span is `memory`. Float4 pairs double the last extent."""
+    """The values of a Tensor that the host can read. Float4 pairs double the last extent."""
 
-    def __init__(self, tensor: Any, memory: np.ndarray, first_byte: int, is_packed: bool) -> None:
-        self.memory = memory
+    def __init__(self, tensor: Tensor) -> None:
+        if current_trace() is not None:
+            current_trace().note_values_read(tensor)
+        start, self.memory = storage.spanned_bytes(tensor)
         self.shape: tuple[int, ...] = tensor.shape
         self.strides: tuple[int, ...] = tensor.strides
         self.dtype = tensor.dtype
-        self.first = first_byte // self.dtype.itemsize
+        self.first = (tensor.address - start) // self.dtype.itemsize
         self.is_paired = self.dtype.lanes == 2
-        self.is_packed = is_packed or self.is_paired
+        self.is_packed = storage.is_packed(tensor) or self.is_paired
         if self.is_paired:
             *leading, last = self.shape or (1,)
             self.shape, self.strides = (*leading, 2 * last), self.strides or (1,)

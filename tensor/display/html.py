@@ -3,7 +3,6 @@
 import itertools
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -12,6 +11,8 @@ from tensor.display import heat_map, markup
 from tensor.display.elements import Elements
 from tensor.display.heat_map import GAP, Scale
 from tensor.display.markup import AMBER, BLUE, GREEN, PURPLE, badge, fact, note
+from tensor.engine import storage
+from tensor.engine.array import Tensor
 
 _MAX_NUMBERED_SIDE = 12  # larger matrices are images
 _MAX_NUMBERS = 288
@@ -20,12 +21,13 @@ _MAX_SAMPLE = 160  # rows or columns, and half as many when there are several ma
 _VECTOR_EDGE = 5
 
 
-def tensor_html(tensor: Any, elements: Elements | None, is_traced: bool, is_watched: bool) -> str:
-    """`elements` is None if the host cannot read them."""
+def tensor_html(tensor: Tensor) -> str:
+    is_traced = storage.is_traced(tensor)
+    elements = Elements(tensor) if storage.is_readable(tensor) else None
     badges = [
         markup.code(f"{tensor.dtype} {abridged(str(tensor.shape), 240)}"),
         badge("read-only", AMBER) if tensor.readonly else badge("writable", GREEN),
-        badge("watched", BLUE) if is_watched else "",
+        badge("watched", BLUE) if storage.is_tracked(tensor) else "",
         badge("traced", PURPLE) if is_traced else "",
     ]
     if is_traced:

@@ -7,16 +7,18 @@ from typing import Any
 import numpy as np
 
 from tensor.display.elements import Elements
+from tensor.engine import storage
+from tensor.engine.array import Tensor
 
 _MAX_ABRIDGED_VALUES = 1500  # NumPy's own abridgement still prints 6 ** rank
 
 
-def format_tensor(tensor: Any, elements: Elements | None, is_traced: bool) -> str:
-    """It follows NumPy's print options. `elements` is None if the host cannot read them."""
-    if elements is None:
-        place = "traced" if is_traced else f"device={str(tensor.device)!r}"
+def format_tensor(tensor: Tensor) -> str:
+    """It follows NumPy's print options."""
+    if not storage.is_readable(tensor):
+        place = "traced" if storage.is_traced(tensor) else f"device={str(tensor.device)!r}"
         return f"Tensor(shape={tensor.shape}, dtype={tensor.dtype}, {place})"
-    options = np.get_printoptions()
+    elements, options = Elements(tensor), np.get_printoptions()
     is_whole = 0 < _bulk(elements.shape) <= options["threshold"]
     if is_whole:
         values = _format(elements.take([range(extent) for extent in elements.shape]))

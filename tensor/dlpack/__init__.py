@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
-import tensor
+from tensor.engine.importing import descriptor_of
 
 if TYPE_CHECKING:
     from tensor.core.descriptor import Descriptor
@@ -18,4 +18,4 @@ def describe(x: Any, /) -> "Descriptor":
     >>> descriptor.dtype, descriptor.strides
     (bfloat16(code=4, bits=16, lanes=1), (1, 3))
     """
-    return tensor.engine.importing.descriptor_of(x)  # that module stands on this package, so it is looked up late
+    return descriptor_of(x)

@@ -14,16 +14,20 @@ from cython.cimports.tensor.core.dtypes import dtype_from_numpy
 from cython.cimports.tensor.core.view import TRACED
 from cython.cimports.tensor.engine.axes import as_shape, is_basic_index
 from cython.cimports.tensor.engine.kinds import REAL, kind_of
-from cython.cimports.tensor.engine.operators import operator_named
+from cython.cimports.tensor.engine.operators import primitive_named
 from cython.cimports.tensor.engine.recording import current_trace, is_recorded
+from cython.cimports.tensor.exchange.conversion import convert_array
+from cython.cimports.tensor.exchange.frameworks.registry import framework_named
+from cython.cimports.tensor.exchange.plan import make_request
 from cython.cimports.tensor.host.packing import host_values
 
-import tensor  # the ops import this module, so it looks them up when they are called
 from tensor.core.dtypes import DType
 from tensor.core.view import View
+from tensor.engine import foreign
 from tensor.engine.axes import ONE_ARRAY
 from tensor.engine.operators import Arithmetic
-from tensor.engine.recording import note_values_taken, would_lose_gradient
+from tensor.engine.recording import note_values_taken, traced_by, would_lose_gradient
+from tensor.engine.slots import METHODS
 
 cnp.import_array()
 
@@ -56,29 +60,29 @@ class Tensor(Arithmetic):
         return self._key is not None and is_recorded(self._key)
 
     def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **keywords: Any) -> Any:
-        return tensor.engine.foreign.run_ufunc(ufunc, method, inputs, keywords)
+        return foreign.run_ufunc(ufunc, method, inputs, keywords)
 
     @classmethod
     def __torch_function__(cls, function: Any, _types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        return tensor.engine.foreign.run_torch_function(function, args, kwargs)
+        return foreign.run_torch_function(function, args, kwargs)
 
     def __array_namespace__(self, /, *, api_version: str | None = None) -> Any:
         if api_version is not None and api_version not in API_VERSIONS:
             raise ValueError(f"api_version must be one of {', '.join(API_VERSIONS)}, not {api_version!r}")
-        return tensor
+        return METHODS.namespace
 
     def to_device(self, device: Any, /, *, stream: Any = None) -> Tensor:
         """This array on `device`: itself if it is there already, and otherwise a copy."""
         if stream is not None:
             raise ValueError("to_device takes no stream: the copy is ordered on the current one")
-        return tensor.ops.data_types.to_device(self, device)
+        return METHODS.to_device(self, device)
 
     @property
     def T(self) -> Tensor:
         """The transpose of a matrix."""
         if self.dl.ndim != 2:
             raise ValueError(f".T needs 2 dimensions, not {self.dl.ndim}; use .mT or permute_dims")
-        return operator_named("permute_dims").apply((self, (1, 0)))
+        return primitive_named("permute_dims").apply((self, (1, 0)))
 
     @property
     def mT(self) -> Tensor:
@@ -87,39 +91,39 @@ class Tensor(Arithmetic):
         if ndim < 2:
             raise ValueError(f"a matrix transpose needs at least 2 dimensions, not {ndim}")
         axes = (1, 0) if ndim == 2 else (*range(ndim - 2), ndim - 1, ndim - 2)
-        return operator_named("permute_dims").apply((self, axes))
+        return primitive_named("permute_dims").apply((self, axes))
 
     def reshape(self, *shape: Any, copy: bool | None = None) -> Tensor:
         """`tensor.reshape`, with the shape as one tuple or as separate integers."""
         if len(shape) == 1 and type(shape[0]) is not int:
             shape = as_shape(shape[0])
         if copy is None:
-            return operator_named("reshape").apply((self, as_shape(shape)))
-        return tensor.ops.manipulation.reshape(self, shape, copy=copy)
+            return primitive_named("reshape").apply((self, as_shape(shape)))
+        return METHODS.reshape(self, shape, copy=copy)
 
     def astype(self, dtype: Any, /, *, copy: bool = True) -> Tensor:
         """`tensor.astype`."""
-        return tensor.ops.data_types.astype(self, dtype, copy=copy)
+        return METHODS.astype(self, dtype, copy=copy)
 
     def sum(self, axis: Any = None, *, dtype: Any = None, keepdims: bool = False, out: Any = None) -> Tensor:
         """`tensor.sum`."""
         _refuse_out(out)
-        return tensor.ops.statistical.sum(self, axis=axis, dtype=dtype, keepdims=keepdims)
+        return METHODS.sum(self, axis=axis, dtype=dtype, keepdims=keepdims)
 
     def mean(self, axis: Any = None, *, dtype: Any = None, keepdims: bool = False, out: Any = None) -> Tensor:
         """`tensor.mean`."""
         _refuse_out(out)
-        return tensor.ops.statistical.mean(self if dtype is None else self.astype(dtype), axis=axis, keepdims=keepdims)
+        return METHODS.mean(self if dtype is None else self.astype(dtype), axis=axis, keepdims=keepdims)
 
     def max(self, axis: Any = None, *, keepdims: bool = False, out: Any = None) -> Tensor:
         """`tensor.max`."""
         _refuse_out(out)
-        return tensor.ops.statistical.max(self, axis=axis, keepdims=keepdims)
+        return METHODS.max(self, axis=axis, keepdims=keepdims)
 
     def min(self, axis: Any = None, *, keepdims: bool = False, out: Any = None) -> Tensor:
         """`tensor.min`."""
         _refuse_out(out)
-        return tensor.ops.statistical.min(self, axis=axis, keepdims=keepdims)
+        return METHODS.min(self, axis=axis, keepdims=keepdims)
 
     def tolist(self) -> Any:
         """The values as nested lists of Python scalars, which carry no gradient."""
@@ -138,8 +142,9 @@ class Tensor(Arithmetic):
 
     def __copy__(self) -> Tensor:
         if self.flags & TRACED or self._key is not None or current_trace() is not None:
-            return operator_named("astype").apply((self, self.element_type))
-        return tensor.engine.importing.import_array(self, copy=True)
+            return primitive_named("astype").apply((self, self.element_type))
+        ours = framework_named("tensor")
+        return convert_array(self, ours, ours, make_request(None, None, True, False))
 
     def __deepcopy__(self, _memo: Any) -> Tensor:
         return self.__copy__()
@@ -183,15 +188,15 @@ class Tensor(Arithmetic):
 
     def __getitem__(self, index: Any) -> Tensor:
         if is_basic_index(index):
-            return operator_named("slice").apply((self, index))
+            return primitive_named("slice").apply((self, index))
         if type(index) is Tensor and kind_of(cython.cast(Tensor, index).element_type) < REAL:
-            return operator_named("gather").apply((self, index, ONE_ARRAY))
+            return primitive_named("gather").apply((self, index, ONE_ARRAY))
         if isinstance(index, np.integer):
-            return operator_named("slice").apply((self, int(index)))
-        return tensor.ops.indexing.getitem(self, index)
+            return primitive_named("slice").apply((self, int(index)))
+        return METHODS.getitem(self, index)
 
     def __setitem__(self, index: Any, values: Any) -> None:
-        tensor.ops.writes.assign(self, index, values)
+        METHODS.assign(self, index, values)
 
 
 @cython.ccall
@@ -205,8 +210,15 @@ def values_of(x: Tensor) -> cnp.ndarray:
     if current_trace() is not None:
         current_trace().note_values_read(x)
     if x.dl.device.device_type != DL_CPU:
-        x = tensor.engine.storage.convert_values(x, device="cpu")
+        x = convert_values(x, device="cpu")
     return host_values(x)
+
+
+def convert_values(x: Tensor, dtype: Any = None, device: Any = None, copy: Any = None) -> Tensor:
+    """A conversion of `x` that no recorder or trace follows."""
+    ours = framework_named("tensor")
+    with traced_by(None):
+        return convert_array(tensor_on(x), ours, ours, make_request(dtype, device, copy, False))
 
 
 @cython.cfunc

@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-import tensor
 from tensor.core.devices import CPU, Device
 from tensor.core.dtypes import DType
 from tensor.engine import storage
 from tensor.engine.array import Tensor, values_of
+from tensor.engine.importing import import_array, native_array
 from tensor.engine.recording import current_trace
 
 
@@ -91,7 +91,7 @@ class ProducerBackend:
         import array_api_compat
 
         self.model = model
-        self.native_model = tensor.engine.importing.native_array(model)
+        self.native_model = native_array(model)
         self.xp = array_api_compat.array_namespace(self.native_model)
 
     def array_of(self, x: Tensor) -> Any:
@@ -102,7 +102,7 @@ class ProducerBackend:
                 f"the operands are on different devices, {self.model.device} and {x.device}; move one with to_device"
             )
         if x.origin == self.model.origin:
-            return tensor.engine.importing.native_array(x)
+            return native_array(x)
         return self.xp.from_dlpack(storage.alias_of(x))
 
     def scalar(self, value: Any, dtype: DType) -> Any:
@@ -112,7 +112,7 @@ class ProducerBackend:
         return getattr(self.xp, dtype.name) if library_of(self.xp) == "torch" else dtype.dtype
 
     def adopt(self, array: Any, primitive: Any, arguments: tuple) -> Tensor:
-        result = storage.on_producer(tensor.engine.importing.import_array(array))
+        result = storage.on_producer(import_array(array))
         if any(isinstance(operand, Tensor) and storage.starts_within(result, operand) for operand in arguments):
             if not primitive.is_view:
                 return self.adopt(self.xp.asarray(array, copy=True), primitive, ())

@@ -8,16 +8,19 @@ from tensor.core.view cimport View
 cdef class Primitive(Operator)
 
 
-cdef class Shortcut:
+cdef class FastPath:
     cdef Tensor run(self, Primitive primitive, tuple arguments, DType dtype)
     cdef bint update(self, Tensor x, object other) except -1
+
+
+cdef class NumpyKernel(FastPath):
+    cdef object kernel
 
 
 cdef class Primitive(Operator):
     cdef readonly str name
     cdef readonly object kernel
-    cdef readonly object on_host
-    cdef Shortcut shortcut
+    cdef public FastPath fast_path
     cdef readonly tuple operand_names
     cdef readonly tuple parameter_names
     cdef readonly bint is_variadic
@@ -26,17 +29,16 @@ cdef class Primitive(Operator):
     cdef readonly bint promotes
     cdef bint needs_floats
     cdef bint widens
-    cdef bint is_one_loop
-    cdef bint reads_values_only
+    cdef bint values_only
     cdef Py_ssize_t first_promoted
 
     cdef object apply(self, tuple arguments)
-    cdef bint update(self, object x, object other) except -1
+    cpdef bint update(self, object x, object other) except -1
     cdef tuple coerced(self, tuple arguments, Py_ssize_t count)
     cdef tuple promoted(self, tuple arguments, Py_ssize_t count)
     cdef object apply_widened(self, tuple arguments, Py_ssize_t count, DType dtype)
-    cdef object run_composed(self, tuple arguments, Py_ssize_t count, bint has_key)
-    cdef object run_on_host(self, tuple arguments, Py_ssize_t count, DType dtype)
+    cdef object run_composed(self, tuple arguments, Py_ssize_t count)
+    cdef object run_in_numpy(self, object kernel, tuple arguments, DType dtype)
     cdef Tensor adopt(self, object value, tuple arguments, Py_ssize_t count)
 
 

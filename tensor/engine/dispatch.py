@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any
 
 import cython
 import numpy as np
@@ -18,31 +18,32 @@ from cython.cimports.tensor.core.view import DEFERRED, JAX_OWNED, PACKED, READ_O
 from cython.cimports.tensor.engine.array import ON_PRODUCER, WEAK, tensor_of_ndarray, tensor_on
 from cython.cimports.tensor.engine.families import join_family
 from cython.cimports.tensor.engine.kinds import REAL, kind_of, kind_of_scalar
-from cython.cimports.tensor.engine.operators import operator_named
+from cython.cimports.tensor.engine.operators import primitive_named
 from cython.cimports.tensor.engine.promotion import dtype_of_operands, is_narrow, widened
-from cython.cimports.tensor.engine.recording import ThreadState, current_trace, notify, thread_state
+from cython.cimports.tensor.engine.recording import current_trace, notify, seen_only_by
 from cython.cimports.tensor.exchange.frameworks.registry import framework_of
 from cython.cimports.tensor.host.allocation import enter_numpy_context, leave_numpy_context
 
-import tensor
 from tensor.core.dtypes import DTYPES, DType
 from tensor.core.view import View
 from tensor.engine import aliases, backends, foreign
 from tensor.engine.array import Tensor, values_of
+from tensor.engine.importing import import_array
+from tensor.engine.operand_rules import AS_GIVEN, OperandRule
 from tensor.engine.operators import Operator, all_primitives
+from tensor.engine.slots import METHODS
 from tensor.exchange.frameworks.base import Framework
 
 cnp.import_array()
 
 _COPIES = cython.declare(dict, aliases.COPIES)
 _PRIMITIVES = cython.declare(dict, all_primitives())
-_FLOAT16 = cython.declare(DType, DTYPES["float16"])
 _FLOAT64 = cython.declare(DType, DTYPES["float64"])
 
 
 @cython.cclass
-class Shortcut:
-    """A quicker way to the result of a primitive on the host, for its common cases."""
+class FastPath:
+    """A quicker way to the result of a primitive on the host. It gives the kernel's values, or declines."""
 
     @cython.cfunc
     def run(self, primitive: Primitive, arguments: tuple, dtype: DType | None) -> Tensor | None:
@@ -52,7 +53,23 @@ class Shortcut:
     @cython.cfunc
     @cython.exceptval(-1, check=False)
     def update(self, x: Tensor, other: Any) -> cython.bint:
+        """Computes the op on `x` and `other` into the memory of `x`, or returns False having done nothing."""
         return False
+
+
+@cython.cclass
+class NumpyKernel(FastPath):
+    """A fast path that is another kernel, for NumPy alone."""
+
+    if TYPE_CHECKING:
+        kernel: Any
+
+    def __init__(self, kernel: Callable[..., Any]) -> None:
+        self.kernel = kernel
+
+    @cython.cfunc
+    def run(self, primitive: Primitive, arguments: tuple, dtype: DType | None) -> Tensor | None:
+        return primitive.run_in_numpy(self.kernel, arguments, dtype)
 
 
 @cython.cclass
@@ -63,60 +80,34 @@ class Primitive(Operator):
     and its keyword-only ones are static values, among which a DType arrives as the backend's own. It returns an array
     or a tuple of arrays, and writes to no operand.
 
-    - `on_host`: a quicker spelling for NumPy, called without `xp`.
-    - `shortcut`: tried before either, on the host.
-    - `promote`: "common" casts the operands from `first_promoted` on to one dtype, and "floating" to one float dtype.
-    - `widen`: floats under 32 bits compute in float32, and the results are rounded once.
-    - `composed`: the kernel is written in our own ops. It takes Tensors and no `xp`, and recorders see one op.
-    - `view`: the result may share the memory of the one operand, whose elements it only rearranges.
-    - `values_only`: the result is no float, so an operand may be a tensor that torch is differentiating.
+    A kernel with no `xp` is *composed*: it takes Tensors and is written in our own ops, which recorders see as one.
+    `operands` says how they are promoted. Derivatives and fast paths are attached from outside.
     """
 
     if TYPE_CHECKING:
         name: str
         kernel: Any
-        on_host: Any
-        shortcut: Any
+        fast_path: FastPath | None
         operand_names: tuple
         parameter_names: tuple
         is_variadic: bool  # the last of the operand names stands for any number of operands
         is_view: bool
 
-    def __init__(
-        self,
-        name: str,
-        kernel: Callable[..., Any],
-        *,
-        on_host: Callable[..., Any] | None = None,
-        shortcut: Shortcut | None = None,
-        promote: Literal["common", "floating"] | None = None,
-        first_promoted: int = 0,
-        widen: bool = False,
-        composed: bool = False,
-        view: bool = False,
-        values_only: bool = False,
-    ) -> None:
+    def __init__(self, name: str, kernel: Callable[..., Any], operands: OperandRule = AS_GIVEN) -> None:
         if name in _PRIMITIVES:
             raise ValueError(f"there is already a primitive named {name!r}")
         names = inspect.getargs(kernel.__code__)
         positional_count = kernel.__code__.co_argcount
         self.name = name
         self.kernel = kernel
-        self.on_host = on_host
-        self.shortcut = shortcut
+        self.is_composed = names.args[0] != "xp"
         self.is_variadic = names.varargs is not None
-        self.operand_names = tuple(names.args[0 if composed else 1 : positional_count])
+        self.operand_names = tuple(names.args[0 if self.is_composed else 1 : positional_count])
         if self.is_variadic:
             self.operand_names += (names.varargs,)
         self.parameter_names = tuple(names.args[positional_count:])
-        self.is_view = view
-        self.is_composed = composed
-        self.promotes = promote is not None
-        self.needs_floats = promote == "floating"
-        self.first_promoted = first_promoted
-        self.widens = widen
-        self.is_one_loop = isinstance(on_host, np.ufunc) and on_host.signature is None and shortcut is not None
-        self.reads_values_only = values_only
+        # Each op reads the rule, so its fields are copied into C.
+        self.promotes, self.first_promoted, self.needs_floats, self.widens, self.is_view, self.values_only = operands
         _PRIMITIVES[name] = self
 
     def __repr__(self) -> str:
@@ -127,11 +118,12 @@ class Primitive(Operator):
 
     @cython.cfunc
     def apply(self, arguments: tuple) -> Any:
+        """Operands that are not ready are coerced, promoted or widened, and then come through here again."""
         count: cython.Py_ssize_t = len(arguments) - len(self.parameter_names)
         dtype: DType | None = None  # of the first promoted array
         dtypes_differ: cython.bint = False
         scalar_kind: cython.int = 0
-        has_key: cython.bint = False
+        has_key: cython.bint = False  # a recorder may be following some operand
         off_host: cython.bint = False
         position: cython.Py_ssize_t
         for position in range(count):
@@ -156,30 +148,26 @@ class Primitive(Operator):
         ):
             return self.apply(self.promoted(arguments, count))
         if self.widens and is_narrow(dtype):
-            if self.is_one_loop and not (has_key or off_host) and _has_quick_half_loop(arguments, dtype):
-                result = self.shortcut.run(self, arguments, dtype)
-                if result is not None:
-                    return result
             return self.apply_widened(arguments, count, dtype)
 
         if self.is_composed:
-            result = self.run_composed(arguments, count, has_key)
+            result = self.run_composed(arguments, count)
         elif off_host or current_trace() is not None:
             result = backends.run(self, arguments, dtype)
         else:
-            result = None if self.shortcut is None else self.shortcut.run(self, arguments, dtype)
+            result = None if self.fast_path is None else self.fast_path.run(self, arguments, dtype)
             if result is None:
-                result = self.run_on_host(arguments, count, dtype)
+                result = self.run_in_numpy(self.kernel, arguments, dtype)
         if has_key:
             if _COPIES:
                 aliases.require_operands_unchanged(self, arguments, result)
             notify(self, arguments, result)
         return result
 
-    @cython.cfunc
+    @cython.ccall
     @cython.exceptval(-1, check=False)
     def update(self, x: Any, other: Any) -> cython.bint:
-        return self.shortcut is not None and self.shortcut.update(x, other)
+        return self.fast_path is not None and self.fast_path.update(x, other)
 
     @cython.cfunc
     def coerced(self, arguments: tuple, count: cython.Py_ssize_t) -> tuple:
@@ -188,7 +176,7 @@ class Primitive(Operator):
         position: cython.Py_ssize_t
         for position in range(count):
             argument = arguments[position]
-            if self.reads_values_only and _is_from_torch(argument):
+            if self.values_only and _is_from_torch(argument):
                 argument = as_values(argument)
             takes_scalar: cython.bint = self.promotes and position >= self.first_promoted
             converted[position] = as_operand(argument) if takes_scalar else as_tensor(argument)
@@ -230,19 +218,13 @@ class Primitive(Operator):
         return _narrowed(result, dtype)
 
     @cython.cfunc
-    def run_composed(self, arguments: tuple, count: cython.Py_ssize_t, has_key: cython.bint) -> Any:
-        if not has_key:
+    def run_composed(self, arguments: tuple, count: cython.Py_ssize_t) -> Any:
+        with seen_only_by():
             return _call(self.kernel, PySequence_Fast_ITEMS(arguments), count, self.parameter_names)
-        state: ThreadState = thread_state()
-        recorders: tuple = state.recorders
-        state.recorders = ()
-        try:
-            return _call(self.kernel, PySequence_Fast_ITEMS(arguments), count, self.parameter_names)
-        finally:
-            state.recorders = recorders
 
     @cython.cfunc
-    def run_on_host(self, arguments: tuple, count: cython.Py_ssize_t, dtype: DType | None) -> Any:
+    def run_in_numpy(self, kernel: Any, arguments: tuple, dtype: DType | None) -> Any:
+        count: cython.Py_ssize_t = len(arguments) - len(self.parameter_names)
         values: list = [np, *arguments]
         position: cython.Py_ssize_t
         context = enter_numpy_context()
@@ -256,11 +238,7 @@ class Primitive(Operator):
                     values[1 + position] = cython.cast(Tensor, argument).ndarray()
                 else:
                     values[1 + position] = np.asarray(argument, cython.cast(DType, dtype).numpy)
-            items: cython.pointer[cython.pointer[PyObject]] = PySequence_Fast_ITEMS(values)
-            if self.on_host is None:
-                value = _call(self.kernel, items, 1 + count, self.parameter_names)
-            else:
-                value = _call(self.on_host, items + 1, count, self.parameter_names)
+            value = _call(kernel, PySequence_Fast_ITEMS(values), 1 + count, self.parameter_names)
             if isinstance(value, (tuple, list)):
                 return tuple([self.adopt(part, arguments, count) for part in value])
             return self.adopt(value, arguments, count)
@@ -306,18 +284,6 @@ def _call(
 
 
 @cython.cfunc
-@cython.exceptval(-1, check=False)
-def _has_quick_half_loop(operands: tuple, dtype: DType) -> cython.bint:
-    """NumPy's float16 loops also compute in float32 and round once, but those of two operands are not vectorised."""
-    if dtype is not _FLOAT16 or current_trace() is not None:
-        return False
-    for operand in operands:
-        if type(operand) is not Tensor or (len(operands) > 1 and cython.cast(Tensor, operand).count() > 512):
-            return False
-    return True
-
-
-@cython.cfunc
 def _narrowed(result: Tensor, narrow: DType) -> Tensor:
     return _cast(result, narrow) if result.element_type is widened(narrow) else result
 
@@ -326,7 +292,7 @@ def _narrowed(result: Tensor, narrow: DType) -> Tensor:
 def _cast(operand: Any, dtype: DType) -> Any:
     if type(operand) is not Tensor or cython.cast(Tensor, operand).element_type is dtype:
         return operand
-    cast: Tensor = operator_named("astype").apply((operand, dtype))
+    cast: Tensor = primitive_named("astype").apply((operand, dtype))
     cast.flags |= cython.cast(Tensor, operand).flags & WEAK
     return cast
 
@@ -379,13 +345,13 @@ def as_values(value: Any) -> Tensor:
             return tensor_on(view)
     elif isinstance(value, (float, int, complex, list, tuple, range, np.generic)):
         if holds_tensors(value, MAX_RANK):  # NumPy would take just their values
-            return tensor.ops.creation.stacked(value, None, 0, as_tensor)
+            return METHODS.stacked(value, None, 0, as_tensor)
         context = enter_numpy_context()
         try:
             return tensor_of_ndarray(np.array(value))
         finally:
             leave_numpy_context(context)
-    return as_values(tensor.engine.importing.import_array(value))
+    return as_values(import_array(value))
 
 
 @cython.ccall

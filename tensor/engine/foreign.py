@@ -9,9 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from tensor.engine.array import Tensor
-from tensor.engine.operators import all_primitives
-from tensor.engine.storage import is_tracked
+from tensor.engine.operators import Arithmetic, all_primitives
+from tensor.engine.recording import is_recorded
 
 _OPERATORS = {
     getattr(np, name): name
@@ -36,7 +35,9 @@ _TORCH_OPERATORS = {
 def _for_numpy(value: Any) -> Any:
     if isinstance(value, tuple):
         return tuple(map(_for_numpy, value))
-    return np.asarray(value) if isinstance(value, Tensor) else value  # which refuses one that is being differentiated
+    return (
+        np.asarray(value) if isinstance(value, Arithmetic) else value
+    )  # which refuses one that is being differentiated
 
 
 def run_ufunc(ufunc: Any, method: str, inputs: tuple, keywords: dict[str, Any]) -> Any:
@@ -71,9 +72,10 @@ def run_torch_function(function: Any, arguments: Any, keywords: Any) -> Any:
         return all_primitives()[operator_name](*arguments)
     name = getattr(function, "__name__", "")
     is_in_place = name.startswith("__i") if name.endswith("__") else name.endswith("_")
-    if not is_in_place or len(arguments) != 2 or not isinstance(arguments[1], Tensor) or keywords:
+    if not is_in_place or len(arguments) != 2 or not isinstance(arguments[1], Arithmetic) or keywords:
         return NotImplemented
-    if is_tracked(arguments[1]):  # not a TypeError, which torch would turn into the fall-back
+    key = arguments[1]._key
+    if key is not None and is_recorded(key):  # not a TypeError, which torch would turn into the fall-back
         raise RuntimeError("a torch tensor cannot carry this Tensor's gradient; write `a = a + x` for `a += x`")
     import torch
 

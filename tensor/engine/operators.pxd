@@ -3,11 +3,11 @@ from tensor.engine.producer cimport Producer
 
 cdef class Operator:
     cdef object apply(self, tuple arguments)
-    cdef bint update(self, object x, object other) except -1
+    cpdef bint update(self, object x, object other) except -1
 
 
 cdef class Arithmetic(Producer):
     pass
 
 
-cdef Operator operator_named(str name)
+cdef Operator primitive_named(str name)

@@ -1,4 +1,4 @@
-"""The table of primitives, and Python's operators, which only look theirs up."""
+"""Python's operators, and the table by name through which they reach the primitives, which enter themselves in it."""
 
 from __future__ import annotations
 
@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 import cython
 
-import tensor  # the ops import this module, so it looks them up when they are called
 from tensor.engine.producer import Producer
+from tensor.engine.slots import METHODS
 
 if TYPE_CHECKING:
     from tensor.engine.array import Tensor
@@ -28,10 +28,10 @@ class Operator:
     def apply(self, arguments: tuple) -> Any:
         raise NotImplementedError
 
-    @cython.cfunc
+    @cython.ccall
     @cython.exceptval(-1, check=False)
     def update(self, x: Any, other: Any) -> cython.bint:
-        """Does `x = self(x, other)` in one pass over the memory of `x`, or returns False having done nothing."""
+        """Does `x = self(x, other)` in place, or returns False having done nothing, as it does with no fast path."""
         return False
 
 
@@ -175,20 +175,20 @@ class Arithmetic(Producer):
         return _operate("not_equal", self, other)
 
     def __neg__(self) -> Tensor:
-        return operator_named("negative").apply((self,))
+        return primitive_named("negative").apply((self,))
 
     def __pos__(self) -> Tensor:
-        return operator_named("positive").apply((self,))
+        return primitive_named("positive").apply((self,))
 
     def __abs__(self) -> Tensor:
-        return operator_named("abs").apply((self,))
+        return primitive_named("abs").apply((self,))
 
     def __invert__(self) -> Tensor:
-        return operator_named("bitwise_invert").apply((self,))
+        return primitive_named("bitwise_invert").apply((self,))
 
 
 @cython.cfunc
-def operator_named(name: str) -> Operator:
+def primitive_named(name: str) -> Operator:
     return cython.cast(Operator, _PRIMITIVES[name])
 
 
@@ -202,9 +202,9 @@ def _is_operand(value: Any) -> cython.bint:
 
 @cython.cfunc
 def _update(name: str, x: Any, other: Any) -> Any:
-    return x if operator_named(name).update(x, other) else tensor.ops.writes.update(x, operator_named(name), other)
+    return x if primitive_named(name).update(x, other) else METHODS.update(x, primitive_named(name), other)
 
 
 @cython.cfunc
 def _operate(name: str, left: Any, right: Any) -> Any:
-    return operator_named(name).apply((left, right)) if _is_operand(left) and _is_operand(right) else NotImplemented
+    return primitive_named(name).apply((left, right)) if _is_operand(left) and _is_operand(right) else NotImplemented

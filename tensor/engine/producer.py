@@ -8,17 +8,16 @@ from cython.cimports.cpython.buffer import PyBUF_FORMAT, PyBUF_WRITABLE, PyObjec
 from cython.cimports.tensor.core.abi import DL_IS_COPIED, MAJOR_VERSION
 from cython.cimports.tensor.core.capi import PyEval_GetGlobals
 from cython.cimports.tensor.core.devices import is_host
-from cython.cimports.tensor.core.view import PACKED, TRACED
-from cython.cimports.tensor.engine.recording import current_trace
+from cython.cimports.tensor.core.view import PACKED
 from cython.cimports.tensor.exchange.conversion import convert_array, make_copy
 from cython.cimports.tensor.exchange.exporting import export_capsule
 from cython.cimports.tensor.exchange.frameworks.registry import framework_named
 from cython.cimports.tensor.exchange.plan import make_plan, make_request
-from cython.cimports.tensor.pickling import reduce_view
 
 from tensor.core.streams import checked_stream
 from tensor.core.view import View
 from tensor.engine.recording import would_lose_gradient
+from tensor.engine.slots import METHODS
 from tensor.exchange import causes, exchange_table
 from tensor.exchange.frameworks.base import Framework
 from tensor.exchange.plan import Plan
@@ -67,17 +66,13 @@ class Producer(View):
         return array.astype(dtype, copy=bool(copy))  # NumPy's protocol, so NumPy's unchecked cast
 
     def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
-        return reduce_view(self, protocol)
+        return METHODS.reduce(self, protocol)
 
     def __repr__(self) -> str:
-        from tensor.display.text import format_tensor
-
-        return format_tensor(self, _elements(self), self.flags & TRACED != 0)
+        return METHODS.text(self)
 
     def _repr_html_(self) -> str:
-        from tensor.display.html import tensor_html
-
-        return tensor_html(self, _elements(self), self.flags & TRACED != 0, self.is_tracked())
+        return METHODS.html(self)
 
     def __getbuffer__(self, buffer: cython.pointer[cython.Py_buffer], flags: cython.int):  # type: ignore[no-untyped-def]  # noqa: ANN204
         if not flags & PyBUF_FORMAT:
@@ -109,18 +104,6 @@ def _refuse_reinterpretation(view: View, flags: cython.int) -> cython.int:
             _refused_call = call if flags & PyBUF_WRITABLE else ()
             raise BufferError("this would take a Tensor for bare bytes; use interop.to_torch(x), or memoryview(x)")
     return 0
-
-
-@cython.cfunc
-def _elements(view: View) -> Any:
-    """A reader of the values that does not count as a loan of the memory, or None if the host cannot read them."""
-    from tensor.display.elements import Elements
-
-    if view.flags & TRACED or not is_host(view.dl.device):
-        return None
-    if current_trace() is not None:
-        current_trace().note_values_read(view)
-    return Elements(view, view.raw_bytes(view), view.address - view.span()[0], view.flags & PACKED != 0)
 
 
 @cython.cfunc

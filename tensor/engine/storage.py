@@ -9,11 +9,11 @@ import numpy as np
 from cython.cimports.tensor.core.abi import DL_CPU
 from cython.cimports.tensor.core.devices import is_host
 from cython.cimports.tensor.core.memory import ALIGNMENT, private_memory
-from cython.cimports.tensor.core.view import JAX_OWNED, READ_ONLY, TRACED
+from cython.cimports.tensor.core.view import JAX_OWNED, PACKED, READ_ONLY, TRACED
 from cython.cimports.tensor.engine.array import ON_PRODUCER, WEAK, tensor_on
 from cython.cimports.tensor.engine.axes import join_index
 from cython.cimports.tensor.engine.families import join_family
-from cython.cimports.tensor.engine.recording import recorders_elsewhere, thread_state
+from cython.cimports.tensor.engine.recording import recorders_elsewhere
 from cython.cimports.tensor.exchange.conversion import convert_array
 from cython.cimports.tensor.exchange.frameworks.registry import framework_named
 from cython.cimports.tensor.exchange.plan import make_request
@@ -55,9 +55,19 @@ def is_tracked_elsewhere(value: Any) -> bool:
     return key is not None and any([recorder.tracks(key) for recorder in recorders_elsewhere()])
 
 
+def is_readable(x: Tensor) -> bool:
+    """Whether the host can read the elements of `x` where they are."""
+    return not x.flags & TRACED and is_host(x.dl.device)
+
+
 def is_weak(x: Tensor) -> bool:
     """Whether `x` stands for a Python scalar in a trace."""
     return x.flags & WEAK != 0
+
+
+def is_packed(x: Tensor) -> bool:
+    """Whether several elements of `x` share a byte."""
+    return x.flags & PACKED != 0
 
 
 def on_producer(x: Tensor) -> Tensor:
@@ -71,16 +81,6 @@ def jax_array(x: Tensor) -> Any:
     """`x` as a JAX array, on the same memory if JAX can share it. Recorders are not told."""
     ours, request = framework_named("tensor"), make_request(None, None, None, False)
     return convert_array(tensor_on(x), ours, framework_named("jax"), request)
-
-
-def convert_values(x: Tensor, dtype: Any = None, device: Any = None, copy: Any = None) -> Tensor:
-    """A conversion of `x` that no recorder or trace follows."""
-    ours = framework_named("tensor")
-    trace = thread_state().swap_trace(None)
-    try:
-        return convert_array(tensor_on(x), ours, ours, make_request(dtype, device, copy, False))
-    finally:
-        thread_state().swap_trace(trace)
 
 
 def alias_of(x: Tensor) -> Tensor:

@@ -7,13 +7,12 @@ from cython.cimports.tensor.core.view import TRACED
 from cython.cimports.tensor.engine.array import tensor_on
 from cython.cimports.tensor.engine.recording import current_trace
 
-import tensor.namespace  # noqa: F401 (a Tensor's operators need the ops, and a conversion makes its first one here)
 from tensor.core.view import View
 from tensor.engine import aliases, storage
 from tensor.engine.array import Tensor
 from tensor.engine.recording import note_values_taken, would_lose_gradient
+from tensor.engine.slots import METHODS
 from tensor.exchange.frameworks.base import USE_A_BRIDGE, Framework
-from tensor.ops.creation import converted_by_ops
 
 
 @cython.cclass
@@ -57,7 +56,9 @@ class TensorFramework(Framework):
         if storage.is_weak(array):  # it stands for a Python number, which a conversion passes by
             return array
         is_followed = storage.is_tracked(array) or storage.is_tracked_elsewhere(array)
-        return converted_by_ops(array, dtype, device, True) if is_followed or current_trace() is not None else None
+        if is_followed or current_trace() is not None:
+            return METHODS.converted_by_ops(array, dtype, device, True)
+        return None
 
     def refuse_to_drop_gradient(self, array: Any) -> None:
         """Call before DLPack hands a recorded Tensor to whoever asks."""

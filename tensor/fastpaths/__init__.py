@@ -1,1 +1,1 @@
-"""Quicker ways to run common primitives on the CPU. Each gives NumPy's values, or declines."""
+"""Quicker ways to run common primitives on the CPU. `table` lists them, and nothing but speed depends on them."""

@@ -16,7 +16,7 @@ _VECTORISED_ONLY_ON_ARRAYS = (np.maximum, np.minimum)
 class _Symbol(NDArrayOperatorsMixin):
     """Stands for an array: operand number `source`, or the result of the step `source`."""
 
-    def __init__(self, steps: list[_Step], source: int | _Step, dtype: Any) -> None:
+    def __init__(self, steps: list[_Call], source: int | _Call, dtype: Any) -> None:
         self.steps, self.source, self.dtype = steps, source, np.dtype(dtype)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any) -> _Symbol:
@@ -30,12 +30,12 @@ class _Symbol(NDArrayOperatorsMixin):
         return _Symbol(self.steps, self.source, dtype)
 
     def _then(self, operation: Any, inputs: Sequence[Any], dtype: Any) -> _Symbol:
-        step = _Step(operation, inputs, self.dtype, np.dtype(dtype))
+        step = _Call(operation, inputs, self.dtype, np.dtype(dtype))
         self.steps.append(step)
         return _Symbol(self.steps, step, dtype)
 
 
-class _Step:
+class _Call:
     def __init__(self, operation: Any, inputs: Sequence[Any], constant_dtype: np.dtype, dtype: np.dtype) -> None:
         self.operation, self.inputs, self.constant_dtype, self.dtype = operation, inputs, constant_dtype, dtype
 
@@ -45,7 +45,7 @@ class _Step:
 
 def compile_chain(function: Callable[..., Any], dtypes: Sequence[np.dtype]) -> Chain | None:
     """The chain for operands of `dtypes`, or None if it cannot be run as one. The last step must give the result."""
-    steps: list[_Step] = []
+    steps: list[_Call] = []
     try:
         result = function(*[_Symbol(steps, position, dtype) for position, dtype in enumerate(dtypes)])
         if len(steps) > 1 and any(step.dtype.itemsize > 8 for step in steps):
@@ -57,7 +57,7 @@ def compile_chain(function: Callable[..., Any], dtypes: Sequence[np.dtype]) -> C
         return None
 
 
-def _assemble(steps: list[_Step], result_place: int, result_dtype: np.dtype) -> Chain:
+def _assemble(steps: list[_Call], result_place: int, result_dtype: np.dtype) -> Chain:
     last_reader = {source: step for step in steps for source in step.sources()}
     places: dict[Any, int] = {position: position for position in range(result_place)}
     free_registers = list(range(FIRST_REGISTER, FIRST_CONSTANT))
@@ -76,8 +76,22 @@ def _assemble(steps: list[_Step], result_place: int, result_dtype: np.dtype) -> 
         free_registers += [
             places[source]
             for source in set(step.sources())
-            if isinstance(source, _Step) and last_reader[source] is step
+            if isinstance(source, _Call) and last_reader[source] is step
         ]
         step_places, step_dtypes = zip(*inputs, (places[step], step.dtype), strict=True)
         assembled.append((step.operation, step_places, step_dtypes))
     return Chain(assembled, constants, result_dtype)
+
+
+def samples_for(function: Callable[..., Any], dtypes: Sequence[np.dtype]) -> list[np.ndarray]:
+    """Operands to check a chain on: long enough for the vectorised part of a loop, and with a remainder."""
+    if function is np.matmul:
+        return [np.arange(start, start + 9, dtype=dtype).reshape(3, 3) for start, dtype in enumerate(dtypes)]
+    floats, integers = [0.25, -1.5, 3, 0, 0.75, np.inf, np.nan], [1, 2, 3, 0, 5, 7, 0]
+    values = [np.array(integers if dtype.kind in "biu" else floats, dtype) for dtype in dtypes]
+    return [np.resize(np.roll(row, position), 131) for position, row in enumerate(values)]
+
+
+def agrees(found: np.ndarray, expected: np.ndarray) -> bool:
+    """Whether they are equal, with NaN in the same places."""
+    return found.dtype == expected.dtype and ((found == expected) | ((found != found) & (expected != expected))).all()

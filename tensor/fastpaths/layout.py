@@ -1,14 +1,11 @@
 # cython: infer_types=True
-"""What the shortcuts share: new Tensors, broadcasting, and entering an array into a sweep."""
+"""What the fast paths share: new Tensors, broadcasting, and entering an array into a sweep."""
 
 from __future__ import annotations
 
 from typing import Any
 
 import cython
-from cython.cimports.cpython.long import PyLong_AsLongAndOverflow
-from cython.cimports.libc.stdint import int32_t, int64_t
-from cython.cimports.tensor.engine.kinds import BOOLEAN, REAL, kind_of
 from cython.cimports.tensor.host.allocation import give_memory
 from cython.cimports.tensor.host.sweep import MAX_AXES, Sweep
 
@@ -17,7 +14,6 @@ from tensor.engine.array import Tensor
 
 _FLOAT32 = cython.declare(DType, DTYPES["float32"])
 _FLOAT64 = cython.declare(DType, DTYPES["float64"])
-_COMPLEX64 = cython.declare(DType, DTYPES["complex64"])
 
 
 @cython.cfunc
@@ -41,41 +37,15 @@ def is_aligned(x: Tensor) -> cython.bint:
 @cython.cfunc
 @cython.exceptval(-1, check=False)
 def store_scalar(value: Any, dtype: DType, slot: cython.p_void) -> cython.bint:
-    """Writes a Python scalar to eight bytes as `dtype`, in the cases that need no care."""
-    if type(value) is not float:
-        overflow = cython.declare(cython.int)
-        if type(value) is not int and type(value) is not bool:
-            return False
-        whole: int64_t = PyLong_AsLongAndOverflow(value, cython.address(overflow))
-        if overflow or not -(1 << 24) <= whole <= 1 << 24:
-            return False
-        if kind_of(dtype) < REAL:
-            return _store_integer(whole, dtype, slot)
+    """Writes a Python scalar to `slot` as float32 or float64. It declines an integer that could be rounded twice."""
+    if type(value) is not float and (type(value) not in (int, bool) or not -(1 << 24) <= value <= 1 << 24):
+        return False
     if dtype is _FLOAT64:
         cython.cast(cython.p_double, slot)[0] = value
-    elif dtype is _FLOAT32 or dtype is _COMPLEX64:
+    elif dtype is _FLOAT32:
         cython.cast(cython.p_float, slot)[0] = cython.cast(cython.double, value)
-        cython.cast(cython.p_float, slot)[1] = 0
     else:
         return False
-    return True
-
-
-@cython.cfunc
-@cython.exceptval(check=False)
-def _store_integer(whole: int64_t, dtype: DType, slot: cython.p_void) -> cython.bint:
-    is_signed: cython.bint = dtype.dl.code == 0
-    value_bits: cython.int = 1 if kind_of(dtype) == BOOLEAN else min(dtype.dl.bits - is_signed, 30)
-    if dtype.is_subbyte or not (-(1 << value_bits) if is_signed else 0) <= whole < 1 << value_bits:
-        return False
-    if dtype.itemsize == 8:
-        cython.cast(cython.pointer[int64_t], slot)[0] = whole
-    elif dtype.itemsize == 4:
-        cython.cast(cython.pointer[int32_t], slot)[0] = whole
-    elif dtype.itemsize == 2:
-        cython.cast(cython.p_short, slot)[0] = whole
-    else:
-        cython.cast(cython.p_char, slot)[0] = whole
     return True
 
 

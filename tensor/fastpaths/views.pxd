@@ -1,19 +1,19 @@
 from tensor.engine.array cimport Tensor
 from tensor.core.dtypes cimport DType
-from tensor.engine.dispatch cimport Primitive, Shortcut
+from tensor.engine.dispatch cimport FastPath, Primitive
 
 
-cdef class Reshape(Shortcut):
+cdef class Reshape(FastPath):
     cdef Tensor run(self, Primitive primitive, tuple arguments, DType dtype)
 
 
-cdef class Permute(Shortcut):
+cdef class Permute(FastPath):
     cdef Tensor run(self, Primitive primitive, tuple arguments, DType dtype)
 
 
-cdef class Broadcast(Shortcut):
+cdef class Broadcast(FastPath):
     cdef Tensor run(self, Primitive primitive, tuple arguments, DType dtype)
 
 
-cdef class Slice(Shortcut):
+cdef class Slice(FastPath):
     cdef Tensor run(self, Primitive primitive, tuple arguments, DType dtype)

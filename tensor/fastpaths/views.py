@@ -1,5 +1,5 @@
 # cython: infer_types=True
-"""Shortcuts that make a view from the descriptor alone. Each returns None for what NumPy should copy or refuse."""
+"""Fast paths that make a view from the descriptor alone. Each returns None for what NumPy should copy or refuse."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from cython.cimports.tensor.fastpaths.layout import new_tensor
 
 from tensor.core.dtypes import DType
 from tensor.engine.array import Tensor
-from tensor.engine.dispatch import Primitive, Shortcut
+from tensor.engine.dispatch import FastPath, Primitive
 
 
 @cython.cfunc
@@ -32,7 +32,7 @@ def _view_of(x: Tensor, ndim: cython.int) -> Tensor:
 
 
 @cython.cclass
-class Reshape(Shortcut):
+class Reshape(FastPath):
     @cython.cfunc
     @cython.cdivision(True)
     def run(self, primitive: Primitive, arguments: tuple, dtype: DType) -> Tensor | None:
@@ -80,7 +80,7 @@ def _keep_strides(view: Tensor, x: Tensor) -> cython.bint:
 
 
 @cython.cclass
-class Permute(Shortcut):
+class Permute(FastPath):
     @cython.cfunc
     def run(self, primitive: Primitive, arguments: tuple, dtype: DType) -> Tensor | None:
         x: Tensor = arguments[0]
@@ -101,7 +101,7 @@ class Permute(Shortcut):
 
 
 @cython.cclass
-class Broadcast(Shortcut):
+class Broadcast(FastPath):
     @cython.cfunc
     def run(self, primitive: Primitive, arguments: tuple, dtype: DType) -> Tensor | None:
         x: Tensor = arguments[0]
@@ -125,7 +125,7 @@ class Broadcast(Shortcut):
 
 
 @cython.cclass
-class Slice(Shortcut):
+class Slice(FastPath):
     @cython.cfunc
     def run(self, primitive: Primitive, arguments: tuple, dtype: DType) -> Tensor | None:
         x: Tensor = arguments[0]

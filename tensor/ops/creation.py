@@ -10,7 +10,7 @@ from tensor.core.devices import as_device
 from tensor.core.dtypes import DType, as_dtype
 from tensor.core.errors import CopyRequiredError
 from tensor.engine import storage
-from tensor.engine.array import Tensor
+from tensor.engine.array import Tensor, convert_values
 from tensor.engine.axes import as_shape
 from tensor.engine.backends import device_of
 from tensor.engine.dispatch import Primitive, as_operand, as_tensor, as_values, holds_tensors
@@ -18,8 +18,6 @@ from tensor.engine.importing import import_array
 from tensor.engine.promotion import COMPLEX128, DEFAULT_DTYPES, FLOAT64, INT64, is_complex, is_floating, widened
 from tensor.engine.recording import current_trace
 from tensor.engine.traced_casts import check_cast
-from tensor.fastpaths.fresh import Allocation, Counting
-from tensor.fastpaths.loops import Filling
 from tensor.host.losses import is_lossless
 from tensor.ops.data_types import ASTYPE, astype, result_type, to_device
 from tensor.ops.elementwise import real
@@ -33,12 +31,10 @@ _PYTHON_VALUES = (float, int, complex, *_SEQUENCES)
 _MOST_DIMENSIONS = 64
 
 
-_SURELY_COUNTABLE = 1 << 32
-
-
-def _full_on_host(*_model: Any, shape: tuple[int, ...], value: Any, dtype: np.dtype) -> np.ndarray:
-    is_zero_bits = type(value) is int and value == 0 and dtype.isbuiltin == 1
-    return np.zeros(shape, dtype) if is_zero_bits else np.full(shape, value, dtype)  # huge zeros stay untouched pages
+def _full(xp: Any, shape: tuple[int, ...], value: Any, dtype: Any, device: Any = None) -> Any:
+    if xp is np and type(value) is int and value == 0 and dtype.isbuiltin == 1:
+        return np.zeros(shape, dtype)  # a huge one stays untouched pages
+    return xp.full(shape, value, dtype=dtype, device=device)
 
 
 def _linspace(xp: Any, *, start: complex, stop: complex, num: int, endpoint: bool, dtype: Any) -> Any:
@@ -53,37 +49,18 @@ def _is_above(x: Tensor, k: int) -> Tensor:
     return steps[:columns] > steps[:rows, None] + min(max(k, -rows), columns)
 
 
-FULL = Primitive(
-    "full",
-    lambda xp, *, shape, value, dtype: xp.full(shape, value, dtype=dtype),
-    on_host=_full_on_host,
-    shortcut=Filling(),
-)
-# The operand gives only the backend and the device.
-FULL_LIKE = Primitive(
-    "full_like",
-    lambda xp, x, *, shape, value, dtype: xp.full(shape, value, dtype=dtype, device=device_of(x)),
-    on_host=_full_on_host,
-    shortcut=Filling(),
-)
-
-
-ARANGE = Primitive(
-    "arange", lambda xp, *, start, stop, step, dtype: xp.arange(start, stop, step, dtype=dtype), shortcut=Counting()
-)
+FULL = Primitive("full", lambda xp, *, shape, value, dtype: _full(xp, shape, value, dtype))
+ARANGE = Primitive("arange", lambda xp, *, start, stop, step, dtype: xp.arange(start, stop, step, dtype=dtype))
 LINSPACE = Primitive("linspace", _linspace)
-EMPTY = Primitive("empty", lambda xp, *, shape, dtype: xp.empty(shape, dtype=dtype), shortcut=Allocation())
+EMPTY = Primitive("empty", lambda xp, *, shape, dtype: xp.empty(shape, dtype=dtype))
 EYE = Primitive("eye", lambda xp, *, rows, columns, k, dtype: xp.eye(rows, columns, k=k, dtype=dtype))
-TRIL = Primitive("tril", lambda x, *, k: WHERE(_is_above(x, k), False, x), composed=True)
-TRIU = Primitive("triu", lambda x, *, k: WHERE(_is_above(x, k - 1), x, False), composed=True)
+TRIL = Primitive("tril", lambda x, *, k: WHERE(_is_above(x, k), False, x))
+TRIU = Primitive("triu", lambda x, *, k: WHERE(_is_above(x, k - 1), x, False))
 
 # In these the operand gives only the backend and the device.
-EMPTY_LIKE = Primitive(
-    "empty_like",
-    lambda xp, x, *, shape, dtype: xp.empty(shape, dtype=dtype, device=device_of(x)),
-    shortcut=Allocation(),
-)
-RANGE_LIKE = Primitive("range_like", lambda xp, x, *, count: xp.arange(count, device=device_of(x)), shortcut=Counting())
+FULL_LIKE = Primitive("full_like", lambda xp, x, *, shape, value, dtype: _full(xp, shape, value, dtype, device_of(x)))
+EMPTY_LIKE = Primitive("empty_like", lambda xp, x, *, shape, dtype: xp.empty(shape, dtype=dtype, device=device_of(x)))
+RANGE_LIKE = Primitive("range_like", lambda xp, x, *, count: xp.arange(count, device=device_of(x)))
 EYE_LIKE = Primitive("eye_like", lambda xp, x, *, size, dtype: xp.eye(size, dtype=dtype, device=device_of(x)))
 
 
@@ -111,14 +88,14 @@ def asarray(obj: Any, /, *, dtype: Any = None, device: Any = None, copy: bool | 
         if copy is not None and not copy:
             raise CopyRequiredError(f"a Python {type(obj).__name__} has no memory to share; allow a copy")
         made = _from_python(obj, None if dtype is None else as_dtype(dtype))
-        return made if dtype is None and device is None else _converted_afresh(made, dtype, device)
+        return made if dtype is None and device is None else _converted_constant(made, dtype, device)
     return import_array(obj, dtype, device, copy)
 
 
-def _converted_afresh(made: Tensor, dtype: Any, device: Any) -> Tensor:
+def _converted_constant(made: Tensor, dtype: Any, device: Any) -> Tensor:
     """Python's numbers are constants, whose values stay known under a trace."""
     if made._key is None and storage.is_on_host(made):
-        return (import_array if current_trace() is None else storage.convert_values)(made, dtype, device)
+        return (import_array if current_trace() is None else convert_values)(made, dtype, device)
     return converted_by_ops(made, dtype, device, None)
 
 
@@ -130,7 +107,7 @@ def converted_by_ops(x: Tensor, dtype: Any, device: Any, copy: bool | None) -> T
         if copy is False and dtype is not x.dtype:
             raise CopyRequiredError(f"a cast from {x.dtype} to {dtype} cannot share memory; allow a copy")
     elif copy is False or may_lose:
-        storage.convert_values(x, dtype, device if copy is False else None, copy)  # for its refusals
+        convert_values(x, dtype, device if copy is False else None, copy)  # for its refusals
     if may_lose and current_trace() is not None:
         check_cast(current_trace(), x, dtype)
     if may_lose and is_complex(x.dtype) and not is_complex(dtype):  # so every imaginary part is zero
@@ -237,7 +214,7 @@ def finished(x: Tensor, dtype: DType, device: Any) -> Tensor:
     """A new array in the dtype and on the device that were asked for."""
     if x.dtype is not dtype:
         x = astype(x, dtype)
-    return x if device is None else to_device(x, device)
+    return _placed(x, device)
 
 
 def _number(value: Any) -> Any:
@@ -252,17 +229,12 @@ def arange(start: Any, /, stop: Any = None, step: Any = 1, *, dtype: Any = None,
     """Numbers `step` apart, from `start` up to but without `stop`. Given one bound, they start at zero."""
     if stop is None:
         start, stop = 0, start
-    is_integral = type(start) is type(stop) is type(step) is int
-    if not is_integral:
-        start, stop, step = _number(start), _number(stop), _number(step)
-        is_integral = isinstance(start + stop + step, int)
+    start, stop, step = _number(start), _number(stop), _number(step)
     if not step:
         raise ValueError("arange needs a step that is not zero")
-    if not is_integral or not -_SURELY_COUNTABLE < stop - start < _SURELY_COUNTABLE:
-        require_countable("arange", ((stop - start) / step).real)
-    if dtype is None and device is None:
-        return ARANGE(start, stop, step, INT64 if is_integral else FLOAT64)
-    dtype = (INT64 if is_integral else FLOAT64) if dtype is None else as_dtype(dtype)
+    require_countable("arange", ((stop - start) / step).real)
+    default = INT64 if isinstance(start + stop + step, int) else FLOAT64
+    dtype = default if dtype is None else as_dtype(dtype)
     return finished(ARANGE(start, stop, step, widened(dtype)), dtype, device)
 
 
@@ -284,14 +256,14 @@ def linspace(
 def empty(shape: Shape, *, dtype: Any = None, device: Any = None) -> Tensor:
     """An array whose elements are not set, float64 unless `dtype` says otherwise."""
     made = EMPTY(as_shape(shape), FLOAT64 if dtype is None else as_dtype(dtype))
-    return made if device is None else to_device(made, device)
+    return _placed(made, device)
 
 
 def empty_like(x: Any, /, *, dtype: Any = None, device: Any = None) -> Tensor:
     """An array with the shape, dtype and device of `x`, whose elements are not set."""
     x = as_values(x)
     made = EMPTY_LIKE(x, x.shape, x.dtype if dtype is None else as_dtype(dtype))
-    return made if device is None else to_device(made, device)
+    return _placed(made, device)
 
 
 def eye(n_rows: int, n_cols: int | None = None, /, *, k: int = 0, dtype: Any = None, device: Any = None) -> Tensor:

@@ -8,17 +8,9 @@ import numpy as np
 from tensor.core.devices import as_device
 from tensor.core.dtypes import DType, as_dtype
 from tensor.engine import storage
-from tensor.engine.array import Tensor
+from tensor.engine.array import Tensor, convert_values
 from tensor.engine.dispatch import Primitive, as_tensor, as_values
-from tensor.engine.promotion import (
-    BOOL,
-    DEFAULT_DTYPES,
-    common_dtype,
-    is_complex,
-    is_floating,
-    promote_types,
-)
-from tensor.fastpaths.loops import Conversion
+from tensor.engine.promotion import BOOL, DEFAULT_DTYPES, common_dtype, is_complex, is_floating, promote_types
 
 _INTEGRAL = ("signed integer", "unsigned integer")
 _KINDS = {
@@ -28,9 +20,15 @@ _KINDS = {
 }
 
 
-ASTYPE = Primitive("astype", lambda xp, x, *, dtype: xp.astype(x, dtype, copy=True), shortcut=Conversion())
+def _astype(xp: Any, x: Any, *, dtype: Any) -> Any:
+    if xp is np and 0 in x.strides:  # NumPy would lay a broadcast axis out last, and JAX shares only row-major arrays
+        return x.astype(dtype, order="C")
+    return xp.astype(x, dtype, copy=True)
+
+
+ASTYPE = Primitive("astype", _astype)
 TO_DEVICE = Primitive(  # `origin` is where a gradient must return to
-    "to_device", lambda x, *, device, origin: storage.convert_values(x, device=device), composed=True
+    "to_device", lambda x, *, device, origin: convert_values(x, device=device)
 )
 
 

@@ -1,8 +1,7 @@
 """The elementwise chapter. Each function is one primitive, named as the standard names it."""
 
-import functools
 from collections.abc import Callable
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
@@ -10,62 +9,13 @@ from tensor.engine import storage
 from tensor.engine.array import Tensor
 from tensor.engine.backends import library_of
 from tensor.engine.dispatch import Primitive, as_operand, as_tensor
+from tensor.engine.operand_rules import ARITHMETIC, COMPARED, FLOATING, WIDENED, OperandRule
 from tensor.engine.promotion import INT64, is_complex, is_floating
-from tensor.fastpaths.loops import Component, Elementwise, Power
 from tensor.ops.data_types import astype
-from tensor.ops.operands import keep_where, select_bits
 from tensor.ops.searching import WHERE
 from tensor.ops.searching import where as where  # MOVED
 
-Promotion = Literal["common", "floating"]
-_PREDICATES = (
-    *("equal", "greater", "greater_equal", "less", "less_equal", "not_equal"),
-    *("isfinite", "isinf", "isnan", "signbit", "logical_and", "logical_not", "logical_or", "logical_xor"),
-)
-
-
-def _primitive(name: str, kernel: Callable[..., Any], promote: Promotion, widen: bool) -> Primitive:
-    on_host = getattr(np, name)
-    shortcut = _OWN_SHORTCUTS[name] if name in _OWN_SHORTCUTS else Elementwise(on_host, on_host.nin)
-    return Primitive(
-        name, kernel, on_host=on_host, shortcut=shortcut, promote=promote, widen=widen, values_only=name in _PREDICATES
-    )
-
-
-def fused(name: str, kernel: Callable[..., Any], *, on_host: Any = None, promote: Promotion = "floating") -> Primitive:
-    """An elementwise primitive of several steps, which the host runs block by block."""
-    function = on_host or functools.partial(kernel, np)
-    shortcut = Elementwise(function, kernel.__code__.co_argcount - 1)
-    return Primitive(name, kernel, on_host=function, shortcut=shortcut, promote=promote, widen=True)
-
-
-def _logaddexp(x1: Any, x2: Any) -> Any:
-    """NumPy's own is not vectorised."""
-    return np.log1p(np.exp(-np.abs(gap_between(x1, x2)))) + np.maximum(x1, x2)
-
-
-def gap_between(x1: Any, x2: Any) -> Any:
-    """For host kernels: `x1 - x2`, but zero between equal infinities."""
-    return keep_where(x1 != x2, x1 - x2)
-
-
-_POWERS = {
-    -1: np.reciprocal,
-    0.5: lambda x: np.sqrt(
-        select_bits(x == -np.inf, -x, x + 0)
-    ),  # unlike a root, a power is positive at -inf and at -0
-    2: np.square,
-    3: lambda x: np.square(x) * x,
-    4: lambda x: np.square(np.square(x)),
-}
-POWER = Power(_POWERS)
-_OWN_SHORTCUTS = {
-    "pow": POWER,
-    "real": Component(0),
-    "imag": Component(1),
-    "round": None,
-    "logaddexp": Elementwise(_logaddexp),
-}
+_PREDICATE = ARITHMETIC._replace(values_only=True)
 
 
 def _named(function: Any, name: str, meaning: str) -> Any:
@@ -74,8 +24,8 @@ def _named(function: Any, name: str, meaning: str) -> Any:
     return function
 
 
-def _unary(name: str, meaning: str, promote: Promotion = "floating") -> Callable[[Any], Tensor]:
-    primitive = _primitive(name, lambda xp, x: getattr(xp, name)(x), promote, widen=True)
+def _unary(name: str, meaning: str, operands: OperandRule = FLOATING) -> Callable[[Any], Tensor]:
+    primitive = Primitive(name, lambda xp, x: getattr(xp, name)(x), operands)
 
     def function(x: Any, /) -> Tensor:
         return primitive(x)
@@ -90,20 +40,23 @@ def _floor_divide(xp: Any, x1: Any, x2: Any) -> Any:
     return quotient
 
 
+def _pow(xp: Any, x1: Any, x2: Any) -> Any:
+    power = xp.pow(x1, x2)
+    if xp is np and x1.dtype.kind == "f" and (is_root := x2 == 0.5).any():
+        # NumPy may take a square root, but unlike that a power is positive at -inf and at -0.
+        return np.where(is_root & ((x1 == -np.inf) | (x1 == 0)), np.abs(x1), power)
+    return power
+
+
 def _binary(
-    name: str, meaning: str, promote: Promotion = "common", widen: bool = True, kernel: Any = None
+    name: str, meaning: str, operands: OperandRule = ARITHMETIC, kernel: Any = None
 ) -> Callable[[Any, Any], Tensor]:
-    primitive = _primitive(name, kernel or (lambda xp, x1, x2: getattr(xp, name)(x1, x2)), promote, widen)
+    primitive = Primitive(name, kernel or (lambda xp, x1, x2: getattr(xp, name)(x1, x2)), operands)
 
     def function(x1: Any, x2: Any, /) -> Tensor:
         return primitive(x1, x2)
 
     return _named(function, name, meaning)
-
-
-def _comparison(name: str, symbol: str) -> Callable[[Any, Any], Tensor]:
-    # Not widened: a scalar must first be rounded to the array's dtype, or `x == 0.1` could never hold in bfloat16.
-    return _binary(name, f"`x1 {symbol} x2`", widen=False)
 
 
 acos = _unary("acos", "The inverse cosine")
@@ -127,64 +80,60 @@ sqrt = _unary("sqrt", "The principal square root")
 tan = _unary("tan", "The tangent")
 tanh = _unary("tanh", "The hyperbolic tangent")
 
-abs = _unary("abs", "The magnitude", "common")
-bitwise_invert = _unary("bitwise_invert", "`~x`", "common")
-ceil = _unary("ceil", "The least integer that is not smaller", "common")
-conj = _unary("conj", "The complex conjugate", "common")
-floor = _unary("floor", "The greatest integer that is not larger", "common")
-imag = _unary("imag", "The imaginary part", "common")
-isfinite = _unary("isfinite", "Whether the value is neither infinite nor NaN", "common")
-isinf = _unary("isinf", "Whether the value is infinite", "common")
-isnan = _unary("isnan", "Whether the value is NaN", "common")
-logical_not = _unary("logical_not", "`not x`", "common")
-negative = _unary("negative", "`-x`", "common")
-positive = _unary("positive", "`+x`", "common")
-real = _unary("real", "The real part", "common")
-round = _unary("round", "The nearest integer, with ties going to the even one", "common")
-sign = _unary("sign", "`x / abs(x)`, or zero at zero", "common")
-signbit = _unary("signbit", "Whether the sign bit is set")
-square = _unary("square", "`x * x`", "common")
-trunc = _unary("trunc", "The nearest integer towards zero", "common")
+abs = _unary("abs", "The magnitude", ARITHMETIC)
+bitwise_invert = _unary("bitwise_invert", "`~x`", ARITHMETIC)
+ceil = _unary("ceil", "The least integer that is not smaller", ARITHMETIC)
+conj = _unary("conj", "The complex conjugate", ARITHMETIC)
+floor = _unary("floor", "The greatest integer that is not larger", ARITHMETIC)
+imag = _unary("imag", "The imaginary part", ARITHMETIC)
+isfinite = _unary("isfinite", "Whether the value is neither infinite nor NaN", _PREDICATE)
+isinf = _unary("isinf", "Whether the value is infinite", _PREDICATE)
+isnan = _unary("isnan", "Whether the value is NaN", _PREDICATE)
+logical_not = _unary("logical_not", "`not x`", _PREDICATE)
+negative = _unary("negative", "`-x`", ARITHMETIC)
+positive = _unary("positive", "`+x`", ARITHMETIC)
+real = _unary("real", "The real part", ARITHMETIC)
+round = _unary("round", "The nearest integer, with ties going to the even one", ARITHMETIC)
+sign = _unary("sign", "`x / abs(x)`, or zero at zero", ARITHMETIC)
+signbit = _unary("signbit", "Whether the sign bit is set", _PREDICATE._replace(needs_floats=True))
+square = _unary("square", "`x * x`", ARITHMETIC)
+trunc = _unary("trunc", "The nearest integer towards zero", ARITHMETIC)
 
 add = _binary("add", "`x1 + x2`")
-atan2 = _binary("atan2", "The angle of the point `(x2, x1)`", "floating")
+atan2 = _binary("atan2", "The angle of the point `(x2, x1)`", FLOATING)
 bitwise_and = _binary("bitwise_and", "`x1 & x2`")
 bitwise_left_shift = _binary("bitwise_left_shift", "`x1 << x2`")
 bitwise_or = _binary("bitwise_or", "`x1 | x2`")
 bitwise_right_shift = _binary("bitwise_right_shift", "`x1 >> x2`")
 bitwise_xor = _binary("bitwise_xor", "`x1 ^ x2`")
-copysign = _binary("copysign", "The magnitude of `x1` with the sign of `x2`", "floating")
-divide = _binary("divide", "`x1 / x2`", "floating")
+copysign = _binary("copysign", "The magnitude of `x1` with the sign of `x2`", FLOATING)
+divide = _binary("divide", "`x1 / x2`", FLOATING)
 floor_divide = _binary("floor_divide", "`x1 // x2`", kernel=_floor_divide)
-hypot = _binary("hypot", "`sqrt(x1**2 + x2**2)`, without overflow", "floating")
-logaddexp = _binary("logaddexp", "`log(exp(x1) + exp(x2))`, without overflow", "floating")
-logical_and = _binary("logical_and", "`x1 and x2`")
-logical_or = _binary("logical_or", "`x1 or x2`")
-logical_xor = _binary("logical_xor", "Whether just one of `x1` and `x2` is true")
+hypot = _binary("hypot", "`sqrt(x1**2 + x2**2)`, without overflow", FLOATING)
+logaddexp = _binary("logaddexp", "`log(exp(x1) + exp(x2))`, without overflow", FLOATING)
+logical_and = _binary("logical_and", "`x1 and x2`", _PREDICATE)
+logical_or = _binary("logical_or", "`x1 or x2`", _PREDICATE)
+logical_xor = _binary("logical_xor", "Whether just one of `x1` and `x2` is true", _PREDICATE)
 maximum = _binary("maximum", "The larger of `x1` and `x2`, or NaN if either is")
 minimum = _binary("minimum", "The smaller of `x1` and `x2`, or NaN if either is")
 multiply = _binary("multiply", "`x1 * x2`")
-nextafter = _binary("nextafter", "The next float after `x1` towards `x2`", "floating", widen=False)
-pow = _binary("pow", "`x1 ** x2`")
+nextafter = _binary("nextafter", "The next float after `x1` towards `x2`", FLOATING._replace(widens=False))
+pow = _binary("pow", "`x1 ** x2`", kernel=_pow)
 remainder = _binary("remainder", "`x1 % x2`, with the sign of `x2`")
 subtract = _binary("subtract", "`x1 - x2`")
 
-equal = _comparison("equal", "==")
-greater = _comparison("greater", ">")
-greater_equal = _comparison("greater_equal", ">=")
-less = _comparison("less", "<")
-less_equal = _comparison("less_equal", "<=")
-not_equal = _comparison("not_equal", "!=")
+equal = _binary("equal", "`x1 == x2`", COMPARED)
+greater = _binary("greater", "`x1 > x2`", COMPARED)
+greater_equal = _binary("greater_equal", "`x1 >= x2`", COMPARED)
+less = _binary("less", "`x1 < x2`", COMPARED)
+less_equal = _binary("less_equal", "`x1 <= x2`", COMPARED)
+not_equal = _binary("not_equal", "`x1 != x2`", COMPARED)
 
 # `maximum` and `minimum` again, for a derivative that goes to `x` alone where it meets the bound.
-CLIP_BELOW = fused("clip_below", lambda xp, x, bound: xp.maximum(x, bound), promote="common")
-CLIP_ABOVE = fused("clip_above", lambda xp, x, bound: xp.minimum(x, bound), promote="common")
-CLIP_BETWEEN = Primitive(  # both at once, in one pass
-    "clip_between",
-    lambda xp, x, *, low, high: xp.clip(x, low, high),
-    on_host=lambda x, *, low, high: x.clip(low, high),
-    widen=True,
-)
+CLIP_BELOW = Primitive("clip_below", lambda xp, x, bound: xp.maximum(x, bound), ARITHMETIC)
+CLIP_ABOVE = Primitive("clip_above", lambda xp, x, bound: xp.minimum(x, bound), ARITHMETIC)
+CLIP_BETWEEN = Primitive("clip_between", lambda xp, x, *, low, high: xp.clip(x, low, high), WIDENED)  # both at once
+TANH_GRADIENT = Primitive("tanh_gradient", lambda xp, values, tanh: (1 - tanh * tanh) * values, FLOATING)
 
 
 def expm1(x: Any, /) -> Tensor:

@@ -4,7 +4,6 @@ import operator
 from collections.abc import Sequence
 from typing import Any, Literal
 
-import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from tensor.core.dtypes import as_dtype
@@ -12,8 +11,8 @@ from tensor.engine.array import Tensor
 from tensor.engine.axes import as_axes, as_shape
 from tensor.engine.backends import device_of
 from tensor.engine.dispatch import Primitive, as_tensor
+from tensor.engine.operand_rules import FLOATING
 from tensor.engine.promotion import COMPLEX64, FLOAT64, is_complex, promote_types
-from tensor.host.workers import thread_count
 from tensor.ops.creation import finished
 from tensor.ops.data_types import astype
 from tensor.ops.elementwise import conj
@@ -25,22 +24,13 @@ Axes = Sequence[int] | None
 
 # The mode in which the opposite transform scales as this one does.
 OPPOSITE_NORM = {"backward": "forward", "ortho": "ortho", "forward": "backward"}
-_FEWEST_FOR_SCIPY = 2048  # elements
-_FEWEST_SHARED = 1 << 16
 
 
 def _transform(name: str) -> Primitive:
     def kernel(xp: Any, x: Any, *, n: int, axis: int, norm: str) -> Any:
         return getattr(xp.fft, name)(x, n=n, axis=axis, norm=norm)
 
-    def on_host(x: np.ndarray, *, n: int, axis: int, norm: str) -> np.ndarray:
-        if x.size < _FEWEST_FOR_SCIPY:
-            return getattr(np.fft, name)(x, n, axis, norm)
-        import scipy.fft  # it has threads, and unlike NumPy never takes float32 through float64
-
-        return getattr(scipy.fft, name)(x, n, axis, norm, workers=thread_count() if x.size >= _FEWEST_SHARED else 1)
-
-    return Primitive(name, kernel, on_host=on_host, promote="floating", widen=True)
+    return Primitive(name, kernel, FLOATING)
 
 
 def _weigh_mirrored(xp: Any, x: Any, *, factor: float, n: int, axis: int) -> Any:
@@ -49,13 +39,7 @@ def _weigh_mirrored(xp: Any, x: Any, *, factor: float, n: int, axis: int) -> Any
     return xp.where((terms > 0) & (2 * terms < n), x * factor, x)
 
 
-def _weigh_mirrored_on_host(x: np.ndarray, *, factor: float, n: int, axis: int) -> np.ndarray:
-    weights = np.ones((x.shape[axis],) + (1,) * (x.ndim - 1 - axis), x.dtype)
-    weights[1 : (n + 1) // 2] = factor
-    return x * weights
-
-
-WEIGH_MIRRORED = Primitive("weigh_mirrored", _weigh_mirrored, on_host=_weigh_mirrored_on_host)
+WEIGH_MIRRORED = Primitive("weigh_mirrored", _weigh_mirrored)
 FFT = _transform("fft")
 IFFT = _transform("ifft")
 RFFT = _transform("rfft")

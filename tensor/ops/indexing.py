@@ -14,10 +14,8 @@ from tensor.engine.array import Tensor
 from tensor.engine.axes import ARRAY, is_basic_index, join_index
 from tensor.engine.backends import device_of, library_of
 from tensor.engine.dispatch import Primitive, as_tensor
+from tensor.engine.operand_rules import VIEWED, WIDENED
 from tensor.engine.promotion import INT64, is_floating
-from tensor.fastpaths.gathers import GatherRows, ScatterAdd
-from tensor.fastpaths.lanes import AddAlongAxis, TakeAlongAxis
-from tensor.fastpaths.views import Slice
 from tensor.ops.data_types import ASTYPE, to_device
 from tensor.ops.operands import along, integer_array
 
@@ -151,22 +149,11 @@ def _scatter_add(xp: Any, values: Any, *arrays: Any, index: Any, shape: tuple[in
     return total
 
 
-SLICE = Primitive(
-    "slice",
-    lambda xp, x, *, index: _read(xp, x, join_index((), index)),
-    on_host=lambda x, *, index: x[index],
-    shortcut=Slice(),
-    view=True,
-)
-GATHER = Primitive(
-    "gather",
-    lambda xp, x, *arrays, index: _read(xp, x, join_index(arrays, index)),
-    on_host=lambda x, *arrays, index: x[join_index(arrays, index)],
-    shortcut=GatherRows(),
-)
+SLICE = Primitive("slice", lambda xp, x, *, index: _read(xp, x, join_index((), index)), VIEWED)
+GATHER = Primitive("gather", lambda xp, x, *arrays, index: _read(xp, x, join_index(arrays, index)))
 SCATTER = Primitive("scatter", _scatter)  # a copy of x, with `values` at the index
 # Zeros of `shape`, plus `values` at the index.
-SCATTER_ADD = Primitive("scatter_add", _scatter_add, shortcut=ScatterAdd(), widen=True)
+SCATTER_ADD = Primitive("scatter_add", _scatter_add, WIDENED)
 # For each element that the index has `selected` from an array of `shape`, whether a write to it is the one that stays.
 IS_LAST_WRITE = Primitive("is_last_write", _is_last_write)
 POSITIONS = Primitive("positions", _positions)  # where each element comes in row-major order
@@ -179,7 +166,7 @@ def getitem(x: Tensor, index: Any) -> Tensor:
 
 
 def _take(xp: Any, x: Any, indices: Any, *, axis: int) -> Any:
-    return GATHER.kernel(xp, x, indices, index=along(axis, ARRAY))
+    return x.take(indices, axis) if xp is np else _read(xp, x, along(axis, indices))
 
 
 def _take_along_axis(xp: Any, x: Any, indices: Any, *, axis: int) -> Any:
@@ -192,13 +179,13 @@ def _add_along_axis(xp: Any, values: Any, indices: Any, *, axis: int, shape: tup
         for other, extent in enumerate(shape)
     ]
     arrays[axis] = indices
-    return SCATTER_ADD.kernel(xp, values, *arrays, index=(ARRAY,) * len(shape), shape=shape)
+    return _scatter_add(xp, values, *arrays, index=(ARRAY,) * len(shape), shape=shape)
 
 
-TAKE = Primitive("take", _take, on_host=np.ndarray.take)
-TAKE_ALONG_AXIS = Primitive("take_along_axis", _take_along_axis, on_host=np.take_along_axis, shortcut=TakeAlongAxis())
+TAKE = Primitive("take", _take)
+TAKE_ALONG_AXIS = Primitive("take_along_axis", _take_along_axis)
 # Its transpose: zeros of `shape`, plus `values` at the indices.
-ADD_ALONG_AXIS = Primitive("add_along_axis", _add_along_axis, shortcut=AddAlongAxis(), widen=True)
+ADD_ALONG_AXIS = Primitive("add_along_axis", _add_along_axis, WIDENED)
 
 
 def take(x: Any, indices: Any, /, *, axis: int | None = None) -> Tensor:

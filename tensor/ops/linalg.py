@@ -13,6 +13,7 @@ from tensor.engine.array import Tensor
 from tensor.engine.axes import as_axes, reduced_count
 from tensor.engine.backends import device_of, library_of
 from tensor.engine.dispatch import Primitive, as_operand, as_tensor
+from tensor.engine.operand_rules import ARITHMETIC, FLOATING
 from tensor.engine.promotion import is_complex
 from tensor.ops.creation import EYE_LIKE, FULL_LIKE, as_matrices
 from tensor.ops.data_types import astype, finfo
@@ -20,7 +21,12 @@ from tensor.ops.elementwise import conj, sign
 from tensor.ops.indexing import TAKE_ALONG_AXIS
 from tensor.ops.linear_algebra import DIAGONAL, MATMUL, matrix_transpose
 from tensor.ops.manipulation import BROADCAST_TO, CONCAT, RESHAPE, STACK
-from tensor.ops.operands import Axis, cast, in_working_precision, rounded_like
+from tensor.ops.operands import (
+    Axis,
+    cast,
+    in_working_precision,
+    rounded_like,
+)
 from tensor.ops.searching import ARGMAX
 from tensor.ops.statistical import MAX, MIN, NORM_POWER, SUM, squared_magnitude, sum
 
@@ -52,22 +58,13 @@ class SVDResult(NamedTuple):
 
 
 def _cofactors(xp: Any, x: Any) -> Any:
-    """Through the singular values, which needs no inverse."""
-    left, values, right = xp.linalg.svd(x)
+    """Through the singular values, which needs no inverse. LAPACK would raise for a matrix that is not finite."""
+    is_finite = xp.all(xp.isfinite(x), axis=(-2, -1), keepdims=True)
+    left, values, right = xp.linalg.svd(xp.where(is_finite, x, 0))
     is_own = xp.eye(x.shape[-1], dtype=xp.bool, device=device_of(x))
     others = xp.prod(xp.where(is_own, 1, values[..., None, :]), axis=-1)
     phase = xp.linalg.det(left) * xp.linalg.det(right)
-    return phase[..., None, None] * xp.conj((left * others[..., None, :]) @ right)
-
-
-def _cofactors_on_host(x: np.ndarray) -> np.ndarray:
-    """Through the inverse, which is ten times as quick, unless a determinant is zero or out of range."""
-    wide = x.astype(np.promote_types(x.dtype, np.float64), copy=False)
-    determinants = np.linalg.det(wide)
-    is_regular = np.isfinite(determinants).all() and (abs(determinants) >= np.finfo(np.float64).tiny).all()
-    if is_regular or not np.isfinite(x).all():
-        return (determinants[..., None, None] * np.linalg.inv(wide).mT).astype(x.dtype, copy=False)
-    return _cofactors(np, x)
+    return xp.where(is_finite, phase[..., None, None] * xp.conj((left * others[..., None, :]) @ right), math.nan)
 
 
 def _cross(x1: Tensor, x2: Tensor, *, axis: int) -> Tensor:
@@ -76,11 +73,6 @@ def _cross(x1: Tensor, x2: Tensor, *, axis: int) -> Tensor:
     first, second = ([x[(..., position, *trailing)] for position in range(3)] for x in (x1, x2))
     components = [first[one] * second[other] - first[other] * second[one] for one, other in ((1, 2), (2, 0), (0, 1))]
     return STACK(*components, components[0].ndim + 1 + axis)
-
-
-def matrix_primitive(name: str, kernel: Any, on_host: Any = None) -> Primitive:
-    """An op of LAPACK's, which has only floats of 32 bits and more."""
-    return Primitive(name, kernel, on_host=on_host, promote="floating", widen=True)
 
 
 def _pinv(xp: Any, x: Any, rtol: Any, *, is_truncated: bool) -> Any:
@@ -93,27 +85,27 @@ def _of_lower_triangle(name: str) -> Primitive:
         keywords = {"symmetrize_input": False} if library_of(xp) == "jax" else {}  # JAX alone would read both
         return getattr(xp.linalg, name)(x, **keywords)
 
-    return matrix_primitive(name, kernel, getattr(np.linalg, name))
+    return Primitive(name, kernel, FLOATING)
 
 
-DET = matrix_primitive("det", lambda xp, x: xp.linalg.det(x), np.linalg.det)
-SLOGDET = matrix_primitive("slogdet", lambda xp, x: xp.linalg.slogdet(x), np.linalg.slogdet)
-INV = matrix_primitive("inv", lambda xp, x: xp.linalg.inv(x), np.linalg.inv)
+DET = Primitive("det", lambda xp, x: xp.linalg.det(x), FLOATING)
+SLOGDET = Primitive("slogdet", lambda xp, x: xp.linalg.slogdet(x), FLOATING)
+INV = Primitive("inv", lambda xp, x: xp.linalg.inv(x), FLOATING)
 # The system is the matrices and their right-hand sides, also matrices. As one operand they share a backward solve.
-SOLVE = matrix_primitive("solve", lambda xp, *system: xp.linalg.solve(*system), np.linalg.solve)
-COFACTORS = matrix_primitive("cofactors", _cofactors, _cofactors_on_host)  # the derivative of det
-CROSS = Primitive("cross", _cross, promote="common", widen=True, composed=True)
+SOLVE = Primitive("solve", lambda xp, *system: xp.linalg.solve(*system), FLOATING)
+COFACTORS = Primitive("cofactors", _cofactors, FLOATING)  # the derivative of det
+CROSS = Primitive("cross", _cross, ARITHMETIC)
 
 
 CHOLESKY = _of_lower_triangle("cholesky")
 EIGH = _of_lower_triangle("eigh")
 EIGVALSH = _of_lower_triangle("eigvalsh")
 # NumPy would give real eigenvalues a real dtype.
-EIG = matrix_primitive("eig", lambda xp, x: [part + 0j for part in xp.linalg.eig(x)])
-EIGVALS = matrix_primitive("eigvals", lambda xp, x: xp.linalg.eigvals(x) + 0j)
-QR = matrix_primitive("qr", lambda xp, x, *, mode: xp.linalg.qr(x, mode=mode), np.linalg.qr)
-SVD = matrix_primitive("svd", lambda xp, x, *, full_matrices: xp.linalg.svd(x, full_matrices=full_matrices))
-SVDVALS = matrix_primitive("svdvals", lambda xp, x: xp.linalg.svdvals(x), np.linalg.svdvals)
+EIG = Primitive("eig", lambda xp, x: [part + 0j for part in xp.linalg.eig(x)], FLOATING)
+EIGVALS = Primitive("eigvals", lambda xp, x: xp.linalg.eigvals(x) + 0j, FLOATING)
+QR = Primitive("qr", lambda xp, x, *, mode: xp.linalg.qr(x, mode=mode), FLOATING)
+SVD = Primitive("svd", lambda xp, x, *, full_matrices: xp.linalg.svd(x, full_matrices=full_matrices), FLOATING)
+SVDVALS = Primitive("svdvals", lambda xp, x: xp.linalg.svdvals(x), FLOATING)
 PINV = Primitive("pinv", _pinv)
 
 

@@ -13,43 +13,60 @@ from numpy.lib.array_utils import normalize_axis_index
 from tensor.engine.array import Tensor
 from tensor.engine.axes import as_axes
 from tensor.engine.dispatch import Primitive, as_tensor
+from tensor.engine.operand_rules import ARITHMETIC, VIEWED
 from tensor.engine.promotion import FLOAT32, FLOAT64, common_dtype, widened
-from tensor.fastpaths.folds import MatrixProduct
 from tensor.ops.elementwise import multiply
 from tensor.ops.manipulation import PERMUTE_DIMS, RESHAPE
-from tensor.ops.operands import cast
+from tensor.ops.operands import LONG_SUM, cast, double_precision, is_single_precision
 from tensor.ops.statistical import SUM
 
 Extents = tuple[int, ...]
 Labels = tuple[str | int, ...]  # a letter for each axis, or a number for one under an ellipsis
-Step = tuple[Primitive, tuple]  # a primitive of one operand, and its parameters
+UnaryOp = tuple[Primitive, tuple]  # a primitive of one operand, and its parameters
 
 _LETTERS = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ"
 
 
-MATMUL = Primitive(
-    "matmul",
-    lambda xp, x1, x2: xp.matmul(x1, x2),
-    on_host=np.matmul,
-    shortcut=MatrixProduct(),
-    promote="common",
-    widen=True,
-)
+def _matmul(xp: Any, x1: Any, x2: Any) -> Any:
+    is_long = is_single_precision(xp, x1) and x1.ndim and x1.shape[-1] > LONG_SUM
+    if not is_long or x2.shape[-2:][:1] != x1.shape[-1:]:  # NumPy says what is wrong with the shapes
+        return xp.matmul(x1, x2)
+    if x2.ndim == 1:
+        return _matmul(xp, x1, x2[:, None])[..., 0]
+    if x1.ndim == 1:
+        return _matmul(xp, x1[None], x2)[..., 0, :]
+    return _matmul_in_blocks(x1, x2)
 
 
-VECDOT = Primitive(
-    "vecdot", lambda xp, x1, x2, *, axis: xp.vecdot(x1, x2, axis=axis), on_host=np.vecdot, promote="common", widen=True
-)
+def _matmul_in_blocks(x1: np.ndarray, x2: np.ndarray) -> np.ndarray:
+    """Cuts the summed axis into blocks, and adds up their products in double precision."""
+    length = max(LONG_SUM, min(x1.shape[-2], x2.shape[-1]))  # so the products take no more memory than an operand
+    count = x1.shape[-1] // length
+    end = count * length
+    left = x1[..., :end].reshape(*x1.shape[:-1], count, length).swapaxes(-2, -3)
+    right = x2[..., :end, :].reshape(*x2.shape[:-2], count, length, x2.shape[-1])
+    total = (left @ right).sum(axis=-3, dtype=double_precision(x1))
+    return (total + x1[..., end:] @ x2[..., end:, :]).astype(x1.dtype)
+
+
+def _vecdot(xp: Any, x1: Any, x2: Any, *, axis: int) -> Any:
+    if is_single_precision(xp, x1) and x1.ndim >= -axis and x1.shape[axis] > LONG_SUM:
+        rows, columns = np.moveaxis(x1, axis, -1)[..., None, :], np.moveaxis(x2, axis, -1)[..., None]
+        return _matmul(xp, rows.conj(), columns)[..., 0, 0]
+    return xp.vecdot(x1, x2, axis=axis)
+
+
+def _pairwise_einsum(xp: Any, x1: Any, x2: Any, *, subscripts: str, term_count: int) -> Any:
+    if is_single_precision(xp, x1) and term_count > LONG_SUM:
+        return np.einsum(subscripts, x1, x2, dtype=double_precision(x1)).astype(x1.dtype)
+    return xp.einsum(subscripts, x1, x2)
+
+
+MATMUL = Primitive("matmul", _matmul, ARITHMETIC)
+VECDOT = Primitive("vecdot", _vecdot, ARITHMETIC)
 # Two operands in the backend's own einsum. Each letter is in at least two of the three terms, and once in each.
-PAIRWISE = Primitive(
-    "pairwise_einsum", lambda xp, x1, x2, *, subscripts: xp.einsum(subscripts, x1, x2), promote="common", widen=True
-)
-DIAGONAL = Primitive(
-    "diagonal",
-    lambda xp, x, *, offset: xp.linalg.diagonal(x, offset=offset),
-    on_host=lambda x, *, offset: x.diagonal(offset, -2, -1),
-    view=True,
-)
+PAIRWISE = Primitive("pairwise_einsum", _pairwise_einsum, ARITHMETIC)
+DIAGONAL = Primitive("diagonal", lambda xp, x, *, offset: xp.linalg.diagonal(x, offset=offset), VIEWED)
 
 
 def matmul(x1: Any, x2: Any, /) -> Tensor:
@@ -77,14 +94,14 @@ class _Product(NamedTuple):
 
     first: int
     second: int
-    first_steps: tuple[Step, ...]
-    second_steps: tuple[Step, ...]
+    first_steps: tuple[UnaryOp, ...]
+    second_steps: tuple[UnaryOp, ...]
     multiply: Callable[[Tensor, Tensor], Tensor]
 
 
 class _Plan(NamedTuple):
     products: tuple[_Product, ...]
-    last_steps: tuple[Step, ...]
+    last_steps: tuple[UnaryOp, ...]
 
 
 class _Term:
@@ -93,7 +110,7 @@ class _Term:
     def __init__(self, labels: Sequence[str | int], shape: Extents) -> None:
         self.labels = tuple(labels)
         self.shape = shape
-        self.steps: list[Step] = []
+        self.steps: list[UnaryOp] = []
 
     def reshape(self, shape: Extents) -> None:
         if shape != self.shape:
@@ -155,7 +172,7 @@ def _multiply_terms(
         letters = dict(zip(sizes, _LETTERS, strict=False))
         terms = ["".join([letters[label] for label in term]) for term in (first.labels, second.labels, labels)]
         subscripts = "{},{}->{}".format(*terms)
-        return lambda x1, x2: PAIRWISE(x1, x2, subscripts), _Term(labels, shape)
+        return lambda x1, x2: PAIRWISE(x1, x2, subscripts, math.prod(summed_shape)), _Term(labels, shape)
 
     first.arrange(batch + rows + summed)
     second.arrange(batch + summed + columns)
@@ -211,7 +228,7 @@ def _plan(inputs: Sequence[Labels], output: Labels, shapes: Sequence[Extents]) -
     return _Plan(tuple(products), tuple(terms[0].steps))
 
 
-def _take_steps(x: Tensor, steps: tuple[Step, ...]) -> Tensor:
+def _take_steps(x: Tensor, steps: tuple[UnaryOp, ...]) -> Tensor:
     for primitive, parameters in steps:
         x = primitive(x, *parameters)
     return x

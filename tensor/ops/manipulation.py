@@ -11,20 +11,12 @@ from numpy.lib.array_utils import normalize_axis_index
 from tensor.engine.array import Tensor, values_of
 from tensor.engine.axes import as_axes, as_shape
 from tensor.engine.dispatch import Primitive, as_tensor
+from tensor.engine.operand_rules import PROMOTED, VIEWED
 from tensor.engine.recording import current_trace
 from tensor.engine.storage import memory_of
-from tensor.fastpaths.joining import Concatenation
-from tensor.fastpaths.views import Broadcast, Permute, Reshape
 from tensor.ops.data_types import ASTYPE
 from tensor.ops.indexing import SLICE, TAKE
-from tensor.ops.operands import (
-    REVERSED,
-    WHOLE,
-    Shape,
-    along,
-    integer_array,
-    require_countable,
-)
+from tensor.ops.operands import REVERSED, WHOLE, Shape, along, integer_array, require_countable
 
 
 def _concat(xp: Any, *arrays: Any, axis: int) -> Any:
@@ -33,13 +25,11 @@ def _concat(xp: Any, *arrays: Any, axis: int) -> Any:
 
 
 def _repeat_each(xp: Any, x: Any, counts: Any, *, axis: int) -> Any:
+    if xp is np:
+        copies = counts.sum(dtype=np.float64) * (x.shape[axis] if counts.size == 1 else 1)
+        require_countable("repeat", float(copies))
+        counts = counts.astype(np.intp, copy=False)  # NumPy refuses uint64
     return xp.repeat(x, counts, axis=axis)
-
-
-def _repeat_each_on_host(x: np.ndarray, counts: np.ndarray, *, axis: int) -> np.ndarray:
-    copies = counts.sum(dtype=np.float64) * (x.shape[axis] if counts.size == 1 else 1)
-    require_countable("repeat", float(copies))
-    return x.repeat(counts.astype(np.intp, copy=False), axis)  # NumPy refuses uint64
 
 
 def _roll(x: Tensor, *, shift: tuple[int, ...], axis: tuple[int, ...]) -> Tensor:
@@ -51,23 +41,17 @@ def _roll(x: Tensor, *, shift: tuple[int, ...], axis: tuple[int, ...]) -> Tensor
     return x
 
 
-RESHAPE = Primitive("reshape", lambda xp, x, *, shape: xp.reshape(x, shape), shortcut=Reshape(), view=True)
-PERMUTE_DIMS = Primitive("permute_dims", lambda xp, x, *, axes: xp.permute_dims(x, axes), shortcut=Permute(), view=True)
-BROADCAST_TO = Primitive(
-    "broadcast_to", lambda xp, x, *, shape: xp.broadcast_to(x, shape), shortcut=Broadcast(), view=True
-)
-CONCAT = Primitive("concat", _concat, shortcut=Concatenation(), promote="common")
+RESHAPE = Primitive("reshape", lambda xp, x, *, shape: xp.reshape(x, shape), VIEWED)
+PERMUTE_DIMS = Primitive("permute_dims", lambda xp, x, *, axes: xp.permute_dims(x, axes), VIEWED)
+BROADCAST_TO = Primitive("broadcast_to", lambda xp, x, *, shape: xp.broadcast_to(x, shape), VIEWED)
+CONCAT = Primitive("concat", _concat, PROMOTED)
 
 
-ROLL = Primitive("roll", _roll, composed=True)
-STACK = Primitive(
-    "stack", lambda xp, *arrays, axis: xp.stack(arrays, axis=axis), shortcut=Concatenation(True), promote="common"
-)
+ROLL = Primitive("roll", _roll)
+STACK = Primitive("stack", lambda xp, *arrays, axis: xp.stack(arrays, axis=axis), PROMOTED)
 TILE = Primitive("tile", lambda xp, x, *, repetitions: xp.tile(x, repetitions))
-REPEAT = Primitive(
-    "repeat", lambda xp, x, *, repeats, axis: xp.repeat(x, repeats, axis=axis), on_host=np.ndarray.repeat
-)
-REPEAT_EACH = Primitive("repeat_each", _repeat_each, on_host=_repeat_each_on_host)
+REPEAT = Primitive("repeat", lambda xp, x, *, repeats, axis: xp.repeat(x, repeats, axis=axis))
+REPEAT_EACH = Primitive("repeat_each", _repeat_each)
 
 
 def reshape(x: Any, /, shape: Shape, *, copy: bool | None = None) -> Tensor:
@@ -173,7 +157,7 @@ def repeat(x: Any, repeats: Any, /, *, axis: int | None = None) -> Tensor:
         return REPEAT(x, operator.index(repeats), axis)
     counts = integer_array(x, repeats)
     if current_trace() is not None:  # it must know the result's shape, and so the counts
-        return TAKE(x, _repeat_each_on_host(np.arange(x.shape[axis]), values_of(counts), axis=0), axis)
+        return TAKE(x, _repeat_each(np, np.arange(x.shape[axis]), values_of(counts), axis=0), axis)
     return REPEAT_EACH(x, counts, axis)
 
 

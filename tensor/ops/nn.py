@@ -9,13 +9,13 @@ from tensor.engine.array import Tensor
 from tensor.engine.axes import as_axes, reduced_count
 from tensor.engine.backends import device_of, library_of
 from tensor.engine.dispatch import Primitive, as_tensor
+from tensor.engine.operand_rules import ARITHMETIC, FLOATING
 from tensor.engine.promotion import widened
 from tensor.engine.storage import is_on_producer, is_traced
-from tensor.fastpaths.gathers import Pick, Place
 from tensor.ops.data_types import astype
-from tensor.ops.elementwise import exp, fused, log, sqrt
+from tensor.ops.elementwise import exp, log, sqrt
 from tensor.ops.manipulation import RESHAPE
-from tensor.ops.operands import Axis, keep_where
+from tensor.ops.operands import Axis
 from tensor.ops.searching import WHERE
 from tensor.ops.statistical import MAX, SUM
 
@@ -62,21 +62,18 @@ def _tanh_gelu(xp: Any, x: Any) -> Any:
     return (xp.tanh((x * x * (TANH_SCALE * TANH_CUBIC) + TANH_SCALE) * x) * 0.5 + 0.5) * x
 
 
-RELU = fused(
-    "relu", lambda xp, x: xp.maximum(x, xp.zeros_like(x)), on_host=lambda x: np.maximum(x, 0), promote="common"
+RELU = Primitive("relu", lambda xp, x: xp.maximum(x, xp.zeros_like(x)), ARITHMETIC)
+# `values` where `gate` is positive or NaN, and zero elsewhere even if they are not finite.
+KEEP_POSITIVE = Primitive(
+    "keep_positive", lambda xp, values, gate: xp.where(gate <= 0, xp.zeros_like(values), values), FLOATING
 )
-KEEP_POSITIVE = fused(  # `values` where `gate` is positive or NaN, and zero elsewhere even if they are not finite
-    "keep_positive",
-    lambda xp, values, gate: xp.where(gate <= 0, xp.zeros_like(values), values),
-    on_host=lambda values, gate: keep_where(~(gate <= 0), values),
-)
-SIGMOID = fused("sigmoid", lambda xp, x: 1 / (xp.exp(-x) + 1))
-GELU = fused("gelu", lambda xp, x: _normal_cdf(xp, x) * x)
-GELU_SLOPE = fused("gelu_slope", _gelu_slope)
-TANH_GELU = fused("tanh_gelu", _tanh_gelu)
-EXP_OF_DIFFERENCE = fused("exp_of_difference", lambda xp, x1, x2: xp.exp(x1 - x2))
-SCALED_DIFFERENCE = fused("scaled_difference", lambda xp, x1, x2, scale: (x1 - x2) * scale)
-SIGMOID_GRADIENT = fused("sigmoid_gradient", lambda xp, values, sigmoid: (1 - sigmoid) * sigmoid * values)
+SIGMOID = Primitive("sigmoid", lambda xp, x: 1 / (xp.exp(-x) + 1), FLOATING)
+GELU = Primitive("gelu", lambda xp, x: _normal_cdf(xp, x) * x, FLOATING)
+GELU_SLOPE = Primitive("gelu_slope", _gelu_slope, FLOATING)
+TANH_GELU = Primitive("tanh_gelu", _tanh_gelu, FLOATING)
+EXP_OF_DIFFERENCE = Primitive("exp_of_difference", lambda xp, x1, x2: xp.exp(x1 - x2), FLOATING)
+SCALED_DIFFERENCE = Primitive("scaled_difference", lambda xp, x1, x2, scale: (x1 - x2) * scale, FLOATING)
+SIGMOID_GRADIENT = Primitive("sigmoid_gradient", lambda xp, values, sigmoid: (1 - sigmoid) * sigmoid * values, FLOATING)
 
 
 def sum_of_products(x1: Tensor, x2: Tensor, axis: tuple[int, ...]) -> Tensor:
@@ -119,14 +116,10 @@ def _standardize(x: Tensor, *, axis: tuple[int, ...], eps: float) -> tuple[Tenso
     return centered, scale
 
 
-def _composed(name: str, kernel: Any) -> Primitive:
-    return Primitive(name, kernel, promote="floating", widen=True, composed=True)
-
-
-SOFTMAX = _composed("softmax", _softmax)
-LOG_SOFTMAX = _composed("log_softmax", _log_softmax)
-LOGSUMEXP = _composed("logsumexp", _logsumexp)  # keeps the axes
-STANDARDIZE = _composed("standardize", _standardize)  # also returns one over the standard deviation
+SOFTMAX = Primitive("softmax", _softmax, FLOATING)
+LOG_SOFTMAX = Primitive("log_softmax", _log_softmax, FLOATING)
+LOGSUMEXP = Primitive("logsumexp", _logsumexp, FLOATING)  # keeps the axes
+STANDARDIZE = Primitive("standardize", _standardize, FLOATING)  # also returns one over the standard deviation
 
 
 def _pick(xp: Any, scores: Any, labels: Any) -> Any:
@@ -143,12 +136,11 @@ def _place(xp: Any, values: Any, labels: Any, *, classes: int) -> Any:
     return xp.where(is_label, values[..., None], xp.zeros_like(values[..., None]))
 
 
-PICK = Primitive("pick", _pick, shortcut=Pick())  # the score at each row's label
-PLACE = Primitive("place", _place, shortcut=Place())  # rows of zeros, with a value at each one's label
+PICK = Primitive("pick", _pick)  # the score at each row's label
+PLACE = Primitive("place", _place)  # rows of zeros, with a value at each one's label
 TOTAL_PICKED = Primitive(
     "total_picked",
     lambda scores, labels, *, divisor: SUM(PICK(scores, labels), as_axes(None, labels.ndim), False) / divisor,
-    composed=True,
 )
 
 

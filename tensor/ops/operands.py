@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from tensor.core.dtypes import DType
 from tensor.engine.array import Tensor
 from tensor.engine.dispatch import as_tensor
@@ -13,8 +15,8 @@ Axis = int | tuple[int, ...] | None
 Shape = int | Sequence[int]
 
 REVERSED = slice(None, None, -1)
-
 WHOLE = slice(None)
+LONG_SUM = 4096  # terms; more are not added one after another in single precision, where a million would lose 1%
 _MOST_ELEMENTS = 2**63 - 2**20  # short of the limit by more than a count in floats can be out
 
 
@@ -68,12 +70,10 @@ def with_extent(shape: tuple[int, ...], axis: int, extent: int) -> tuple[int, ..
     return (*shape[:axis], extent, *shape[axis + 1 :])
 
 
-def keep_where(condition: Any, x: Any) -> Any:
-    """For host kernels: `where(condition, x, 0)` on the bits of `x`, so that no branch can be mispredicted."""
-    bits = f"u{x.dtype.itemsize}"
-    return (x.view(bits) * condition.astype(bits)).view(x.dtype)
+def is_single_precision(xp: Any, x: Any) -> bool:
+    """Whether a kernel has an ndarray of float32 or complex64, whose long sums NumPy may add up term by term."""
+    return xp is np and x.dtype.char in "fF"
 
 
-def select_bits(condition: Any, x1: Any, x2: Any) -> Any:
-    bits = f"u{x1.dtype.itemsize}"
-    return (keep_where(condition, x1.view(bits) ^ x2.view(bits)) ^ x2.view(bits)).view(x1.dtype)
+def double_precision(x: np.ndarray) -> np.dtype:
+    return np.promote_types(x.dtype, np.float64)

@@ -2,31 +2,29 @@
 
 from typing import Any, Literal
 
-import numpy as np
-
 from tensor.engine.array import Tensor
 from tensor.engine.axes import as_axes
 from tensor.engine.backends import library_of
 from tensor.engine.dispatch import Primitive, as_tensor, as_values
+from tensor.engine.operand_rules import COMPARED, PROMOTED, WIDENED
 from tensor.engine.promotion import BOOL
-from tensor.fastpaths.loops import Elementwise
 from tensor.ops.data_types import astype
 from tensor.ops.indexing import take
-from tensor.ops.operands import Axis, ordered, select_bits
+from tensor.ops.operands import Axis, ordered
 
 
 def _position_of_extreme(name: str) -> Primitive:
     def kernel(xp: Any, x: Any, *, axis: int | None, keepdims: bool) -> Any:
         return getattr(xp, name)(xp.astype(x, xp.uint8) if x.dtype == xp.bool else x, axis=axis, keepdims=keepdims)
 
-    return Primitive(name, kernel, on_host=getattr(np.ndarray, name), widen=True)
+    return Primitive(name, kernel, WIDENED)
 
 
-def truth_reduction(name: str, on_host: Any) -> Primitive:
+def truth_reduction(name: str) -> Primitive:
     def kernel(xp: Any, x: Any, *, axis: tuple[int, ...] | None, keepdims: bool) -> Any:
         return getattr(xp, name)(x, axis=axis, keepdims=keepdims)
 
-    return Primitive(name, kernel, on_host=on_host, widen=True)
+    return Primitive(name, kernel, WIDENED)
 
 
 def _nonzero(xp: Any, x: Any) -> Any:
@@ -40,22 +38,15 @@ def _nonzero(xp: Any, x: Any) -> Any:
 
 ARGMAX = _position_of_extreme("argmax")
 ARGMIN = _position_of_extreme("argmin")
-COUNT_NONZERO = truth_reduction("count_nonzero", np.count_nonzero)
-NONZERO = Primitive("nonzero", _nonzero, on_host=np.ndarray.nonzero, values_only=True)
+COUNT_NONZERO = truth_reduction("count_nonzero")
+NONZERO = Primitive("nonzero", _nonzero)
 SEARCHSORTED = Primitive(
     "searchsorted",
     lambda xp, x1, x2, *, side: xp.astype(xp.searchsorted(x1, x2, side=side), xp.int64),  # JAX gives int32
-    on_host=np.ndarray.searchsorted,
-    promote="common",
-    values_only=True,
+    COMPARED,
 )
-
 WHERE = Primitive(
-    "where",
-    lambda xp, condition, x1, x2: xp.where(condition, x1, x2),
-    shortcut=Elementwise(select_bits, 3, mask_count=1),
-    promote="common",
-    first_promoted=1,
+    "where", lambda xp, condition, x1, x2: xp.where(condition, x1, x2), PROMOTED._replace(first_promoted=1)
 )
 
 
@@ -81,7 +72,7 @@ def count_nonzero(x: Any, /, *, axis: Axis = None, keepdims: bool = False) -> Te
 
 def nonzero(x: Any, /) -> tuple[Tensor, ...]:
     """The indices of the elements that are other than zero, as one array for each axis."""
-    return NONZERO(x)
+    return NONZERO(as_values(x))
 
 
 def searchsorted(x1: Any, x2: Any, /, *, side: Literal["left", "right"] = "left", sorter: Any = None) -> Tensor:

@@ -2,12 +2,11 @@
 
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from tensor.engine.array import Tensor
 from tensor.engine.axes import ARRAY
 from tensor.engine.backends import device_of
 from tensor.engine.dispatch import Primitive, as_tensor
+from tensor.engine.operand_rules import COMPARED
 from tensor.engine.promotion import INT64, is_complex
 from tensor.ops.creation import FULL_LIKE
 from tensor.ops.elementwise import imag, real
@@ -25,17 +24,8 @@ def _group_starts(xp: Any, grouped: Any) -> tuple[Any, Any]:
     return is_start, NONZERO.kernel(xp, is_start)[0]
 
 
-def _group_starts_on_host(grouped: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    is_start = np.empty(grouped.size, bool)
-    is_start[:1] = True
-    np.not_equal(grouped[1:], grouped[:-1], is_start[1:])
-    return is_start, is_start.nonzero()[0]
-
-
-GROUP_STARTS = Primitive("group_starts", _group_starts, on_host=_group_starts_on_host)
-ISIN = Primitive(
-    "isin", lambda xp, x1, x2, *, invert: xp.isin(x1, x2, invert=invert), promote="common", values_only=True
-)
+GROUP_STARTS = Primitive("group_starts", _group_starts)
+ISIN = Primitive("isin", lambda xp, x1, x2, *, invert: xp.isin(x1, x2, invert=invert), COMPARED)
 
 
 def isin(x1: Any, x2: Any, /, *, invert: bool = False) -> Tensor:

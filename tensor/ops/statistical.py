@@ -3,65 +3,59 @@
 import math
 from typing import Any
 
-import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from tensor.core.dtypes import as_dtype
 from tensor.engine.array import Tensor
 from tensor.engine.axes import as_axes, reduced_count
 from tensor.engine.dispatch import Primitive, as_tensor
+from tensor.engine.operand_rules import FLOATING, WIDENED
 from tensor.engine.promotion import is_complex
-from tensor.fastpaths.folds import Reduction
-from tensor.fastpaths.lanes import Running
 from tensor.ops.creation import FULL_LIKE
 from tensor.ops.data_types import astype
-from tensor.ops.elementwise import POWER, imag, real, square
+from tensor.ops.elementwise import imag, real, square
 from tensor.ops.manipulation import CONCAT
 from tensor.ops.operands import (
+    LONG_SUM,
     Axis,
     cast,
+    double_precision,
     in_working_precision,
+    is_single_precision,
     rounded_like,
     with_extent,
 )
 
 
-def _sum_on_host(x: Any, *, axis: tuple[int, ...], keepdims: Any) -> Any:
-    """For what the shortcut leaves. NumPy sums pairwise only along single rows, so single precision is not enough."""
-    if x.dtype.char not in "fF":
-        return np.add.reduce(x, axis, keepdims=keepdims)
-    return np.add.reduce(x, axis=axis, keepdims=keepdims, dtype=np.promote_types(x.dtype, np.float64)).astype(x.dtype)
+def _sum(xp: Any, x: Any, *, axis: tuple[int, ...], keepdims: bool) -> Any:
+    if is_single_precision(xp, x):  # NumPy sums pairwise only along single rows
+        return x.sum(axis, double_precision(x), keepdims=keepdims).astype(x.dtype)
+    return xp.sum(x, axis=axis, keepdims=keepdims)
 
 
-def _reduction(name: str, ufunc: np.ufunc, identity: float, on_host: Any = None) -> Primitive:
-    def kernel(xp: Any, x: Any, *, axis: tuple[int, ...], keepdims: bool) -> Any:
-        return getattr(xp, name)(x, axis=axis, keepdims=keepdims)
+def _cumulative_sum(xp: Any, x: Any, *, axis: int) -> Any:
+    if is_single_precision(xp, x) and x.shape[axis] > LONG_SUM:
+        return x.cumsum(axis, double_precision(x)).astype(x.dtype)
+    return xp.cumulative_sum(x, axis=axis, dtype=xp.sum(x[:0]).dtype)  # JAX would not widen integers
 
-    return Primitive(name, kernel, on_host=on_host or ufunc.reduce, shortcut=Reduction(ufunc, identity), widen=True)
+
+def _cumulative_prod(xp: Any, x: Any, *, axis: int) -> Any:
+    return xp.cumulative_prod(x, axis=axis, dtype=xp.sum(x[:0]).dtype)
 
 
 def _mean(x: Tensor, *, axis: tuple[int, ...], keepdims: bool) -> Tensor:
     return SUM(x, axis, keepdims) / reduced_count(x.shape, axis)
 
 
-def _running(name: str, ufunc: np.ufunc) -> Primitive:
-    def kernel(xp: Any, x: Any, *, axis: int) -> Any:
-        return getattr(xp, name)(x, axis=axis, dtype=xp.sum(x[:0]).dtype)  # JAX would not widen integers
-
-    return Primitive(name, kernel, on_host=ufunc.accumulate, shortcut=Running(ufunc is np.multiply), widen=True)
-
-
-SUM = _reduction("sum", np.add, 0.0, _sum_on_host)
-PROD = _reduction("prod", np.multiply, 1.0)
-MAX = _reduction("max", np.maximum, -np.inf)
-MIN = _reduction("min", np.minimum, np.inf)
-MEAN = Primitive("mean", _mean, promote="floating", widen=True, composed=True)
-
-
-CUMULATIVE_SUM = _running("cumulative_sum", np.add)
-CUMULATIVE_PROD = _running("cumulative_prod", np.multiply)
+SUM = Primitive("sum", _sum, WIDENED)
+PROD = Primitive("prod", lambda xp, x, *, axis, keepdims: xp.prod(x, axis=axis, keepdims=keepdims), WIDENED)
+MAX = Primitive("max", lambda xp, x, *, axis, keepdims: xp.max(x, axis=axis, keepdims=keepdims), WIDENED)
+MIN = Primitive("min", lambda xp, x, *, axis, keepdims: xp.min(x, axis=axis, keepdims=keepdims), WIDENED)
+MEAN = Primitive("mean", _mean, FLOATING)
+CUMULATIVE_SUM = Primitive("cumulative_sum", _cumulative_sum, WIDENED)
+CUMULATIVE_PROD = Primitive("cumulative_prod", _cumulative_prod, WIDENED)
 # `x ** exponent` for x >= 0, as a step of a norm: where the slope at zero would be infinite, it counts as zero.
-NORM_POWER = Primitive("norm_power", lambda xp, x, *, exponent: x**exponent, shortcut=POWER)
+NORM_POWER = Primitive("norm_power", lambda xp, x, *, exponent: x**exponent)
 
 
 def _accumulate(primitive: Primitive, x: Tensor, axis: Axis, dtype: Any, keepdims: bool) -> Tensor:

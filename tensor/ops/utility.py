@@ -3,7 +3,6 @@
 import operator
 from typing import Any
 
-import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from tensor.engine.array import Tensor
@@ -20,8 +19,8 @@ from tensor.ops.operands import (
 )
 from tensor.ops.searching import reduce_truth, truth_reduction
 
-ALL = truth_reduction("all", np.logical_and.reduce)
-ANY = truth_reduction("any", np.logical_or.reduce)
+ALL = truth_reduction("all")
+ANY = truth_reduction("any")
 
 
 def all(x: Any, /, *, axis: Axis = None, keepdims: bool = False) -> Tensor:

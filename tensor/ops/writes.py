@@ -15,18 +15,18 @@ from tensor.engine.array import Tensor
 from tensor.engine.axes import ARRAY, is_basic_index, join_index
 from tensor.engine.dispatch import Primitive, as_operand, as_tensor
 from tensor.engine.families import base_of, members_of
-from tensor.engine.promotion import BOOL, is_complex, is_floating
+from tensor.engine.promotion import BOOL, is_complex, is_floating, widened
 from tensor.engine.recording import current_trace, has_recorders, notify, recorders_elsewhere
-from tensor.fastpaths.loops import assign_directly
 from tensor.ops.creation import FULL_LIKE, RANGE_LIKE
 from tensor.ops.data_types import ASTYPE, astype
-from tensor.ops.indexing import GATHER, POSITIONS, SCATTER, SLICE, split_index, write
+from tensor.ops.indexing import GATHER, POSITIONS, SCATTER, SCATTER_ADD, SLICE, split_index, write
 from tensor.ops.manipulation import BROADCAST_TO, PERMUTE_DIMS, RESHAPE
 from tensor.ops.searching import WHERE
 
 Change = tuple[Tensor, Tensor]  # a member of the written family, and the value that it becomes
 
 EVERYTHING = (Ellipsis,)
+_SPARSE_FROM = 32  # elements of a total for each one that is added; with fewer, a dense sum beats `np.add.at`
 
 
 def assign(x: Tensor, index: Any, values: Any) -> None:
@@ -35,7 +35,7 @@ def assign(x: Tensor, index: Any, values: Any) -> None:
     arrays: list[Tensor] = []
     if not is_basic_index(index):
         arrays, index = split_index(x, index)
-    if assign_directly(x, arrays, index, values):
+    if SCATTER.update(x, (values, arrays, index)):
         return
     _check_writable(x)
     if not isinstance(values, Tensor):
@@ -44,7 +44,7 @@ def assign(x: Tensor, index: Any, values: Any) -> None:
 
 
 def update(x: Tensor, primitive: Primitive, other: Any) -> Tensor:
-    """`x += other` and its kin, where the primitive has no shortcut for it."""
+    """`x += other` and the like, where no fast path has done it."""
     _check_writable(x)
     result = primitive(x, other)
     if result.shape != x.shape:
@@ -55,6 +55,36 @@ def update(x: Tensor, primitive: Primitive, other: Any) -> Tensor:
         result = ASTYPE(result, x.dtype)
     _store(x, [], EVERYTHING, result, is_new_value=True)
     return x
+
+
+def add_to_private(total: Tensor, values: Tensor, arrays: tuple[Tensor, ...], index: Any) -> bool:
+    """Adds `values` to `total[index]`, or returns False having done nothing. Nobody else may know of `total`."""
+    if (
+        values.dtype is not total.dtype
+        or widened(total.dtype) is not total.dtype
+        or not _can_write(total, values, *arrays)
+    ):
+        return False
+    if SCATTER_ADD.update(total, (values, arrays, index)):
+        return True
+    if _SPARSE_FROM * values.size >= total.size:
+        return False
+    host_index = join_index([storage.backend_array(array) for array in arrays], index)
+    with np.errstate(all="ignore"):
+        np.add.at(storage.backend_array(total), host_index, storage.backend_array(values))
+    return True
+
+
+def clear_private(x: Tensor, arrays: tuple[Tensor, ...], index: Any) -> bool:
+    """Does `x[index] = 0`, or returns False having done nothing. Nobody else may know of `x`."""
+    if not _can_write(x, *arrays):
+        return False
+    storage.write_on_host(x, arrays, index, 0)
+    return True
+
+
+def _can_write(x: Tensor, *operands: Tensor) -> bool:
+    return not x.readonly and storage.is_on_host(x) and all(map(storage.is_on_host, operands))
 
 
 def _kind(x: Tensor) -> tuple[bool, bool, bool]:

@@ -13,6 +13,7 @@ from autodiff.rules.table import RULES
 from tensor.engine.operators import all_primitives
 from tests.tensor.ops.catalogue import RECIPES
 from tests.tensor.ops.references import torch_namespace
+from tests.tensor.fastpaths.switch import both_ways  # noqa: F401
 
 STEP = 1e-6
 CASES = [(recipe, kind) for recipe in RECIPES.values() for kind in "fc" if kind in recipe.kinds]
@@ -67,6 +68,7 @@ def assert_close(results, expected, tolerance):
         np.testing.assert_allclose(result, wanted, rtol=0, atol=atol, equal_nan=False, strict=True)
 
 
+@pytest.mark.usefixtures("both_ways")
 @pytest.mark.parametrize(("recipe", "kind"), CASES, ids=[f"{recipe.name}-{kind}" for recipe, kind in CASES])
 @settings(max_examples=6)
 @given(data=st.data())

@@ -11,6 +11,7 @@ import autodiff
 import interop
 import tensor
 from tensor.engine import storage
+from tests.tensor.fastpaths.switch import both_ways  # noqa: F401
 from tests.tensor.ops.calls import DTYPES_OF_KIND
 from tests.tensor.ops.catalogue import RECIPES
 from tests.tensor.ops.references import numpy_namespace, torch_namespace
@@ -43,7 +44,9 @@ def assert_same(results, expected):
 @recipes()
 @settings(max_examples=12)
 @given(data=st.data())
-def test_values_are_numpys_and_compact_and_aligned(recipe, data):
+def test_values_are_numpys_and_compact_and_aligned(recipe, both_ways, data):  # noqa: F811
+    # The recipe of svd multiplies by a transposed array, and NumPy's own product takes that layout.
+    transposing = ("einsum", "linalg.cholesky", *(["linalg.svd"] if both_ways == "plain" else []))
     call = data.draw(recipe.calls())
     lay_out = LAYOUTS[data.draw(st.sampled_from(list(LAYOUTS)))]
     for dtype in recipe.dtypes():
@@ -56,13 +59,14 @@ def test_values_are_numpys_and_compact_and_aligned(recipe, data):
         if not recipe.is_view:
             assert not any(interop.shares_memory(result, x) for result in results for x in tensors)
             with jax.enable_x64():
-                if lay_out is LAYOUTS["compact"] and not recipe.name.startswith(("einsum", "linalg.cholesky")):
+                if lay_out is LAYOUTS["compact"] and not recipe.name.startswith(transposing):
                     assert interop.explain(results, to="jax").zero_copy
                 for result in map(interop.to_numpy, results):  # JAX shares only row-major memory
                     axes_in_memory = np.argsort([-stride for stride in result.strides])
                     assert interop.explain(result.transpose(axes_in_memory), to="jax").zero_copy
 
 
+@pytest.mark.usefixtures("both_ways")
 @recipes(lambda recipe: "f" in recipe.kinds and "f" not in recipe.torch_lacks)
 @settings(max_examples=3)
 @given(data=st.data())

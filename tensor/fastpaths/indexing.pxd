@@ -2,8 +2,8 @@ from libc.stdint cimport int64_t
 
 from tensor.engine.array cimport Tensor
 from tensor.core.dtypes cimport DType
-from tensor.engine.dispatch cimport Primitive, Shortcut
-from tensor.fastpaths.loops cimport Elementwise
+from tensor.engine.dispatch cimport FastPath, Primitive
+from tensor.fastpaths.elementwise cimport Elementwise
 from tensor.host.sweep cimport Chain, LoopCall
 
 ctypedef struct Rows:
@@ -17,21 +17,18 @@ ctypedef struct Rows:
     LoopCall* add
 
 
-cdef class GatherRows(Shortcut):
+cdef class GatherRows(FastPath):
     cdef Tensor run(self, Primitive primitive, tuple arguments, DType dtype)
 
 
-cdef class ScatterAdd(Shortcut):
+cdef class ScatterAdd(FastPath):
+    cdef bint update(self, Tensor x, object other) except -1
     cdef Tensor run(self, Primitive primitive, tuple arguments, DType dtype)
 
 
-cdef class Pick(Shortcut):
+cdef class Pick(FastPath):
     cdef Tensor run(self, Primitive primitive, tuple arguments, DType dtype)
 
 
-cdef class Place(Shortcut):
+cdef class Place(FastPath):
     cdef Tensor run(self, Primitive primitive, tuple arguments, DType dtype)
-
-
-cpdef bint add_at(Tensor total, Tensor values, tuple arrays, object index) except -1
-cdef Tensor float_zeros(DType dtype, tuple extents)

@@ -1,6 +1,6 @@
 # distutils: extra_compile_args = -ftree-vectorize
 # cython: infer_types=True
-"""Shortcuts for reductions and matrix products, on NumPy's inner loops."""
+"""Fast paths for sums, products and extremes along axes, on NumPy's inner loops."""
 
 from __future__ import annotations
 
@@ -9,18 +9,11 @@ from typing import TYPE_CHECKING, Any
 import cython
 import numpy as np
 from cython.cimports.libc.string import memcpy
-from cython.cimports.tensor.fastpaths.folds import Vectorised
-from cython.cimports.tensor.fastpaths.layout import (
-    broadcast_into,
-    is_aligned,
-    lay_out,
-    new_tensor,
-)
-from cython.cimports.tensor.fastpaths.loops import copier, fill
+from cython.cimports.tensor.fastpaths.elementwise import fill
+from cython.cimports.tensor.fastpaths.layout import is_aligned, lay_out, new_tensor
+from cython.cimports.tensor.fastpaths.reductions import Vectorised
 from cython.cimports.tensor.host.sweep import (
     MAX_AXES,
-    SPLIT_COLUMNS,
-    SPLIT_ROWS,
     LoopCall,
     LoopChain,
     Sweep,
@@ -32,15 +25,12 @@ from cython.cimports.tensor.host.sweep import (
 
 from tensor.core.dtypes import DTYPES, DType
 from tensor.engine.array import Tensor
-from tensor.engine.dispatch import Primitive, Shortcut
-from tensor.fastpaths.loops import Looped
-from tensor.host import blas
+from tensor.engine.dispatch import Primitive
+from tensor.fastpaths.elementwise import Chained
 from tensor.host.sweep import Chain
 
 _FLOAT32 = cython.declare(DType, DTYPES["float32"])
 _FLOAT64 = cython.declare(DType, DTYPES["float64"])
-_COMPLEX64 = cython.declare(DType, DTYPES["complex64"])
-_SMALL_PRODUCT = cython.declare(cython.Py_ssize_t, 1 << 19)  # multiplications that BLAS does on one core
 _MOST_IN_TURN = cython.declare(cython.Py_ssize_t, 16)  # terms that NumPy's pairwise sum adds one after another
 
 
@@ -142,27 +132,8 @@ def _round_totals(rounded: cython.p_float, totals: cython.p_double, count: cytho
         rounded[place] = totals[place]
 
 
-@cython.cfunc
-def _as_pairs(x: Tensor) -> Tensor:
-    """The memory of complex64 as float32, with a last axis for the two parts. Only a shortcut may read it."""
-    pairs: Tensor = Tensor.__new__(Tensor)
-    pairs.set_shape((*x.extents(), 2))
-    pairs.dl.data, pairs.element_type = x.dl.data, _FLOAT32
-    for axis in range(x.dl.ndim):
-        pairs.dl.strides[axis] = 2 * x.dl.strides[axis]
-    return pairs
-
-
-@cython.cfunc
-def _as_complex(pairs: Tensor) -> Tensor:
-    """Undoes `_as_pairs` on a new result, in place."""
-    pairs.set_shape(pairs.extents()[:-1])
-    pairs.element_type, pairs.dl.dtype = _COMPLEX64, _COMPLEX64.dl
-    return pairs
-
-
 @cython.cclass
-class Reduction(Looped):
+class Reduction(Chained):
     """A binary loop reduces when its result is also its first operand.
 
     NumPy's loop sums one row pairwise, but rows are added in turn. Where they are many, float32 adds them in float64.
@@ -173,7 +144,7 @@ class Reduction(Looped):
         is_sum: bool
 
     def __init__(self, ufunc: Any, identity: float) -> None:
-        Looped.__init__(self, ufunc)
+        Chained.__init__(self, ufunc)
         self.identity = identity
         self.is_sum = ufunc is np.add
 
@@ -182,12 +153,13 @@ class Reduction(Looped):
         x: Tensor = arguments[0]
         ndim: cython.int = x.dl.ndim
         count: cython.Py_ssize_t = x.count()
-        is_complex_sum: cython.bint = self.is_sum and dtype is _COMPLEX64 and ndim < MAX_AXES
-        if not (dtype is _FLOAT32 or dtype is _FLOAT64 or is_complex_sum):
+        if dtype is not _FLOAT32 and dtype is not _FLOAT64:
             return None
         if ndim > MAX_AXES or not count or not is_aligned(x):
             return None
-        chain: Chain = self.chain_for(dtype)
+        chain: Chain | None = self.chain_for(dtype)
+        if chain is None:
+            return None
         shape = cython.declare(cython.Py_ssize_t[MAX_AXES])
         kept_shape = cython.declare(cython.Py_ssize_t[MAX_AXES])
         reduced: cython.int = 0  # a bit for each axis
@@ -212,9 +184,7 @@ class Reduction(Looped):
         program = cython.declare(LoopChain)
         rest = cython.declare(Sweep)
         has_rest: cython.bint = False
-        if self.is_sum and dtype is not _FLOAT64 and _rows_for_each_total(cython.address(sweep)) > _MOST_IN_TURN:
-            if is_complex_sum:
-                return _as_complex(self.run(primitive, (_as_pairs(x), arguments[1], arguments[2]), _FLOAT32))
+        if self.is_sum and dtype is _FLOAT32 and _rows_for_each_total(cython.address(sweep)) > _MOST_IN_TURN:
             result = new_tensor(_FLOAT64, ndim, kept_shape)
             prepare_own(cython.address(sweep), cython.address(program), _add_to_doubles, chain.program.steps, 3)
             sweep.origins[0] = sweep.origins[2] = cython.cast(cython.p_char, result.dl.data)
@@ -266,98 +236,3 @@ class Reduction(Looped):
             partials = self.run(primitive, (partials, (0,), False), result.element_type)
         memcpy(result.dl.data, partials.dl.data, size * itemsize)
         return result
-
-
-@cython.cclass
-class MatrixProduct(Shortcut):
-    if TYPE_CHECKING:
-        chains: dict
-
-    def __init__(self) -> None:
-        self.chains = {
-            name: Chain([(np.matmul, (0, 1, 2), [np.dtype(name)] * 3)], [], name) for name in ("float32", "float64")
-        }
-
-    @cython.cfunc
-    def run(self, primitive: Primitive, arguments: tuple, dtype: DType) -> Tensor | None:
-        chain: Chain | None = self.chains.get(dtype.name)
-        if chain is None or type(arguments[0]) is not Tensor or type(arguments[1]) is not Tensor:
-            return None
-        left: Tensor = arguments[0]
-        right: Tensor = arguments[1]
-        left_batch: cython.int = left.dl.ndim - 2
-        right_batch: cython.int = right.dl.ndim - 2
-        batch: cython.int = max(left_batch, right_batch)
-        if min(left_batch, right_batch) < 0 or batch + 2 > MAX_AXES or not (is_aligned(left) and is_aligned(right)):
-            return None
-        rows: cython.Py_ssize_t = left.dl.shape[left_batch]
-        inner: cython.Py_ssize_t = left.dl.shape[left_batch + 1]
-        columns: cython.Py_ssize_t = right.dl.shape[right_batch + 1]
-        shape = cython.declare(cython.Py_ssize_t[MAX_AXES])
-        for axis in range(batch):
-            shape[axis] = 1
-        shape[batch], shape[batch + 1] = rows, columns
-        if inner != right.dl.shape[right_batch] or not left.count() or not right.count():
-            return None
-        if not (broadcast_into(shape, batch, left, left_batch) and broadcast_into(shape, batch, right, right_batch)):
-            return None
-        left, right = _for_blas(left), _for_blas(right)
-        result: Tensor = new_tensor(dtype, batch + 2, shape)
-
-        sweep = cython.declare(Sweep)
-        sweep.program = cython.address(chain.program)
-        sweep.has_core = True
-        sweep.array_count = 3
-        _lay_out_matrices(cython.address(sweep), 0, left, shape, batch)
-        _lay_out_matrices(cython.address(sweep), 1, right, shape, batch)
-        _lay_out_matrices(cython.address(sweep), 2, result, shape, batch)
-        simplify(cython.address(sweep), 2)
-        last: cython.int = sweep.ndim - 1
-        if not sweep.strides[last][1] and sweep.strides[last][0] == rows * sweep.core_strides[0]:
-            rows *= sweep.extents[last]  # one tall product beats a stack of short ones
-            sweep.extents[last] = 1
-        sweep.core_extents[0], sweep.core_extents[1], sweep.core_extents[2] = rows, inner, columns
-        work: cython.Py_ssize_t = result.count() * inner // 8
-        thread_counts = blas.take_over() if rows * inner * columns > _SMALL_PRODUCT else None
-        if thread_counts is None:
-            if rows * inner * columns <= _SMALL_PRODUCT:
-                plan_split(cython.address(sweep), work)
-            run(cython.address(sweep), work)
-            return result
-        try:
-            threads: cython.int = max(thread_counts)
-            plan_split(cython.address(sweep), work)
-            if sweep.part_count < 4 * threads and sweep.part_count % threads:  # too few matrices to share evenly
-                sweep.split_axis = SPLIT_ROWS if rows >= columns else SPLIT_COLUMNS
-                sweep.part_count = min(threads, max(rows, columns))
-            run(cython.address(sweep), work)
-        finally:
-            blas.hand_back(thread_counts)
-        return result
-
-
-@cython.cfunc
-def _for_blas(x: Tensor) -> Tensor:
-    """BLAS needs unit steps along one axis of each matrix. Without them NumPy would use a far slower loop."""
-    last: cython.int = x.dl.ndim - 1
-    if x.dl.strides[last] == 1 and x.dl.strides[last - 1] >= x.dl.shape[last]:
-        return x
-    if x.dl.strides[last - 1] == 1 and x.dl.strides[last] >= x.dl.shape[last - 1]:
-        return x
-    copy = copier().sweep((x,), x.element_type, None)
-    return x if copy is None else copy
-
-
-@cython.cfunc
-@cython.exceptval(check=False)
-def _lay_out_matrices(
-    sweep: cython.pointer[Sweep],
-    array: cython.int,
-    x: Tensor,
-    shape: cython.pointer[cython.Py_ssize_t],
-    batch: cython.int,
-) -> cython.void:
-    own_batch: cython.int = x.dl.ndim - 2
-    lay_out(sweep, array, x, own_batch, shape, batch)
-    sweep.core_strides[2 * array] = x.dl.strides[own_batch] * x.element_type.itemsize
-    sweep.core_strides[2 * array + 1] = x.dl.strides[own_batch + 1] * x.element_type.itemsize

@@ -1,10 +1,10 @@
 from tensor.engine.array cimport Tensor
 from tensor.core.dtypes cimport DType
-from tensor.engine.dispatch cimport Primitive, Shortcut
+from tensor.engine.dispatch cimport FastPath, Primitive
 from tensor.host.sweep cimport Chain
 
 
-cdef class Looped(Shortcut):
+cdef class Chained(FastPath):
     cdef object function
     cdef dict chains
     cdef int operand_count
@@ -15,7 +15,7 @@ cdef class Looped(Shortcut):
     cdef Chain chain_for(self, DType dtype)
 
 
-cdef class Elementwise(Looped):
+cdef class Elementwise(Chained):
     cdef bint update(self, Tensor x, object other) except -1
     cdef Tensor run(self, Primitive primitive, tuple arguments, DType dtype)
     cdef Tensor sweep(self, tuple operands, DType dtype, Tensor target)
@@ -27,20 +27,17 @@ cdef class Power(Elementwise):
     cdef Tensor sweep(self, tuple operands, DType dtype, Tensor target)
 
 
-cdef class Conversion(Shortcut):
+cdef class Conversion(FastPath):
     cdef Tensor run(self, Primitive primitive, tuple arguments, DType dtype)
 
 
-cdef class Component(Shortcut):
-    cdef int offset
-
+cdef class Filling(FastPath):
     cdef Tensor run(self, Primitive primitive, tuple arguments, DType dtype)
 
 
-cdef class Filling(Shortcut):
-    cdef Tensor run(self, Primitive primitive, tuple arguments, DType dtype)
+cdef class Assignment(FastPath):
+    cdef bint update(self, Tensor x, object other) except -1
 
 
 cdef Elementwise copier()
 cdef int fill(Tensor x, object value) except -1
-cpdef bint assign_directly(Tensor x, object arrays, object index, object values, bint is_unwatched=*) except -1

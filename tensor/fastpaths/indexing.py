@@ -1,5 +1,5 @@
 # cython: infer_types=True
-"""Shortcuts that move rows and elements. `np.add.at` takes tens of nanoseconds for each element of a row."""
+"""Fast paths that move rows and elements. `np.add.at` takes tens of nanoseconds for each element of a row."""
 
 from __future__ import annotations
 
@@ -9,21 +9,17 @@ import cython
 import numpy as np
 from cython.cimports.libc.stdint import int64_t
 from cython.cimports.libc.string import memcpy
-from cython.cimports.tensor.engine.axes import join_index
-from cython.cimports.tensor.engine.storage import is_on_host
-from cython.cimports.tensor.fastpaths.gathers import Rows
+from cython.cimports.tensor.fastpaths.elementwise import copier, fill
+from cython.cimports.tensor.fastpaths.indexing import Rows
 from cython.cimports.tensor.fastpaths.layout import has_extents, is_aligned, new_tensor
-from cython.cimports.tensor.fastpaths.loops import copier, fill
-from cython.cimports.tensor.host.allocation import enter_numpy_context, leave_numpy_context
 from cython.cimports.tensor.host.sweep import MAX_AXES
 from cython.cimports.tensor.host.workers import Task, share_out
 
 from tensor.core.dtypes import DTYPES, DType
 from tensor.engine.array import Tensor
 from tensor.engine.axes import ONE_ARRAY
-from tensor.engine.dispatch import Primitive, Shortcut
-from tensor.engine.operators import all_primitives
-from tensor.fastpaths.loops import Elementwise
+from tensor.engine.dispatch import FastPath, Primitive
+from tensor.fastpaths.elementwise import Elementwise
 from tensor.fastpaths.views import Slice
 from tensor.host.sweep import Chain
 
@@ -31,8 +27,7 @@ _FLOAT32 = cython.declare(DType, DTYPES["float32"])
 _FLOAT64 = cython.declare(DType, DTYPES["float64"])
 _INT64 = cython.declare(DType, DTYPES["int64"])
 _ADD = cython.declare(Elementwise, Elementwise(np.add))
-_SLICE = cython.declare(Shortcut, Slice())
-_SPARSE_FROM = cython.declare(cython.Py_ssize_t, 32)  # elements of a total for each one that is added to it
+_SLICE = cython.declare(FastPath, Slice())
 _SHARED_FROM = cython.declare(cython.Py_ssize_t, 1 << 18)  # bytes
 
 
@@ -130,7 +125,7 @@ def _run(task: Task, rows: cython.pointer[Rows]) -> cython.int:
 
 
 @cython.cclass
-class GatherRows(Shortcut):
+class GatherRows(FastPath):
     @cython.cfunc
     def run(self, primitive: Primitive, arguments: tuple, dtype: DType) -> Tensor | None:
         if arguments[-1] != ONE_ARRAY:
@@ -148,41 +143,27 @@ class GatherRows(Shortcut):
 
 @cython.cfunc
 @cython.exceptval(-1, check=False)
-def _add_few(total: Tensor, values: Tensor, arrays: tuple, index: Any) -> cython.bint:
-    context = enter_numpy_context()
-    try:
-        host_index = join_index([cython.cast(Tensor, array).ndarray() for array in arrays], index)
-        np.add.at(total.ndarray(), host_index, values.ndarray())
-    finally:
-        leave_numpy_context(context)
-    return True
-
-
-@cython.ccall
-@cython.exceptval(-1, check=False)
-def add_at(total: Tensor, values: Tensor, arrays: tuple, index: Any) -> cython.bint:
-    """Adds `values` to `total[index]`, or returns False having done nothing. Nobody else may know of `total`."""
+def _add_at(total: Tensor, values: Tensor, arrays: tuple, index: Any) -> cython.bint:
+    """Adds `values` to `total[index]`, or returns False having done nothing."""
     dtype: DType = total.element_type
     if (dtype is not _FLOAT32 and dtype is not _FLOAT64) or values.element_type is not dtype or not is_aligned(values):
         return False
-    if not is_on_host(total) or not is_on_host(values):
-        return False
     if not arrays:
         parts: tuple = index if type(index) is tuple else (index,)
-        region = _SLICE.run(
-            all_primitives()["slice"], (total, parts if Ellipsis in parts else (*parts, Ellipsis)), dtype
-        )
+        region = _SLICE.run(None, (total, parts if Ellipsis in parts else (*parts, Ellipsis)), dtype)
         return region is not None and _ADD.sweep((region, values), dtype, region) is not None
 
     shape = cython.declare(cython.Py_ssize_t[MAX_AXES])
     ndim: cython.int = _picked_shape(total, arrays[0], shape) if index == ONE_ARRAY else -1
     if ndim < 0 or total.dl.ndim < 2 or not has_extents(values, ndim, shape):  # NumPy is quick on single elements
-        return _SPARSE_FROM * values.count() < total.count() and _add_few(total, values, arrays, index)
+        return False
+    chain: Chain | None = _ADD.chain_for(dtype)
+    if chain is None:
+        return False
     if not values.is_c_ordered():
         ordered: Tensor = new_tensor(dtype, ndim, shape)
         copier().sweep((values,), dtype, ordered)
         values = ordered
-    chain: Chain = _ADD.chain_for(dtype)
     rows = cython.declare(Rows)
     _describe(cython.address(rows), total, arrays[0], values)
     rows.add = chain.program.steps
@@ -191,7 +172,7 @@ def add_at(total: Tensor, values: Tensor, arrays: tuple, index: Any) -> cython.b
 
 
 @cython.cfunc
-def float_zeros(dtype: DType, extents: tuple) -> Tensor | None:
+def _float_zeros(dtype: DType, extents: tuple) -> Tensor | None:
     if (dtype is not _FLOAT32 and dtype is not _FLOAT64) or len(extents) > MAX_AXES:
         return None
     shape = cython.declare(cython.Py_ssize_t[MAX_AXES])
@@ -203,13 +184,19 @@ def float_zeros(dtype: DType, extents: tuple) -> Tensor | None:
 
 
 @cython.cclass
-class ScatterAdd(Shortcut):
+class ScatterAdd(FastPath):
+    @cython.cfunc
+    @cython.exceptval(-1, check=False)
+    def update(self, x: Tensor, other: Any) -> cython.bint:
+        """Adds to `x` in place of zeros. `other` is the values, the index arrays and the index."""
+        return _add_at(x, other[0], other[1], other[2])
+
     @cython.cfunc
     def run(self, primitive: Primitive, arguments: tuple, dtype: DType) -> Tensor | None:
         if len(arguments) > 3 and arguments[-2] != ONE_ARRAY:
             return None
-        total = float_zeros(dtype, arguments[-1])
-        if total is None or not add_at(total, arguments[0], arguments[1:-2], arguments[-2]):
+        total = _float_zeros(dtype, arguments[-1])
+        if total is None or not _add_at(total, arguments[0], arguments[1:-2], arguments[-2]):
             return None
         total._views = None  # its one view has gone
         return total
@@ -230,7 +217,7 @@ def _move_labelled(scores: Tensor, labels: Tensor, values: Tensor, into_scores: 
 
 
 @cython.cclass
-class Pick(Shortcut):
+class Pick(FastPath):
     @cython.cfunc
     def run(self, primitive: Primitive, arguments: tuple, dtype: DType) -> Tensor | None:
         scores: Tensor = arguments[0]
@@ -246,7 +233,7 @@ class Pick(Shortcut):
 
 
 @cython.cclass
-class Place(Shortcut):
+class Place(FastPath):
     @cython.cfunc
     def run(self, primitive: Primitive, arguments: tuple, dtype: DType) -> Tensor | None:
         values: Tensor = arguments[0]
@@ -256,7 +243,7 @@ class Place(Shortcut):
             return None
         if values.extents() != labels.extents() or not _are_within(labels, 0, arguments[2]):
             return None
-        scores = float_zeros(dtype, (*labels.extents(), arguments[2]))
+        scores = _float_zeros(dtype, (*labels.extents(), arguments[2]))
         if scores is not None:
             _move_labelled(scores, labels, values, True)
         return scores

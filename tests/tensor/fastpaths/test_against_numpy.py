@@ -1,4 +1,4 @@
-"""The direct loops and views give what NumPy gives, on any layout and on several threads."""
+"""The fast paths, and the plain kernels behind them, give what NumPy gives, on any layout and on several threads."""
 
 import multiprocessing
 import operator
@@ -16,6 +16,9 @@ import tensor as xp
 from interop.testing import assert_same_bits
 from tensor.host.allocation import pool_bytes
 from tests.isolation import run_isolated
+from tests.tensor.fastpaths.switch import both_ways  # noqa: F401
+
+pytestmark = pytest.mark.usefixtures("both_ways")
 
 SEEDS = st.integers(0, 2**16)
 
@@ -86,9 +89,10 @@ def test_an_integer_scalar_fits_or_is_refused(dtype, scalar):
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
-def test_the_powers_that_have_shortcuts_keep_the_special_values(dtype):
+def test_the_powers_that_have_fast_paths_keep_the_special_values(dtype):
     x = np.array([-np.inf, -4, -0.0, 0, 4, np.inf, np.nan], dtype)
-    assert str(xp.pow(x, 0.5).tolist()) == "[inf, nan, 0.0, 0.0, 2.0, inf, nan]"
+    for half in (0.5, np.array(0.5, dtype), np.full_like(x, 0.5)):
+        assert str(xp.pow(x, half).tolist()) == "[inf, nan, 0.0, 0.0, 2.0, inf, nan]"
     assert str(xp.pow(x, -1).tolist()) == "[-0.0, -0.25, -inf, inf, 0.25, 0.0, nan]"
 
 

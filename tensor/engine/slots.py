@@ -1,0 +1,28 @@
+"""What a Tensor needs from the layers above the engine. `tensor.wiring` fills this in before any Tensor exists."""
+
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any
+
+
+class Methods:
+    namespace: ModuleType  # filled in by the package itself
+
+    astype: Callable[..., Any]
+    to_device: Callable[..., Any]
+    reshape: Callable[..., Any]
+    sum: Callable[..., Any]
+    mean: Callable[..., Any]
+    max: Callable[..., Any]
+    min: Callable[..., Any]
+    getitem: Callable[..., Any]
+    assign: Callable[..., Any]
+    update: Callable[..., Any]  # `x += other` and the like
+    stacked: Callable[..., Any]  # a Tensor from lists that hold Tensors
+    converted_by_ops: Callable[..., Any]  # a copy or a cast that recorders and traces can follow
+    reduce: Callable[..., Any]  # for pickle
+    text: Callable[..., str]
+    html: Callable[..., str]
+
+
+METHODS = Methods()

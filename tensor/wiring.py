@@ -1,0 +1,39 @@
+"""Joins the layers: gives Tensor its methods, and registers the fast paths unless TENSORFERRY_FAST_PATHS is 0.
+
+Each module through which a user can get a Tensor imports this one.
+"""
+
+import os
+
+from tensor import pickling
+from tensor.display.text import format_tensor
+from tensor.engine.array import Tensor
+from tensor.engine.slots import METHODS
+from tensor.fastpaths import table
+from tensor.ops import creation, data_types, indexing, manipulation, statistical, writes
+
+
+def _html(x: Tensor) -> str:
+    from tensor.display.html import tensor_html  # only a notebook needs it
+
+    return tensor_html(x)
+
+
+METHODS.astype = data_types.astype
+METHODS.to_device = data_types.to_device
+METHODS.reshape = manipulation.reshape
+METHODS.sum = statistical.sum
+METHODS.mean = statistical.mean
+METHODS.max = statistical.max
+METHODS.min = statistical.min
+METHODS.getitem = indexing.getitem
+METHODS.assign = writes.assign
+METHODS.update = writes.update
+METHODS.stacked = creation.stacked
+METHODS.converted_by_ops = creation.converted_by_ops
+METHODS.reduce = pickling.reduce_view
+METHODS.text = format_tensor
+METHODS.html = _html
+
+if os.environ.get("TENSORFERRY_FAST_PATHS") != "0":
+    table.register()
