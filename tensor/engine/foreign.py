@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from tensor.engine.operators import Arithmetic, all_primitives
+from tensor.engine.operators import all_primitives
+from tensor.engine.producer import Producer
 from tensor.engine.recording import is_recorded
 
 _OPERATORS = {
@@ -36,7 +37,7 @@ def _for_numpy(value: Any) -> Any:
     if isinstance(value, tuple):
         return tuple(map(_for_numpy, value))
     return (
-        np.asarray(value) if isinstance(value, Arithmetic) else value
+        np.asarray(value) if isinstance(value, Producer) else value
     )  # which refuses one that is being differentiated
 
 
@@ -72,9 +73,9 @@ def run_torch_function(function: Any, arguments: Any, keywords: Any) -> Any:
         return all_primitives()[operator_name](*arguments)
     name = getattr(function, "__name__", "")
     is_in_place = name.startswith("__i") if name.endswith("__") else name.endswith("_")
-    if not is_in_place or len(arguments) != 2 or not isinstance(arguments[1], Arithmetic) or keywords:
+    if not is_in_place or len(arguments) != 2 or not isinstance(arguments[1], Producer) or keywords:
         return NotImplemented
-    key = arguments[1]._key
+    key = getattr(arguments[1], "_key", None)
     if key is not None and is_recorded(key):  # not a TypeError, which torch would turn into the fall-back
         raise RuntimeError("a torch tensor cannot carry this Tensor's gradient; write `a = a + x` for `a += x`")
     import torch

@@ -2,15 +2,12 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any, Self
 
 import cython
 
 from tensor.engine.producer import Producer
 from tensor.engine.slots import METHODS
-
-if TYPE_CHECKING:
-    from tensor.engine.array import Tensor
 
 _PRIMITIVES = cython.declare(dict, {})  # by name
 
@@ -39,151 +36,151 @@ class Operator:
 class Arithmetic(Producer):
     """The operators of a Tensor."""
 
-    def __matmul__(self, other: Any) -> Tensor:
+    def __matmul__(self, other: Any) -> Self:
         return _operate("matmul", self, other)
 
-    def __rmatmul__(self, other: Any) -> Tensor:
+    def __rmatmul__(self, other: Any) -> Self:
         return _operate("matmul", other, self)
 
-    def __imatmul__(self, other: Any) -> Tensor:
+    def __imatmul__(self, other: Any) -> Self:
         return _update("matmul", self, other)
 
-    def __add__(self, other: Any) -> Tensor:
+    def __add__(self, other: Any) -> Self:
         return _operate("add", self, other)
 
-    def __radd__(self, other: Any) -> Tensor:
+    def __radd__(self, other: Any) -> Self:
         return _operate("add", other, self)
 
-    def __iadd__(self, other: Any) -> Tensor:
+    def __iadd__(self, other: Any) -> Self:
         return _update("add", self, other)
 
-    def __sub__(self, other: Any) -> Tensor:
+    def __sub__(self, other: Any) -> Self:
         return _operate("subtract", self, other)
 
-    def __rsub__(self, other: Any) -> Tensor:
+    def __rsub__(self, other: Any) -> Self:
         return _operate("subtract", other, self)
 
-    def __isub__(self, other: Any) -> Tensor:
+    def __isub__(self, other: Any) -> Self:
         return _update("subtract", self, other)
 
-    def __mul__(self, other: Any) -> Tensor:
+    def __mul__(self, other: Any) -> Self:
         return _operate("multiply", self, other)
 
-    def __rmul__(self, other: Any) -> Tensor:
+    def __rmul__(self, other: Any) -> Self:
         return _operate("multiply", other, self)
 
-    def __imul__(self, other: Any) -> Tensor:
+    def __imul__(self, other: Any) -> Self:
         return _update("multiply", self, other)
 
-    def __truediv__(self, other: Any) -> Tensor:
+    def __truediv__(self, other: Any) -> Self:
         return _operate("divide", self, other)
 
-    def __rtruediv__(self, other: Any) -> Tensor:
+    def __rtruediv__(self, other: Any) -> Self:
         return _operate("divide", other, self)
 
-    def __itruediv__(self, other: Any) -> Tensor:
+    def __itruediv__(self, other: Any) -> Self:
         return _update("divide", self, other)
 
-    def __floordiv__(self, other: Any) -> Tensor:
+    def __floordiv__(self, other: Any) -> Self:
         return _operate("floor_divide", self, other)
 
-    def __rfloordiv__(self, other: Any) -> Tensor:
+    def __rfloordiv__(self, other: Any) -> Self:
         return _operate("floor_divide", other, self)
 
-    def __ifloordiv__(self, other: Any) -> Tensor:
+    def __ifloordiv__(self, other: Any) -> Self:
         return _update("floor_divide", self, other)
 
-    def __mod__(self, other: Any) -> Tensor:
+    def __mod__(self, other: Any) -> Self:
         return _operate("remainder", self, other)
 
-    def __rmod__(self, other: Any) -> Tensor:
+    def __rmod__(self, other: Any) -> Self:
         return _operate("remainder", other, self)
 
-    def __imod__(self, other: Any) -> Tensor:
+    def __imod__(self, other: Any) -> Self:
         return _update("remainder", self, other)
 
-    def __pow__(self, other: Any, modulo: None = None) -> Tensor:
+    def __pow__(self, other: Any, modulo: None = None) -> Self:
         return _operate("pow", self, other)
 
-    def __rpow__(self, other: Any, modulo: None = None) -> Tensor:
+    def __rpow__(self, other: Any, modulo: None = None) -> Self:
         return _operate("pow", other, self)
 
-    def __ipow__(self, other: Any, modulo: None = None) -> Tensor:
+    def __ipow__(self, other: Any, modulo: None = None) -> Self:
         return _update("pow", self, other)
 
-    def __and__(self, other: Any) -> Tensor:
+    def __and__(self, other: Any) -> Self:
         return _operate("bitwise_and", self, other)
 
-    def __rand__(self, other: Any) -> Tensor:
+    def __rand__(self, other: Any) -> Self:
         return _operate("bitwise_and", other, self)
 
-    def __iand__(self, other: Any) -> Tensor:
+    def __iand__(self, other: Any) -> Self:
         return _update("bitwise_and", self, other)
 
-    def __or__(self, other: Any) -> Tensor:
+    def __or__(self, other: Any) -> Self:
         return _operate("bitwise_or", self, other)
 
-    def __ror__(self, other: Any) -> Tensor:
+    def __ror__(self, other: Any) -> Self:
         return _operate("bitwise_or", other, self)
 
-    def __ior__(self, other: Any) -> Tensor:
+    def __ior__(self, other: Any) -> Self:
         return _update("bitwise_or", self, other)
 
-    def __xor__(self, other: Any) -> Tensor:
+    def __xor__(self, other: Any) -> Self:
         return _operate("bitwise_xor", self, other)
 
-    def __rxor__(self, other: Any) -> Tensor:
+    def __rxor__(self, other: Any) -> Self:
         return _operate("bitwise_xor", other, self)
 
-    def __ixor__(self, other: Any) -> Tensor:
+    def __ixor__(self, other: Any) -> Self:
         return _update("bitwise_xor", self, other)
 
-    def __lshift__(self, other: Any) -> Tensor:
+    def __lshift__(self, other: Any) -> Self:
         return _operate("bitwise_left_shift", self, other)
 
-    def __rlshift__(self, other: Any) -> Tensor:
+    def __rlshift__(self, other: Any) -> Self:
         return _operate("bitwise_left_shift", other, self)
 
-    def __ilshift__(self, other: Any) -> Tensor:
+    def __ilshift__(self, other: Any) -> Self:
         return _update("bitwise_left_shift", self, other)
 
-    def __rshift__(self, other: Any) -> Tensor:
+    def __rshift__(self, other: Any) -> Self:
         return _operate("bitwise_right_shift", self, other)
 
-    def __rrshift__(self, other: Any) -> Tensor:
+    def __rrshift__(self, other: Any) -> Self:
         return _operate("bitwise_right_shift", other, self)
 
-    def __irshift__(self, other: Any) -> Tensor:
+    def __irshift__(self, other: Any) -> Self:
         return _update("bitwise_right_shift", self, other)
 
-    def __lt__(self, other: Any) -> Tensor:
+    def __lt__(self, other: Any) -> Self:
         return _operate("less", self, other)
 
-    def __le__(self, other: Any) -> Tensor:
+    def __le__(self, other: Any) -> Self:
         return _operate("less_equal", self, other)
 
-    def __gt__(self, other: Any) -> Tensor:
+    def __gt__(self, other: Any) -> Self:
         return _operate("greater", self, other)
 
-    def __ge__(self, other: Any) -> Tensor:
+    def __ge__(self, other: Any) -> Self:
         return _operate("greater_equal", self, other)
 
-    def __eq__(self, other: Any) -> Tensor:  # type: ignore[override]
+    def __eq__(self, other: Any) -> Self:  # type: ignore[override]
         return _operate("equal", self, other)
 
-    def __ne__(self, other: Any) -> Tensor:  # type: ignore[override]
+    def __ne__(self, other: Any) -> Self:  # type: ignore[override]
         return _operate("not_equal", self, other)
 
-    def __neg__(self) -> Tensor:
+    def __neg__(self) -> Self:
         return primitive_named("negative").apply((self,))
 
-    def __pos__(self) -> Tensor:
+    def __pos__(self) -> Self:
         return primitive_named("positive").apply((self,))
 
-    def __abs__(self) -> Tensor:
+    def __abs__(self) -> Self:
         return primitive_named("abs").apply((self,))
 
-    def __invert__(self) -> Tensor:
+    def __invert__(self) -> Self:
         return primitive_named("bitwise_invert").apply((self,))
 
 

@@ -11,7 +11,7 @@ cdef class Recorder:
 
 @cython.final
 cdef class ThreadState:
-    cdef public tuple recorders
+    cdef readonly tuple recorders
     cdef readonly object trace
     cdef list opened
 

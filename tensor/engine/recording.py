@@ -9,7 +9,6 @@ from cython.cimports.cpython.pystate import PyThreadState_Get, PyThreadState_Get
 from cython.cimports.libc.stdint import uint64_t
 from cython.cimports.tensor.core.capi import PyThreadState_GetID
 
-
 Key: Any = None  # MOVED to autodiff.tape.keys
 
 
@@ -81,13 +80,6 @@ class ThreadState:
         if recorder in self.opened:
             self.opened.remove(recorder)
             _opened.remove(recorder)
-
-    def swap_trace(self, trace: Any) -> Any:  # MOVED: use traced_by
-        """Sends this thread's ops to `trace`, or runs them at once if that is None. Returns the trace before."""
-        global _tracing_threads
-        previous, self.trace = self.trace, trace
-        _tracing_threads += (trace is not None) - (previous is not None)
-        return previous
 
 
 _opened = cython.declare(list, [])  # of all threads

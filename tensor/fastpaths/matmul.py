@@ -47,8 +47,8 @@ class MatrixProduct(Chained):
             return None
         if not (broadcast_into(shape, batch, left, left_batch) and broadcast_into(shape, batch, right, right_batch)):
             return None
-        if dtype is _FLOAT32 and inner > _LONG_SUM and min(rows, columns) == 1:  # BLAS would add the terms in turn
-            return None
+        if dtype is _FLOAT32 and inner > _LONG_SUM and (min(rows, columns) == 1 or max(rows, columns) < 16):
+            return None  # BLAS adds the terms in turn for a vector, and for a part of a small result
         left, right = _for_blas(left), _for_blas(right)
         result: Tensor = new_tensor(dtype, batch + 2, shape)
 

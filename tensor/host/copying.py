@@ -15,7 +15,7 @@ from cython.cimports.tensor.host.allocation import give_memory
 from cython.cimports.tensor.host.cast_loops import cast_by_numpy, find_cast, trips
 from cython.cimports.tensor.host.copying import BLOCK_WORDS, CastJob
 from cython.cimports.tensor.host.rows import copy_row
-from cython.cimports.tensor.host.sweep import MAX_AXES, Loop, Program, Sweep, plan_split, prepare_own, run, simplify
+from cython.cimports.tensor.host.sweep import MAX_AXES, Loop, LoopChain, Sweep, plan_split, prepare_own, run, simplify
 from cython.cimports.tensor.host.tiles import STRIP_ROWS, Plane, sweep_by_tiles
 
 from tensor.core.dtypes import DType
@@ -114,7 +114,7 @@ def _run_cast(cast: Cast, source: View, target: View | None, screens: cython.bin
 @cython.exceptval(-1, check=False)
 def _walk(source: View, target: View, loop: Loop, data: cython.p_void, bytes_per_work: cython.int) -> cython.int:
     """Runs a loop over the rows of two views of one shape. A sweep takes a few axes, and the others are counted off."""
-    program = cython.declare(Program)
+    program = cython.declare(LoopChain)
     whole = cython.declare(Sweep)
     prepare_own(cython.address(whole), cython.address(program), loop, data, 2)
     whole.ndim = 0

@@ -36,8 +36,6 @@ ctypedef struct LoopChain:
     char* constants[MAX_PLACES]
     Py_ssize_t constant_strides[MAX_PLACES]
 
-ctypedef LoopChain Program  # MOVED
-
 ctypedef struct Sweep:
     LoopChain* program
     int array_count

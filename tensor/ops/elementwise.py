@@ -13,7 +13,6 @@ from tensor.engine.operand_rules import ARITHMETIC, COMPARED, FLOATING, WIDENED,
 from tensor.engine.promotion import INT64, is_complex, is_floating
 from tensor.ops.data_types import astype
 from tensor.ops.searching import WHERE
-from tensor.ops.searching import where as where  # MOVED
 
 _PREDICATE = ARITHMETIC._replace(values_only=True)
 

@@ -11,9 +11,9 @@ import interop
 import tensor
 from autodiff.rules.table import RULES
 from tensor.engine.operators import all_primitives
+from tests.tensor.fastpaths.switch import both_ways  # noqa: F401
 from tests.tensor.ops.catalogue import RECIPES
 from tests.tensor.ops.references import torch_namespace
-from tests.tensor.fastpaths.switch import both_ways  # noqa: F401
 
 STEP = 1e-6
 CASES = [(recipe, kind) for recipe in RECIPES.values() for kind in "fc" if kind in recipe.kinds]

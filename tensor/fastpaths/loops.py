@@ -1,1 +1,0 @@
-from tensor.engine.storage import write_on_host as write_on_host  # MOVED

@@ -1,3 +1,0 @@
-from tensor.ops.creation import asarray  # MOVED
-
-__all__ = ["asarray"]

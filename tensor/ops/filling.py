@@ -1,3 +1,0 @@
-from tensor.ops.creation import FULL_LIKE, zeros  # MOVED
-
-__all__ = ["FULL_LIKE", "zeros"]

@@ -1,3 +1,0 @@
-from tensor.ops.linear_algebra import MATMUL  # MOVED
-
-__all__ = ["MATMUL"]

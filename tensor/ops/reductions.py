@@ -1,3 +1,0 @@
-from tensor.ops.statistical import SUM  # MOVED
-
-__all__ = ["SUM"]
