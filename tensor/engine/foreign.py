@@ -36,9 +36,7 @@ _TORCH_OPERATORS = {
 def _for_numpy(value: Any) -> Any:
     if isinstance(value, tuple):
         return tuple(map(_for_numpy, value))
-    return (
-        np.asarray(value) if isinstance(value, Producer) else value
-    )  # which refuses one that is being differentiated
+    return np.asarray(value) if isinstance(value, Producer) else value  # which refuses one that is being differentiated
 
 
 def run_ufunc(ufunc: Any, method: str, inputs: tuple, keywords: dict[str, Any]) -> Any:

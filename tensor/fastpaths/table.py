@@ -42,7 +42,7 @@ GROUPS: dict[str, dict[str, FastPath]] = {  # by the name of the primitive
     "fused": {each.name: Elementwise(partial(each.kernel, np), len(each.operand_names)) for each in _FUSED},
     "selections": {
         "where": Elementwise(kernels.where, 3, mask_count=1),
-        "relu": Elementwise(lambda x: np.maximum(x, 0), 1),
+        "relu": Elementwise(lambda x: np.maximum(x, False), 1),  # a zero of any dtype
         "keep_positive": Elementwise(lambda values, gate: kernels.keep_where(~(gate <= 0), values)),
     },
     "powers": {"pow": _POWER, "norm_power": _POWER},
