@@ -3,7 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -23,13 +23,9 @@ class Retry(BaseException):
     """A callee has found half way that it has to compute in another way, and will do so if it is run again."""
 
 
-class Graph(Protocol):
-    """A recorded forward pass. It keeps none of the operands' memory, and is given them again."""
-
-    def pull_back(self, operands: Arrays, seeded: Positions, cotangents: Arrays, is_last: bool) -> list[Any]:
-        """The gradients of the wanted operands, with None for one that the seeded outputs do not depend on."""
-
-
+# A recorded forward pass, as its backward pass: `(operands, seeded, cotangents, is_last)` to the gradients of the
+# wanted operands, with None for one that the seeded outputs do not depend on. It keeps none of the operands' memory.
+Graph = Callable[[Arrays, Positions, Arrays, bool], list[Any]]
 Recorder = Callable[[Arrays], tuple[list[Any], Graph]]
 
 

@@ -191,10 +191,10 @@ class Program:
     ) -> list[Any]:
         """The gradients of the pass's wanted operands, from its graph. None stands for an operand that is not used."""
         if not self.effects.are_possible:
-            return forward_pass.graph.pull_back(operands, seeded, cotangents, is_last)
+            return forward_pass.graph(operands, seeded, cotangents, is_last)
         if self.effects.weights and self.callee.graph_reads_weights:
             locked(self.effects.require_weights, forward_pass.fingerprint)
-        return locked(forward_pass.graph.pull_back, operands, seeded, cotangents, is_last)
+        return locked(forward_pass.graph, operands, seeded, cotangents, is_last)
 
     def restricted(self, receipt: Any, operands: Arrays, wanted: Positions, seeded: Positions) -> Flat:
         """The function from the `wanted` operands to the `seeded` outputs, for a rerun of the receipt's pass."""

@@ -3,6 +3,7 @@
 from typing import Any
 
 from cython.cimports.tensor.core.devices import is_host
+from cython.cimports.tensor.host.copying import copy_into
 
 from interop.conversions import to_tensor
 from tensor.core.view import View
@@ -21,7 +22,8 @@ def write_all(outputs: Any, buffers: tuple, narrow: Any) -> None:
         values: View = to_tensor(outputs[position])
         if values.element_type is not destination.element_type or values.extents() != destination.extents():
             values = narrow(values, destination)
-        if not (is_host(values.dl.device) and is_host(destination.dl.device)):
-            values = to_tensor(values, device=destination.device)
-        tensor: Any = destination
-        tensor[...] = values
+        if is_host(values.dl.device) and is_host(destination.dl.device) and not values.element_type.is_subbyte:
+            copy_into(destination, values)
+        else:
+            tensor: Any = destination
+            tensor[...] = to_tensor(values, device=destination.device)

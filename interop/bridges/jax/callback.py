@@ -2,6 +2,7 @@
 
 import sys
 from contextlib import ExitStack
+from functools import partial
 from typing import Any
 
 import jax
@@ -9,6 +10,7 @@ import numpy as np
 from jax.extend import source_info_util
 from jax.extend.mlir import ir
 
+from interop.bridges.core.callee import Runner
 from interop.bridges.core.locks import locked, this_thread
 from interop.bridges.core.programs import Program, Recording
 from interop.bridges.core.reruns import run_if_pure
@@ -21,7 +23,7 @@ from tensor.engine.array import Tensor
 
 _TOKEN = jax.core.ShapedArray((1,), np.uint8)
 _TOKEN_ELEMENTS = 4096  # a larger output should not stay alive only to be a token
-_GIVES_TOKEN = "tensorferry.linked"
+_GIVES_TOKEN = "tensorferry.gives_token"
 _NARROWED = {("int64", "int32"), ("uint64", "uint32")}
 
 _HOISTED = "and this release of JAX would move it out of a loop; upgrade JAX"
@@ -35,6 +37,13 @@ def _refusal(program: Program, reason: str) -> Exception:
     return NotImplementedError(f"{program.effects.name} is random or updates a buffer, {reason}")
 
 
+def _without_effects(program: Program, reason: str, run: Runner, operands: Arrays) -> list[Any]:
+    outputs = locked(run_if_pure, program.effects, run, operands)
+    if outputs is None:
+        raise _refusal(program, reason)
+    return outputs
+
+
 class _Callback:
     """Runs a program from input buffers into output buffers, and checks all that was assumed when it was compiled."""
 
@@ -42,39 +51,29 @@ class _Callback:
         self._program = program
         self._operand_count = len(program.inputs)
         self._first_result = first_result
-        self._why_pure = why_pure
-        self._run = program.run_and_keep if isinstance(program, Recording) else program.run
-        self._checks_modes = not program.is_derivative
+        run = program.run_and_keep if isinstance(program, Recording) else program.run
+        self._run = run if why_pure is None else partial(_without_effects, program, why_pure, run)
         self._title = f"{program.name}, called at {line}," if line else program.name
 
-    def __call__(self, execution: Any, *buffers: Any) -> tuple[()]:
+    def run(self, execution: Any, *buffers: Any) -> tuple[()]:
         """The buffers are the operands, any token, and then the results."""
-        operands = as_tensors(buffers[: self._operand_count])
-        was_in_callback = this_thread.is_in_callback
-        try:
-            this_thread.is_in_callback = True
-            if (device := operands[0].device) is CPU:
-                self._fill(operands, buffers[self._first_result :])
-            else:
-                with _on_stream(execution.stream, device.index):
-                    self._fill(operands, buffers[self._first_result :])
-        finally:
-            this_thread.is_in_callback = was_in_callback
-        return ()
-
-    def _fill(self, operands: Arrays, destinations: tuple[Any, ...]) -> None:
-        program = self._program
-        if self._checks_modes and program.effects.modules and program.effects.changed_mode():
+        effects, operands = self._program.effects, as_tensors(buffers[: self._operand_count])
+        if effects.modules and not self._program.is_derivative and effects.changed_mode():
             raise RuntimeError(
                 f"{self._title} was switched between train() and eval() after JAX had compiled it. Switch it back "
                 "for this call, and use another jitted function, or a static argument, for the other mode."
             )
-        outputs: Any
-        if self._why_pure is None:
-            outputs = self._run(operands)
-        elif (outputs := locked(run_if_pure, program.effects, self._run, operands)) is None:
-            raise _refusal(program, self._why_pure)
-        write_all(outputs, destinations, self._narrowed)
+        was_in_callback = this_thread.is_in_callback
+        try:
+            this_thread.is_in_callback = True
+            if (device := operands[0].device) is CPU:
+                write_all(self._run(operands), buffers[self._first_result :], self._narrowed)
+            else:
+                with _on_stream(execution.stream, device.index):
+                    write_all(self._run(operands), buffers[self._first_result :], self._narrowed)
+        finally:
+            this_thread.is_in_callback = was_in_callback
+        return ()
 
     def _narrowed(self, values: Tensor, destination: Tensor) -> Tensor:
         actual, expected = Spec.of(values), Spec.of(destination)
@@ -143,7 +142,7 @@ def lower(context: Any, *operands: Any, program: Program, avals: Any, stays_in_l
     context = context.replace(avals_in=[*context.avals_in, *[aval for _, aval in tokens]], avals_out=results)
     line = source_info_util.summarize(source_info_util.SourceInfo(context.traceback, context.name_stack))
     callback = _Callback(program, len(operands) + len(tokens), why_pure, line)
-    outputs = lower_callback(context, callback, [*operands, *[token for token, _ in tokens]], is_ordered)
+    outputs = lower_callback(context, callback.run, [*operands, *[token for token, _ in tokens]], is_ordered)
     if is_ordered:
         outputs[-1].owner.attributes[_GIVES_TOKEN] = ir.StringAttr.get(results[-1].dtype.name)
     return list(outputs[: len(avals)])

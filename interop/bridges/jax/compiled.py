@@ -11,7 +11,7 @@ import numpy as np
 from jax.interpreters import partial_eval
 
 from autodiff.compilation.xla import Compiled, is_eager
-from interop.bridges.core.callee import Flat
+from interop.bridges.core.callee import Flat, Graph
 from interop.bridges.core.effects import Effects
 from interop.bridges.core.locks import this_thread, unlocked
 from interop.bridges.core.signature import Arrays, Positions, Spec, jax_narrows, replaced, selected
@@ -94,14 +94,13 @@ class _Shared:
 
 
 def compiled(function: Flat, effects: Effects, inputs: Sequence[Spec] = ()) -> Flat:
-    """Each call waits for its results, since the caller may overwrite the inputs on its next line.
-
-    If `inputs` are given, the arguments have come through their feeds.
-    """
+    """If `inputs` are given, the arguments have come through their feeds."""
     # JAX runs a custom derivative rule only now. If what it reads has changed, later calls must not get this program.
     effects.is_stale |= not effects.still_holds()
     small = [spec[:2] if feed_for(spec) is _as_ndarray else None for spec in inputs]
     program = Compiled(function, small) if effects.executables is None else _Shared(function, effects.executables)
+    # The caller may overwrite a shared input on its next line, or read what the function has written.
+    waits = effects.are_possible or not small or None in small
 
     def run(*arguments: Any) -> list[Any]:
         if not is_eager():  # the caller's arrays are constants of a trace, but it needs values
@@ -110,7 +109,7 @@ def compiled(function: Flat, effects: Effects, inputs: Sequence[Spec] = ()) -> F
         if this_thread.holds_lock or this_thread.is_in_callback:  # XLA's threads may be waiting for this one
             return run_nested(program.jitted, arguments)
         outputs = program.run(*arguments)
-        for output in outputs:
+        for output in outputs if waits else ():
             output.block_until_ready()
         return outputs
 
@@ -152,16 +151,17 @@ class Linearization:
         transposed = jax.linear_transpose(lambda *tangents: selected(linear(*tangents), seeded), *self._primal_types)
         return conjugated(selected(transposed(conjugated(cotangents)), used))
 
-    def record(self, operands: Arrays) -> tuple[list[Any], "_Graph"]:
+    def record(self, operands: Arrays) -> tuple[list[Any], Graph]:
         arguments = list(map(operator.call, self._feeds, operands))
-        results = self._forward(*arguments)
+        outputs = self._forward(*arguments)
         count = len(self._cotangent_feeds)
-        kept = results[count:]
+        kept = outputs[count:]
         for position in self._residuals.needed_inputs:
             kept.append(arguments[position] if self._feeds[position] is _as_ndarray else position)
-        return results[:count], _Graph(self, kept)
+        return outputs[:count], functools.partial(self._pull_back, kept)
 
-    def pull_back(self, kept: list[Any], operands: Arrays, seeded: Positions, cotangents: Arrays) -> list[Any]:
+    def _pull_back(self, kept: list[Any], operands: Arrays, seeded: Positions, cotangents: Arrays, _: bool) -> Any:
+        """`kept` has what the backward pass takes before its cotangents, but of a large operand only its position."""
         backward, used = self._backward.get(seeded) or self._compile_backward(seeded)
         arguments = [to_jax(operands[value]) if type(value) is int else value for value in kept]
         for index, position in enumerate(seeded):
@@ -175,16 +175,3 @@ class Linearization:
         used = tuple(map(self._wanted.index, wanted))
         self._backward[seeded] = compiled(functools.partial(self._trace_backward, seeded, used), self._effects), used
         return self._backward[seeded]
-
-
-class _Graph:
-    """What the backward pass takes before its cotangents. A large operand is given again, so it is only a position."""
-
-    __slots__ = ("_kept", "_linearization")
-
-    def __init__(self, linearization: Linearization, kept: list[Any]) -> None:
-        self._linearization = linearization
-        self._kept = kept
-
-    def pull_back(self, operands: Arrays, seeded: Positions, cotangents: Arrays, is_last: bool) -> list[Any]:
-        return self._linearization.pull_back(self._kept, operands, seeded, cotangents)

@@ -6,7 +6,7 @@ from typing import Any
 
 import autodiff
 import tensor as xp
-from interop.bridges.core.callee import EagerCallee, Flat, Recorder, Runner
+from interop.bridges.core.callee import EagerCallee, Flat, Graph, Recorder, Runner
 from interop.bridges.core.effects import Effects
 from interop.bridges.core.observation import Observation, WeakIdentitySet
 from interop.bridges.core.signature import Arrays, Positions, Spec, selected
@@ -125,10 +125,10 @@ class TensorCallee(EagerCallee):
         return partial(_unrecorded, lambda operands: function(*[to_tensor(operand, copy=True) for operand in operands]))
 
     def recorder(self, function: Flat, effects: Effects, inputs: Sequence[Spec], wanted: Positions) -> Recorder:
-        def record(operands: Arrays) -> tuple[list[Any], _RecordedPass]:
+        def record(operands: Arrays) -> tuple[list[Any], Graph]:
             graph = _RecordedPass(function, operands, wanted)
             outputs, graph.outputs = graph.outputs, []
-            return outputs, graph
+            return outputs, graph.pull_back
 
         return partial(_unrecorded, record)
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from interop.bridges.core.callee import EagerCallee, Flat, Recorder, Runner
+from interop.bridges.core.callee import EagerCallee, Flat, Graph, Recorder, Runner
 from interop.bridges.core.effects import Effects
 from interop.bridges.core.observation import Observation
 from interop.bridges.core.signature import Arrays, Positions, Spec, jax_narrows
@@ -103,11 +103,11 @@ class TorchCallee(EagerCallee):
         return run
 
     def recorder(self, function: Flat, effects: Effects, inputs: Sequence[Spec], wanted: Positions) -> Recorder:
-        def record(operands: Arrays) -> tuple[list[Any], RecordedPass]:
+        def record(operands: Arrays) -> tuple[list[Any], Graph]:
             if swapped_modules:
                 wait_for(*effects.modules)
             graph = RecordedPass(effects)
-            return _with_grad_mode(True, graph.forward, function, operands, wanted), graph
+            return _with_grad_mode(True, graph.forward, function, operands, wanted), graph.pull_back
 
         return record
 
