@@ -1,33 +1,25 @@
 """Picks the caller for a call's arguments, and finds the program for their signature."""
 
 import functools
-import itertools
 import uuid
 import weakref
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
+from autodiff.compilation.traces import Traces, keeps_changing
 from interop.bridges.core.call import Call, EagerCall, TracedCall, Wrappings
 from interop.bridges.core.callee import Callee, EagerCallee, TracedCallee
 from interop.bridges.core.caller import Caller
 from interop.bridges.core.errors import describe_argument
 from interop.bridges.core.floats import FloatHistory
 from interop.bridges.core.observation import Observation, current
-from interop.bridges.core.signature import (
-    MAX_SIGNATURES,
-    Arrays,
-    Layout,
-    Positions,
-    Spec,
-    selected,
-    signature_of,
-    take_apart,
-)
+from interop.bridges.core.signature import MAX_SIGNATURES, Arrays, BridgeSplitter
 from tensor.exchange.frameworks.registry import framework_of
+from tensor.nests.specs import Spec
+from tensor.nests.splitting import Layout, Positions, selected
 
 BRIDGES: weakref.WeakValueDictionary[str, "Bridge"] = weakref.WeakValueDictionary()
-_uses = itertools.count()
 _WITH_AUTODIFF = ("torch", "jax", "tensor")
 # The other libraries whose arrays are known to hold values and nothing else.
 _WITHOUT_AUTODIFF = {"builtins", "array", "numpy", "ml_dtypes", "cupy", "pandas", "polars", "pyarrow", "xarray", "PIL"}
@@ -37,14 +29,11 @@ _WITHOUT_AUTODIFF = {"builtins", "array", "numpy", "ml_dtypes", "cupy", "pandas"
 class _Entry:
     """What is known of one signature."""
 
-    caller: Caller
-    foreign: Positions  # the arrays that are not the caller's
-    call: Call | None = None  # for a caller that runs it at once
-    earlier: Call | None = None  # the one before, which a switch back from eval() to train() finds current again
-    changes: int = 0
+    caller: Any = None
+    foreign: Positions = ()  # the arrays that are not the caller's
+    calls: Traces = field(default_factory=Traces)  # for a caller that runs the function at once
     described: Call | None = None  # for one that needs its outputs first
-    trace: Hashable = None  # the one that `described` was made for
-    last_use: int = 0
+    trace: Hashable = None  # the caller's, which `described` was made for
 
 
 class Bridge:
@@ -62,78 +51,54 @@ class Bridge:
         self.compiled_sites: dict[Hashable, Any] = {}  # what `torch.compile` has made of it, which goes with it
         self._declare = declare
         self._executables: Any = None
-        self._entries: dict[Hashable, Any] = {}
-        self._histories: dict[Hashable, Any] = {}
+        self._splitter = BridgeSplitter(callee)
+        self._entry_at = functools.lru_cache(MAX_SIGNATURES)(lambda signature: _Entry())
+        self._history_at = functools.lru_cache(MAX_SIGNATURES)(lambda signature: FloatHistory())
         BRIDGES[self.key] = self
 
-    def call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        arrays, statics, floats, signature = signature_of(args, kwargs, self.callee)
+    def call(self, args: tuple[Any, ...], kwargs: dict[str, Any], enclosing: Observation | None = None) -> Any:
+        """`enclosing` observes another bridge's function, which is making this call and so has its effects."""
+        arrays, statics, floats, signature = self._splitter.signature_of(args, kwargs)
         if signature is None:
             return self.fn(*args, **kwargs)
         observation = current.observation
+        if observation is not None and observation.is_in_function:
+            return observation.outside_function(self.call, args, kwargs, observation)
+        history = None
+        lifted: Positions = ()
+        if floats:
+            history = self._history_at(signature)
+            lifted = history.changing(floats)
+            signature = signature, history.key(floats, lifted)
+        entry = self._entry_at(signature)
+        caller = entry.caller or self._choose_caller(entry, arrays, args, kwargs)
         try:
-            if observation is None or not observation.is_in_function:
-                return self._call(args, kwargs, arrays, statics, floats, signature, None)
-            # Another bridge's function is calling this one, so what this one does counts as its doing.
-            return observation.outside_function(
-                self._call, args, kwargs, arrays, statics, floats, signature, observation
-            )
+            wrappings = self._convert_foreign(entry, arrays, args, kwargs) if entry.foreign else None
+            if caller.name == self.callee.name:
+                args, kwargs = self._layout_of(args, kwargs).fill(arrays)
+                return self.fn(*args, **kwargs)
+            is_transformed = caller.is_transformed(arrays)
+            if is_transformed and not self.callee.is_traced:
+                call = self._described_call(entry, arrays, statics, args, kwargs, wrappings)
+            elif (call := entry.calls.find(statics)) is None:
+                call = self._new_call(entry, arrays, self._layout_of(args, kwargs), wrappings, history, lifted)
+            if history and lifted:
+                if (vector := history.vector(call, floats, lifted)) is None:
+                    return self.call(args, kwargs, enclosing)
+                arrays.append(caller.receive(vector))
+            if enclosing is not None:
+                enclosing.include(call.effects, self.callee)
+            result = caller.apply(call, arrays) if is_transformed else caller.call_now(call, arrays)
         except BufferError as error:
             raise self._with_argument(error, args, kwargs) from error.__cause__
-
-    def _call(
-        self,
-        args: tuple[Any, ...],
-        kwargs: dict[str, Any],
-        arrays: list[Any],
-        statics: list[Any],
-        floats: list[float],
-        signature: Hashable,
-        observation: Observation | None,
-    ) -> Any:
-        history, lifted, key = None, (), signature
-        if floats:
-            history = self._histories.get(signature) or _remember(self._histories, signature, FloatHistory(floats))
-            history.last_use = next(_uses)
-            lifted = history.changing(floats)
-            key = signature, history.key(floats, lifted)
-        entry = self._entries.get(key) or _remember(self._entries, key, self._new_entry(args, kwargs, arrays))
-        caller, entry.last_use = entry.caller, next(_uses)
-        wrappings = self._convert_foreign(entry, arrays, args, kwargs) if entry.foreign else None
-        if caller.name == self.callee.name:
-            args, kwargs = take_apart((args, kwargs), self.callee)[1].fill(arrays)
-            return self.fn(*args, **kwargs)
-
-        is_transformed = caller.is_transformed(arrays)
-        call: Any = entry.call
-        if is_transformed and not self.callee.is_traced:
-            call, trace = entry.described, caller.present_trace()
-            if call is None or trace != entry.trace or not call.is_current(statics):
-                layout, specs = take_apart((args, kwargs), self.callee)[1], list(map(caller.spec_of, arrays))
-                call = self.make_call(caller, arrays, layout, specs, True, wrappings=wrappings)
-                entry.described, entry.trace = call, trace
-        elif call is None or not call.is_current(statics):
-            call = entry.earlier
-            if call is None or not call.is_current(statics):
-                call = self._next_call(
-                    entry, arrays, take_apart((args, kwargs), self.callee)[1], wrappings, history, lifted
-                )
-            entry.earlier, entry.call = entry.call, call
-        if lifted:
-            vector = history.vector(call, floats, lifted)
-            if vector is None:
-                del self._entries[key]
-                return self.call(args, kwargs)
-            arrays.append(caller.receive(vector))
-
-        if observation is not None:
-            observation.include(call.effects, self.callee)
-        result = caller.apply(call, arrays) if is_transformed else caller.call_now(call, arrays)
         if call.effects.has_captured:
             caller.check_closure(call)
         return result
 
-    def _new_entry(self, args: tuple[Any, ...], kwargs: dict[str, Any], arrays: Arrays) -> _Entry:
+    def _layout_of(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Layout:
+        return self._splitter.split((args, kwargs))[1]
+
+    def _choose_caller(self, entry: _Entry, arrays: Arrays, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Caller:
         """The caller is the framework that is not the callee's. Other arrays can come along as constants."""
         names = [framework_of(array).name for array in arrays]
         others = sorted({name for name in names if name in _WITH_AUTODIFF and name != self.callee.name})
@@ -144,8 +109,9 @@ class Bridge:
                 "convert them to one of the two"
             )
         name = others[0] if others else self.callee.name if self.callee.name in names else "numpy"
-        foreign = [at for at, array in enumerate(arrays) if names[at] != name]
-        return _Entry(self._caller_named(name), tuple(foreign))
+        entry.foreign = tuple(position for position in range(len(arrays)) if names[position] != name)
+        entry.caller = self._caller_named(name)
+        return entry.caller
 
     def _convert_foreign(
         self, entry: _Entry, arrays: list[Any], args: tuple[Any, ...], kwargs: dict[str, Any]
@@ -170,7 +136,24 @@ class Bridge:
             arrays[position] = caller.receive(array)
         return wrappings
 
-    def _next_call(
+    def _described_call(
+        self,
+        entry: _Entry,
+        arrays: Arrays,
+        statics: list[Any],
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+        wrappings: Wrappings | None,
+    ) -> Call:
+        """A torch or Tensor function is probed afresh for each program that its caller compiles."""
+        caller, call, trace = entry.caller, entry.described, entry.caller.present_trace()
+        if call is None or trace != entry.trace or not call.match(statics):
+            specs = list(map(caller.spec_of, arrays))
+            call = self.make_call(caller, arrays, self._layout_of(args, kwargs), specs, True, wrappings=wrappings)
+            entry.described, entry.trace = call, trace
+        return call
+
+    def _new_call(
         self,
         entry: _Entry,
         arrays: Arrays,
@@ -181,9 +164,9 @@ class Bridge:
     ) -> Call:
         floats = [position for position, leaf in enumerate(layout.statics) if type(leaf) is float]
         specs = list(map(entry.caller.spec_of, arrays))
-        changes = entry.changes + (history.count_trace() if history else 0)
+        changes = entry.calls.count + (history.count_trace() if history else 0)
         call = self.make_call(entry.caller, arrays, layout, specs, False, changes, wrappings, selected(floats, lifted))
-        entry.changes += 1
+        entry.calls.add(call)
         if history and not call.effects.still_holds():
             history.pin_all()
         return call
@@ -209,7 +192,7 @@ class Bridge:
                 callee.forget_traces()
             trace = functools.partial(TracedCall, callee, fn, layout, wrappings or {}, specs, tuple(floats))
             traced = caller.outside_transforms(trace, arrays)
-            if changes > 1:  # a constant keeps changing, so it is worth passing the constants as inputs
+            if keeps_changing(changes):
                 self._executables = traced.effects.executables = self._executables or callee.new_executable_cache()
             return traced
         assert isinstance(callee, EagerCallee)
@@ -221,7 +204,7 @@ class Bridge:
 
     def _with_argument(self, error: BufferError, args: tuple[Any, ...], kwargs: dict[str, Any]) -> BufferError:
         """The refusal, with the name of the argument that cannot cross, if there is one."""
-        for array in take_apart((args, kwargs), self.callee)[0]:
+        for array in self._splitter.split((args, kwargs))[0]:
             name = framework_of(array).name
             if name in _WITH_AUTODIFF and self._caller_named(name).samples([array])[0] is None:
                 continue
@@ -234,11 +217,3 @@ class Bridge:
 
 def _has_only_values(kind: type) -> bool:
     return any(base.__module__.partition(".")[0] in _WITHOUT_AUTODIFF for base in kind.__mro__[:-1])
-
-
-def _remember(cache: dict[Hashable, Any], key: Hashable, value: Any) -> Any:
-    """Makes room by dropping what was used least recently."""
-    if len(cache) >= MAX_SIGNATURES:
-        cache.pop(min(list(cache.items()), key=lambda item: item[1].last_use)[0], None)
-    cache[key] = value
-    return value

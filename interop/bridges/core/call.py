@@ -1,13 +1,14 @@
 """The user's function at one signature, as a program."""
 
+import contextlib
 import enum
 import math
 import types
-import weakref
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any
+from typing import Any, Self
 
 from autodiff.guards import Guards
+from autodiff.guards.fingerprints import fingerprint
 from interop.bridges.core.callee import EagerCallee, TracedCallee
 from interop.bridges.core.effects import Effects
 from interop.bridges.core.errors import describe_function, note_if_swapped
@@ -16,10 +17,11 @@ from interop.bridges.core.locks import locked
 from interop.bridges.core.observation import Observation, current
 from interop.bridges.core.probe import probe
 from interop.bridges.core.programs import Program
-from interop.bridges.core.signature import Arrays, Layout, Positions, Spec, replaced, selected, take_apart
-from interop.bridges.core.state import bytes_of
+from interop.bridges.core.signature import Arrays
 from tensor.core.dtypes import DTYPES
-from tensor.nests.walk import flatten
+from tensor.nests.specs import Spec
+from tensor.nests.splitting import Layout, Positions, reference_to, replaced, selected, split
+from tensor.nests.walk import flatten, is_array
 
 Wrappings = dict[int, Hashable]  # by input position, what `Callee.rewrap` needs
 _DEFINITIONS = (type, types.ModuleType, types.BuiltinFunctionType, enum.Enum)
@@ -34,9 +36,9 @@ class Outputs(list[Any]):
 class Call(Program):
     results: Layout | None = None  # the nest around the outputs; None for a bare array
 
-    def is_current(self, statics: list[Any]) -> bool:
-        """Whether it can serve another call, whose static arguments are equal to its own."""
-        raise NotImplementedError
+    def match(self, statics: list[Any]) -> Self | None:
+        """Itself, if it can serve another call, whose static arguments are equal to its own."""
+        return self if self.effects.is_current() else None
 
     def nest(self, outputs: Arrays, source: Arrays = ()) -> Any:
         """The function's result, around the caller's `outputs`, which were made from the callee's in `source`."""
@@ -76,7 +78,7 @@ class TracedCall(Call):
             rewrapped = [callee.rewrap(arrays[position], wrapping) for position, wrapping in wrappings.items()]
             args, kwargs = arguments.with_statics(floats, numbers).fill(replaced(arrays, tuple(wrappings), rewrapped))
             result = fn(*args, **kwargs)
-            outputs, layout = take_apart(result)
+            outputs, layout = split(result)
             return list(map(callee.own, outputs)), None if outputs and outputs[0] is result else layout
 
         effects = Effects(describe_function(fn), [])
@@ -92,16 +94,18 @@ class TracedCall(Call):
         learn(effects, observation)
         self._converted = observation.converted  # kept alive, since one that needs a gradient may be a temporary
         self._inner, self._settings = observation.inner_callees, _settings_of(observation.inner_callees)
-        statics = list(map(_weakly, arguments.others()))
+        statics = list(map(reference_to, arguments.others()))
         effects.still_holds = lambda guards=self._guards: guards.hold([static() for static in statics])
         self.results, self.floats = traced.results, traced.floats
         super().__init__(effects.name, callee, effects, traced.function, traced.inputs, traced.outputs)
 
-    def is_current(self, statics: list[Any]) -> bool:
+    def match(self, statics: list[Any]) -> Self | None:
         effects = self.effects
         if effects.is_stale or not self._guards.hold(statics):
-            return False
-        return not effects.are_possible or (effects.is_current() and self._settings == _settings_of(self._inner))
+            return None
+        if effects.are_possible and not (effects.is_current() and self._settings == _settings_of(self._inner)):
+            return None
+        return self
 
 
 class EagerCall(Call):
@@ -122,24 +126,21 @@ class EagerCall(Call):
         self._fn = fn
         self._own_arguments = own  # the inputs that the user passed as the callee's own arrays
         self._arguments = arguments
-        self._takes_only_arrays = arguments.is_flat_call()
+        self._takes_only_arrays = not arguments.others() and arguments.structure == flatten(((0,) * len(inputs), {}))[1]
         self._is_described = self._is_declared = False
         self._withheld: Positions = ()
         effects = Effects(name, [fn, *arguments.others()])
         super().__init__(name, callee, effects, callee.adapt(self._run, inputs, is_from_jax), inputs, ())
-
-    def is_current(self, statics: list[Any]) -> bool:
-        return self.effects.is_current()
 
     def _run(self, *inputs: Any) -> list[Any]:
         observation = current.observation
         if observation is None or observation.owner is not self.effects:
             return self._call_function(*inputs)
         constants = selected(inputs, self._own_arguments) if observation.learns else []
-        before = [observation.outside_function(bytes_of, array) for array in constants]
+        before = [observation.outside_function(fingerprint, array) for array in constants]
         with note_if_swapped(self.callee.name):
             outputs = self.callee.observe(observation, self._call_function, inputs)
-        if before != [observation.outside_function(bytes_of, array) for array in constants]:
+        if before != [observation.outside_function(fingerprint, array) for array in constants]:
             raise TypeError(
                 f"{self.name} writes to a {self.callee.name} array among its arguments, but it gets a copy, so the "
                 "write would be lost; return the new array, or pass it inside an object of your own"
@@ -154,7 +155,7 @@ class EagerCall(Call):
             result = self._fn(*args, **kwargs)
         if type(result) is self.callee.array_type and self.results is None:
             return [result]
-        arrays, layout = take_apart(result)
+        arrays, layout = split(result)
         outputs = Outputs(map(self.callee.own, arrays))
         if self._is_described:
             return self._as_described(outputs, layout)
@@ -166,10 +167,11 @@ class EagerCall(Call):
         if layout.matches(expected, self._withheld):
             return list(outputs)
         if self._is_declared:
-            by_path = dict(zip(selected(layout.structure.paths(), layout.positions), outputs, strict=True))
-            paths = selected(expected.structure.paths(), expected.positions)
-            if by_path.keys() == set(paths) and layout.others_by_path() == expected.others_by_path():
-                return [by_path[path] for path in paths]
+            with contextlib.suppress(ValueError):  # a list may stand for a tuple, and a dict have another order
+                leaves = expected.structure.leaves_of(layout.fill(outputs))
+                positions = tuple(position for position, leaf in enumerate(leaves) if is_array(leaf))
+                if Layout(expected.structure, leaves, positions).matches(expected):
+                    return selected(leaves, positions)
             raise RuntimeError(f"{self.name} returned {layout}, where `result=` declares {expected}")
         self.effects.is_stale = True
         raise RuntimeError(
@@ -205,13 +207,12 @@ class EagerCall(Call):
 
     def _declared_by(self, declare: Callable[..., Any]) -> tuple[list[Spec], Layout]:
         args, kwargs = self._arguments.fill([_Placeholder(spec) for spec in self.inputs])
-        leaves, structure = flatten(declare(*args, **kwargs))
-        positions = tuple(at for at, leaf in enumerate(leaves) if hasattr(leaf, "shape") and hasattr(leaf, "dtype"))
-        if not positions:
+        shapes, layout = split(declare(*args, **kwargs), lambda leaf: hasattr(leaf, "shape") and hasattr(leaf, "dtype"))
+        if not shapes:
             raise TypeError(
                 f"`result=` of {self.name} must return objects with a shape and a dtype, such as jax.ShapeDtypeStruct"
             )
-        return list(map(Spec.of, selected(leaves, positions))), Layout(structure, leaves, positions)
+        return list(map(Spec.of, shapes)), layout
 
 
 _BARE = Layout(flatten(None)[1], [None], (0,))
@@ -219,10 +220,6 @@ _BARE = Layout(flatten(None)[1], [None], (0,))
 
 def _settings_of(callees: Sequence[Any]) -> list[Any]:
     return [callee.settings() for callee in callees]
-
-
-def _weakly(value: Any) -> Callable[[], Any]:
-    return weakref.ref(value) if type(value).__weakrefoffset__ else lambda: value
 
 
 def _may_be_new(leaf: Any, existing: set[int]) -> bool:

@@ -9,11 +9,13 @@ import numpy as np
 
 from interop.bridges.core.effects import Effects
 from interop.bridges.core.observation import Observation
-from interop.bridges.core.signature import Arrays, Layout, Positions, Spec
+from interop.bridges.core.signature import Arrays
 from interop.bridges.core.sketch import DIRECTIONS, sketch
 from interop.bridges.core.state import StateRef
 from interop.conversions import to_numpy
 from tensor.core.devices import CPU
+from tensor.nests.specs import Spec
+from tensor.nests.splitting import Layout, Positions
 
 Flat = Callable[..., list[Any]]  # from arrays to a list of arrays
 Runner = Callable[[Arrays], list[Any]]

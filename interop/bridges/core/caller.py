@@ -6,9 +6,10 @@ from typing import Any, TypeVar
 
 from interop.bridges.core.call import Call
 from interop.bridges.core.programs import Program
-from interop.bridges.core.signature import Arrays, Spec
+from interop.bridges.core.signature import Arrays
 from tensor.core.devices import as_device
 from tensor.exchange.frameworks.registry import framework_of
+from tensor.nests.specs import Spec
 
 Result = TypeVar("Result")
 

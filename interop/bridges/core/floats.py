@@ -3,21 +3,21 @@
 from collections.abc import Hashable, Sequence
 from typing import Any
 
-from interop.bridges.core.signature import Positions, selected
+from tensor.nests.splitting import Positions, selected
 
 
 class FloatHistory:
     """The floats of one signature. One becomes an input when it first changes, unless the function needs its value."""
 
-    def __init__(self, first: Sequence[float]) -> None:
-        self.last_use = 0
+    def __init__(self) -> None:
         self._traces = 0
-        self._first = list(first)
+        self._first: Sequence[float] = ()
         self._changing: Positions = ()
         self._pinned: set[int] = set()
         self._unfit: list[float] | None = None  # values that only a program of their own gets right
 
     def changing(self, floats: Sequence[float]) -> Positions:
+        self._first = self._first or floats
         if floats == self._unfit:
             return ()
         if floats != self._first:

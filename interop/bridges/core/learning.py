@@ -7,10 +7,10 @@ from typing import Any, TypeVar
 
 from autodiff.guards import is_library
 from interop.bridges.core.effects import Effects
-from interop.bridges.core.nn_modules import buffers_of
 from interop.bridges.core.observation import Observation, WeakIdentitySet
 from interop.bridges.core.receipts import State
 from interop.bridges.core.state import StateRef, encode, entry_ref, is_number, modes_ref
+from interop.bridges.core.torch_attributes import buffers_of
 
 Result = TypeVar("Result")
 MAX_NUMBERS = 256  # attributes that are saved in case they are counters

@@ -8,9 +8,9 @@ from functools import partial
 from typing import Any, TypeVar
 
 from autodiff.guards.generators import numpy_and_python_generators
-from interop.bridges.core.nn_modules import buffers_of
 from interop.bridges.core.snapshot import Snapshot
 from interop.bridges.core.state import StateRef, array_ref, buffer_ref, generator_ref
+from interop.bridges.core.torch_attributes import buffers_of
 from tensor.exchange.frameworks.registry import framework_named, framework_of
 
 Result = TypeVar("Result")

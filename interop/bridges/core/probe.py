@@ -5,9 +5,10 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from interop.bridges.core.signature import Arrays, Spec
+from interop.bridges.core.signature import Arrays
 from interop.conversions import to_tensor
 from tensor.core.dtypes import DTYPES
+from tensor.nests.specs import Spec
 
 Result = TypeVar("Result")
 _SPREAD = np.random.default_rng(0).uniform(0.1, 0.9, 4099)

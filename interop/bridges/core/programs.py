@@ -23,10 +23,12 @@ from interop.bridges.core.locks import locked
 from interop.bridges.core.observation import current
 from interop.bridges.core.receipts import FLAG_START, ForwardPass, Receipt, receipt_size, row_receipts
 from interop.bridges.core.reruns import drop_idle_generators, rerun
-from interop.bridges.core.signature import Arrays, Positions, Spec, replaced, selected
+from interop.bridges.core.signature import Arrays
 from interop.bridges.core.sketch import SKETCH_BYTES, SKETCH_LENGTH, differs
 from interop.conversions import to_numpy
 from tensor.core.devices import CPU
+from tensor.nests.specs import Spec
+from tensor.nests.splitting import Positions, replaced, selected
 
 Derived = TypeVar("Derived")
 MAX_DERIVED = 64

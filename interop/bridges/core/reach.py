@@ -18,8 +18,8 @@ from typing import Any
 import numpy as np
 
 from autodiff.guards import is_library, references
-from interop.bridges.core.nn_modules import ATTRIBUTES_USED_BY_TORCH, global_forward_hooks
 from interop.bridges.core.state import can_be_rewound
+from interop.bridges.core.torch_attributes import ATTRIBUTES_USED_BY_TORCH, global_forward_hooks
 from tensor.exchange.frameworks.registry import framework_of
 
 MAX_OBJECTS = 200_000

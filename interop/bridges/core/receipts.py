@@ -19,10 +19,10 @@ from typing import Any
 
 import numpy as np
 
-from interop.bridges.core.signature import Positions
 from interop.bridges.core.sketch import SKETCH_BYTES
 from interop.conversions import to_numpy
 from tensor.core.devices import CPU
+from tensor.nests.splitting import Positions
 
 MAX_KEPT_GRAPHS = 64  # of one call, until a backward pass has missed one
 MAX_KEPT_BYTES = 512 << 20

@@ -2,24 +2,24 @@
 
 import array
 import ctypes
-import functools
 import pickle
 import random
 import weakref
 from collections.abc import Callable, Hashable
+from functools import partial
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from autodiff.guards.generators import generator_types
-from interop.bridges.core.nn_modules import buffers_of
-from interop.bridges.core.signature import Spec
+from autodiff.guards.generators import generator_types, set_state, state_of
+from interop.bridges.core.torch_attributes import buffers_of
 from interop.conversions import to_numpy, to_tensor, to_torch
 from tensor.core.devices import CPU, as_device
 from tensor.core.dtypes import DTYPES
 from tensor.engine import storage
 from tensor.engine.array import Tensor
 from tensor.exchange.frameworks.registry import framework_of
+from tensor.nests.specs import Spec
 
 _CONVERSIONS: dict[str, Any] = {"numpy": to_numpy, "torch": to_torch, "tensor": to_tensor}
 
@@ -40,32 +40,10 @@ def can_be_rewound(item: Any) -> bool:
 def generator_ref(generator: Any) -> StateRef:
     if isinstance(generator, np.random.Generator):
         generator = generator.bit_generator
-    save: Callable[[], bytes]
-    load: Callable[[bytes], None]
     if isinstance(generator, (random.Random, np.random.RandomState)):
         twister = _Twister(generator)
-        save, load = twister.save, twister.load
-    elif isinstance(generator, np.random.BitGenerator):
-        save, load = functools.partial(_save_bits, generator), functools.partial(_load_bits, generator)
-    else:
-        save, load = functools.partial(_save_torch, generator), functools.partial(_load_torch, generator)
-    return StateRef(id(generator), save, load, "generator")
-
-
-def _save_bits(generator: np.random.BitGenerator) -> bytes:
-    return pickle.dumps(generator.state)
-
-
-def _load_bits(generator: np.random.BitGenerator, state: bytes) -> None:
-    generator.state = pickle.loads(state)
-
-
-def _save_torch(generator: Any) -> bytes:
-    return to_numpy(generator.get_state()).tobytes()
-
-
-def _load_torch(generator: Any, state: bytes) -> None:
-    generator.set_state(to_torch(np.frombuffer(state, np.uint8), copy=True))
+        return StateRef(id(generator), twister.save, twister.load, "generator")
+    return StateRef(id(generator), partial(state_of, generator), partial(set_state, generator), "generator")
 
 
 class _Twister:
@@ -100,7 +78,7 @@ class _Twister:
 
     def load(self, state: bytes) -> None:
         self._seen = None
-        (self._generator.setstate if self._is_python else self._generator.set_state)(pickle.loads(state))
+        set_state(self._generator, state)
 
 
 def bytes_of(values: Any) -> bytes | None:

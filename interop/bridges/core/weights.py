@@ -1,22 +1,12 @@
-"""Notices any change to the arrays that a function reads from its closure.
-
-torch counts in-place writes, but not those through `.data` or another library's alias. Only the values tell.
-"""
+"""Notices any change to the arrays that a function reads from its closure."""
 
 import sys
 import weakref
 from collections.abc import Iterable
 from typing import Any
 
-import numpy as np
-from xxhash import xxh3_64_intdigest
-
-from interop.bridges.core.nn_modules import parameters_of
-from interop.conversions import to_numpy
-from tensor.core.devices import CPU
-
-_CHECKSUM_BLOCK = 1 << 22
-_GOLDEN_RATIO = 0x9E3779B97F4A7C15 - (1 << 64)  # as a signed 64-bit fraction, whose multiples are well spread
+from autodiff.guards.fingerprints import fingerprint
+from interop.bridges.core.torch_attributes import parameters_of, version_of
 
 
 class Weights:
@@ -54,31 +44,12 @@ class Weights:
 
     def fingerprint(self) -> int:
         for key, weight in self.by_key().items():
-            self._last_seen[key] = fingerprint_of(weight)
+            self._last_seen[key] = _fingerprint_of(weight)
         return hash(tuple(self._last_seen.values()))
 
 
-def fingerprint_of(weight: Any) -> int:
-    """A 64-bit hash of a torch tensor or a Tensor, taken about as fast as memory can be read."""
-    try:
-        if getattr(weight, "is_cuda", False):
-            return device_checksum(weight)
-        values = to_numpy(weight, device=CPU)
-        layout = hash((values.shape, values.strides))  # `t_()` changes no byte
-        return xxh3_64_intdigest(values.ravel("K").view(np.uint8), layout)
-    except BufferError:  # a quantised tensor, or a subclass with no plain memory
-        return 0 if weight.is_inference() else weight._version
-
-
-def device_checksum(weight: Any) -> int:
-    """A sum of the words, each times an odd number made from its position. It needs no copy to the host."""
-    import torch
-
-    octets = weight.detach().resolve_conj().resolve_neg().contiguous().view(-1).view(torch.uint8)
-    words = octets.view(torch.int16) if weight.itemsize > 1 else octets
-    total = torch.zeros((), dtype=torch.int64, device=weight.device)
-    for start in range(0, len(words), _CHECKSUM_BLOCK):
-        block = words[start : start + _CHECKSUM_BLOCK]
-        mixed = torch.arange(start + 1, start + 1 + len(block), device=weight.device) * _GOLDEN_RATIO
-        total += (block * (((mixed ^ (mixed >> 29)) * _GOLDEN_RATIO) | 1)).sum()
-    return int(total)
+def _fingerprint_of(weight: Any) -> int:
+    digest = fingerprint(weight)
+    if digest is None:  # a quantised tensor, or a subclass with no plain memory
+        return 0 if weight.is_inference() else version_of(weight)
+    return digest

@@ -14,12 +14,13 @@ from interop.bridges.core.callee import Runner
 from interop.bridges.core.locks import locked, this_thread
 from interop.bridges.core.programs import Program, Recording
 from interop.bridges.core.reruns import run_if_pure
-from interop.bridges.core.signature import Arrays, Spec
+from interop.bridges.core.signature import Arrays
 from interop.bridges.jax.buffers import as_tensors, write_all
 from interop.bridges.jax.private import lower_callback
 from interop.conversions import to_tensor
 from tensor.core.devices import CPU
 from tensor.engine.array import Tensor
+from tensor.nests.specs import Spec
 
 _TOKEN = jax.core.ShapedArray((1,), np.uint8)
 _TOKEN_ELEMENTS = 4096  # a larger output should not stay alive only to be a token

@@ -9,16 +9,18 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from autodiff.guards.floats import lift_floats
-from autodiff.guards.reuse import SharedPrograms
+from autodiff.compilation.executable_cache import ExecutableCache
+from autodiff.compilation.floats import lift_floats
 from interop.bridges.core.callee import Flat, Recorder, Runner, Traced, TracedCallee
 from interop.bridges.core.effects import Effects
-from interop.bridges.core.signature import MAX_SIGNATURES, Arrays, Layout, Positions, Spec
+from interop.bridges.core.signature import MAX_SIGNATURES, Arrays
 from interop.bridges.core.sketch import DIRECTIONS, sketch
 from interop.bridges.core.state import StateRef
 from interop.bridges.jax.compiled import Linearization, compiled, conjugated, connected, feed_for, types_of
 from interop.bridges.jax.residuals import is_key
 from interop.conversions import to_jax
+from tensor.nests.specs import Spec
+from tensor.nests.splitting import Layout, Positions
 
 # Part of the key under which `jax.jit` and `lax.scan` keep the traces of the functions that they are given.
 _epoch_context = jax.make_user_context(0)
@@ -108,8 +110,8 @@ class JaxCallee(TracedCallee):
     def forget_traces(self) -> None:
         self._epoch += 1
 
-    def new_executable_cache(self) -> SharedPrograms:
-        return SharedPrograms()
+    def new_executable_cache(self) -> ExecutableCache:
+        return ExecutableCache()
 
     def runner(self, function: Flat, effects: Effects, inputs: Sequence[Spec], is_derivative: bool) -> Runner:
         run, feeds = compiled(function, effects, inputs), [feed_for(spec) for spec in inputs]

@@ -11,11 +11,12 @@ from autodiff.compilation.xla import is_eager
 from interop.bridges.core.call import Call
 from interop.bridges.core.caller import Caller, Result
 from interop.bridges.core.programs import Program
-from interop.bridges.core.signature import Arrays, Spec
+from interop.bridges.core.signature import Arrays
 from interop.bridges.jax.placement import placed_like
 from interop.bridges.jax.primitive import bind, finished, is_compiling
 from interop.conversions import to_jax
 from tensor.core.devices import as_device
+from tensor.nests.specs import Spec
 
 
 class JaxCaller(Caller):

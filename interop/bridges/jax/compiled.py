@@ -14,12 +14,14 @@ from autodiff.compilation.xla import Compiled, is_eager
 from interop.bridges.core.callee import Flat, Graph
 from interop.bridges.core.effects import Effects
 from interop.bridges.core.locks import this_thread, unlocked
-from interop.bridges.core.signature import Arrays, Positions, Spec, jax_narrows, replaced, selected
+from interop.bridges.core.signature import Arrays, jax_narrows
 from interop.bridges.jax.nested import run_nested
 from interop.bridges.jax.residuals import Residuals, is_small
 from interop.conversions import to_jax, to_numpy
 from tensor.core.devices import CPU
 from tensor.core.dtypes import DTYPES
+from tensor.nests.specs import Spec
+from tensor.nests.splitting import Positions, replaced, selected
 
 _PLAIN_DTYPES = {"bool", "int8", "uint8", "int16", "int32", "uint32", "float16", "bfloat16", "float32", "complex64"}
 

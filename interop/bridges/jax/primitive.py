@@ -15,12 +15,14 @@ from jax.interpreters import ad, batching, mlir
 from jax.interpreters import partial_eval as pe
 
 from interop.bridges.core.programs import Program, Pullback, Pushforward, Recording
-from interop.bridges.core.signature import Arrays, Positions, Spec, replaced, selected
+from interop.bridges.core.signature import Arrays
 from interop.bridges.jax.callback import lower
 from interop.bridges.jax.compiled import aval_of, conjugated
 from interop.bridges.jax.placement import placed_like, typed_like, uniformly_typed
 from interop.bridges.jax.private import keep_in_loops
 from interop.conversions import to_jax
+from tensor.nests.specs import Spec
+from tensor.nests.splitting import Positions, replaced, selected
 
 with jax.core.eval_context():
     # JAX has no public way to declare an effect, but this one of its own is allowed under every transform.

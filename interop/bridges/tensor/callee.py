@@ -6,13 +6,16 @@ from typing import Any
 
 import autodiff
 import tensor as xp
+from autodiff.tape.keys import key_of
 from interop.bridges.core.callee import EagerCallee, Flat, Graph, Recorder, Runner
 from interop.bridges.core.effects import Effects
 from interop.bridges.core.observation import Observation, WeakIdentitySet
-from interop.bridges.core.signature import Arrays, Positions, Spec, selected
+from interop.bridges.core.signature import Arrays
 from interop.bridges.core.state import array_ref
 from interop.conversions import to_tensor
 from tensor.engine import recording, storage
+from tensor.nests.specs import Spec
+from tensor.nests.splitting import Positions, selected
 from tensor.ops.data_types import ASTYPE
 
 
@@ -62,8 +65,7 @@ class _OutsideReads(recording.Recorder):
 
     def _follow(self, tensor: Any) -> None:
         self.known.add(tensor)
-        if tensor._key is None:  # recorders hear only of the ops that have an operand with a key
-            tensor._key = recording.Key()
+        key_of(tensor)  # recorders hear only of the ops that have an operand with a key
 
     def tracks(self, key: Any) -> bool:
         return False

@@ -3,26 +3,21 @@
 from collections.abc import Callable, Hashable
 from typing import Any
 
-from autodiff.custom import Operation
+from autodiff.tape.operations import Derivatives, Operation, followed_among
 from interop.bridges.core.call import Call
 from interop.bridges.core.caller import Caller, Result
 from interop.bridges.core.programs import Program
 from interop.bridges.core.receipts import ForwardPass
-from interop.bridges.core.signature import Arrays, Positions, present, replaced, selected
+from interop.bridges.core.signature import Arrays
 from interop.conversions import to_tensor
 from tensor.engine import storage
 from tensor.engine.backends import TraceBackend
 from tensor.engine.recording import current_trace, tell_other_threads, thread_state
+from tensor.nests.splitting import Positions, present, selected
 
 
 def _is_traced(tensors: Arrays) -> bool:
     return current_trace() is not None or any(map(storage.is_traced, tensors))
-
-
-def _followed(tensors: Arrays) -> Positions:
-    if not thread_state().recorders:
-        return ()
-    return tuple([position for position, tensor in enumerate(tensors) if storage.is_tracked(tensor)])
 
 
 def _values_of(tensors: Arrays) -> list[Any]:
@@ -51,7 +46,7 @@ def _stage(program: Program, tensors: Arrays) -> list[Any]:
 def apply_program(program: Program, operands: Arrays) -> list[Any]:
     """Applies a program whose outputs are known, under any number of tapes and accumulators."""
     execute = _stage if _is_traced(operands) else _run
-    followed = _followed(operands)
+    followed = followed_among(operands)
     if not followed:
         return execute(program, operands)
     recording = program.recording(followed)
@@ -65,23 +60,23 @@ def _operation(
 ) -> Operation:
     """The operation holds the pass, itself or through the receipt, so the graph lasts as long as the tape."""
 
-    def pull_back(inputs: Arrays, gradients: Arrays, needed: list[bool]) -> list[Any]:
-        seeded, gradients = present(gradients), [gradient for gradient in gradients if gradient is not None]
-        if forward_pass is not None and not (thread_state().recorders or _is_traced(gradients)):
-            pulled = program.pull_back(forward_pass, _values_of(inputs), seeded, gradients, False)
+    def vjp(inputs: Arrays, gradients: Derivatives, wanted: Positions) -> Derivatives:
+        seeded, vectors = tuple(gradients), list(gradients.values())
+        if forward_pass is not None and not (thread_state().recorders or _is_traced(vectors)):
+            pulled = program.pull_back(forward_pass, _values_of(inputs), seeded, vectors, False)
             used = present(pulled)
-            pulled = CALLER.received(program, selected(pulled, used), inputs)
-            return replaced([None] * len(inputs), tuple(selected(followed, used)), pulled)
-        wanted = program.connected(tuple(position for position in followed if needed[position]), seeded)
-        pulled = apply_program(program.vjp(wanted, seeded), [receipt(), *inputs, *gradients]) if wanted else []
-        return replaced([None] * len(inputs), wanted, pulled)
+            wanted, pulled = selected(followed, used), CALLER.received(program, selected(pulled, used), inputs)
+        else:
+            wanted = program.connected(tuple(position for position in followed if position in wanted), seeded)
+            pulled = apply_program(program.vjp(wanted, seeded), [receipt(), *inputs, *vectors]) if wanted else []
+        return dict(zip(wanted, pulled, strict=True))
 
-    def push_forward(inputs: Arrays, tangents: Arrays) -> list[Any]:
-        wanted, seeded = present(tangents), program.differentiable_outputs
-        pushed = apply_program(program.jvp(wanted, seeded), [receipt(), *inputs, *selected(tangents, wanted)])
-        return replaced([None] * len(program.outputs), seeded, pushed)
+    def jvp(inputs: Arrays, tangents: Derivatives) -> Derivatives:
+        seeded = program.differentiable_outputs
+        pushed = apply_program(program.jvp(tuple(tangents), seeded), [receipt(), *inputs, *tangents.values()])
+        return dict(zip(seeded, pushed, strict=True))
 
-    return Operation(pull_back, push_forward, name=program.name.partition(" (")[0])
+    return Operation(vjp, jvp, name=program.name.partition(" (")[0])
 
 
 class TensorCaller(Caller):
@@ -97,7 +92,7 @@ class TensorCaller(Caller):
         return _is_traced(arrays)
 
     def call_now(self, call: Call, arrays: Arrays) -> Any:
-        followed = _followed(arrays)
+        followed = followed_among(arrays)
         if not followed:
             outputs = call.run(arrays)
             tensors = self.received(call, outputs, arrays)
@@ -110,7 +105,7 @@ class TensorCaller(Caller):
         return call.nest(operation.record(arrays, tensors), outputs)
 
     def apply(self, call: Call, arrays: Arrays) -> Any:
-        if _followed(arrays):
+        if followed_among(arrays):
             call.require_differentiable(call.outputs, call.results)
         return call.nest(apply_program(call, arrays))
 

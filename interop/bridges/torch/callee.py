@@ -11,7 +11,7 @@ import torch
 from interop.bridges.core.callee import EagerCallee, Flat, Graph, Recorder, Runner
 from interop.bridges.core.effects import Effects
 from interop.bridges.core.observation import Observation
-from interop.bridges.core.signature import Arrays, Positions, Spec, jax_narrows
+from interop.bridges.core.signature import Arrays, jax_narrows
 from interop.bridges.core.sketch import BLOCK, DIRECTIONS, sketch
 from interop.bridges.torch import derivatives, observer
 from interop.bridges.torch.graph import RecordedPass
@@ -20,6 +20,8 @@ from interop.bridges.torch.parameters import swapped_modules, wait_for
 from interop.bridges.torch.private import is_below_autograd, set_grad_enabled
 from interop.bridges.torch.vmap import Batched
 from interop.conversions import to_numpy, to_torch
+from tensor.nests.specs import Spec
+from tensor.nests.splitting import Positions
 
 _HAS_CUDA = torch.backends.cuda.is_built()
 _NO_AUTOCAST = (None, None)

@@ -12,10 +12,12 @@ from interop.bridges.core.call import Call
 from interop.bridges.core.caller import Caller, Result
 from interop.bridges.core.locks import unlocked
 from interop.bridges.core.programs import Program
-from interop.bridges.core.signature import Arrays, Positions, Spec, jax_narrows, present, replaced, selected
+from interop.bridges.core.signature import Arrays, jax_narrows
 from interop.bridges.torch import private
 from interop.bridges.torch.legacy_vmap import is_batch, over_rows
 from interop.conversions import to_torch
+from tensor.nests.specs import Spec
+from tensor.nests.splitting import Positions, present, replaced, selected
 
 Execute = Callable[[Program, Arrays], list[Any]]
 

@@ -13,10 +13,12 @@ from interop.bridges.core.locks import locked
 from interop.bridges.core.programs import Program, Recording
 from interop.bridges.core.receipts import Receipt
 from interop.bridges.core.reruns import run_if_pure
-from interop.bridges.core.signature import Arrays, Layout, Spec, jax_narrows, key_of, take_apart
+from interop.bridges.core.signature import Arrays, jax_narrows, key_by_value_or_identity
 from interop.bridges.torch import private
 from interop.bridges.torch.caller import CALLER, apply_program, dtype_of
 from interop.bridges.torch.symbolic_shapes import output_shapes, symbolic_specs
+from tensor.nests.specs import Spec
+from tensor.nests.splitting import Layout, split
 
 _MODULE_PREFIX = f"module {uuid.uuid4().hex} "
 _modules: weakref.WeakValueDictionary[str, torch.nn.Module] = weakref.WeakValueDictionary()
@@ -35,11 +37,11 @@ class _Site:
         self.first = self._latest = bridge.make_call(CALLER, tensors, layout, specs, True)
 
     def is_current(self) -> bool:
-        return self._latest is self.first and self.first.is_current(self._statics)
+        return self._latest is self.first and self.first.match(self._statics) is not None
 
     def latest(self) -> Call:
         """The function as it is now. The graph stays right for as long as the outputs are the same."""
-        if self.first.callee.is_traced and not self._latest.is_current(self._statics):
+        if self.first.callee.is_traced and not self._latest.match(self._statics):
             self._changes += 1
             call = self._bridge.make_call(CALLER, (), self._layout, self._specs, True, self._changes)
             if call.outputs != self.first.outputs or repr(call.results) != repr(self.first.results):
@@ -135,7 +137,8 @@ def _site_for(bridge: Bridge, tensors: list[Any], layout: Layout) -> _Site:
 
 def _site_at(bridge: Bridge, tensors: list[Any], layout: Layout, specs: list[Spec]) -> _Site:
     """Dynamo traces a call several times. A site that is out of date stays, for the graphs that have it."""
-    signature = (layout.structure, *map(key_of, layout.statics), layout.positions, *specs, jax_narrows())
+    statics = map(key_by_value_or_identity, layout.statics)
+    signature = (layout.structure, *statics, layout.positions, *specs, jax_narrows())
     sites = bridge.compiled_sites.setdefault(signature, [])
     if not sites or not sites[-1].is_current():
         sites.append(_Site(bridge, tensors, layout, specs))
@@ -161,8 +164,8 @@ def call_from_dynamo(bridge_key: str, args: tuple[Any, ...], kwargs: dict[str, A
 # One function for all bridges: Dynamo would take closures that share their code for one and the same.
 @private.nonstrict_trace
 def _call_in_graph(bridge_key: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    tensors, layout = take_apart((args, kwargs))
-    layout.statics = [_specialized(value) for value in layout.statics]
+    tensors, layout = split((args, kwargs))
+    layout = Layout(layout.structure, list(map(_specialized, layout.statics)), layout.positions)
     site = _site_for(BRIDGES[bridge_key], tensors, layout)
     call = site.first
     CALLER.check_closure(call)

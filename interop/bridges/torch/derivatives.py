@@ -10,10 +10,11 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from interop.bridges.core.callee import Flat, Retry
 from interop.bridges.core.effects import Effects
-from interop.bridges.core.signature import Arrays, selected
+from interop.bridges.core.signature import Arrays
 from interop.bridges.torch.graph import require_connected
 from interop.bridges.torch.parameters import noting_swaps, without_swapped_weights
 from interop.bridges.torch.private import is_transformed
+from tensor.nests.splitting import selected
 
 _SCALE = -0.25  # a power of two, by which a linear backward pass scales exactly
 

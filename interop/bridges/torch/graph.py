@@ -14,12 +14,14 @@ from torch.autograd.graph import GradientEdge, get_gradient_edge, saved_tensors_
 
 from interop.bridges.core.callee import Flat
 from interop.bridges.core.effects import Effects
-from interop.bridges.core.signature import Arrays, Positions
+from interop.bridges.core.signature import Arrays
+from interop.bridges.core.torch_attributes import version_of
 from interop.bridges.torch import private
 from interop.bridges.torch.operands import LENT_FROM_BYTES, borrow, is_large, lend_whole, recall
 from interop.bridges.torch.parameters import noting_swaps, without_swapped_weights
 from interop.conversions import to_torch
 from tensor.exchange.frameworks.torch_loans import Loan, is_lent
+from tensor.nests.splitting import Positions
 
 
 def require_connected(roots: Arrays, effects: Effects) -> None:
@@ -64,17 +66,17 @@ class _Saver:
                 return _SavedInput(position, tensor.shape, tensor.stride(), int(tensor.storage_offset()))
         elif self.safe is not None and storage not in self.safe and not _is_computed(tensor):
             if storage is not None and storage.resizable() and weakref.ref(storage) not in self.state:
-                self.to_copy.append([tensor.detach(), private.version_of(tensor)])
+                self.to_copy.append([tensor.detach(), version_of(tensor)])
                 return self.to_copy[-1]
             tensor = tensor.clone()  # the function itself may write to it next, through NumPy or torch
-        return tensor.detach(), private.version_of(tensor)
+        return tensor.detach(), version_of(tensor)
 
     def finish_forward(self) -> None:
         """Copies wait until now, since an op may save a tensor before it fills it, as RReLU does with its noise."""
         for saved in self.to_copy:
             tensor, version = saved
-            if private.version_of(tensor) == version:
-                saved[:] = (copy := tensor.clone()), private.version_of(copy)
+            if version_of(tensor) == version:
+                saved[:] = (copy := tensor.clone()), version_of(copy)
         self.lent, self.safe, self.operands, self.to_copy = {}, None, (), []
 
     def unpack(self, saved: Any) -> torch.Tensor:
@@ -82,7 +84,7 @@ class _Saver:
             whole = borrow(self.operands[saved.position], self.loans).contiguous()
             return whole.as_strided(saved.shape, saved.strides, saved.offset)
         tensor, version = saved
-        if private.version_of(tensor) != version:  # torch leaves this check to the hooks
+        if version_of(tensor) != version:  # torch leaves this check to the hooks
             raise RuntimeError(
                 f"a {tuple(tensor.shape)} tensor that is needed for the gradient has been modified by an inplace "
                 "operation; if it is a weight, take the gradient before updating it"

@@ -12,12 +12,13 @@ from torch.nn.modules.lazy import LazyModuleMixin
 from torch.overrides import TorchFunctionMode
 
 from interop.bridges.core.callee import Flat
-from interop.bridges.core.nn_modules import buffers_of, global_forward_hooks, parameters_of
 from interop.bridges.core.observation import Observation
 from interop.bridges.core.signature import Arrays
 from interop.bridges.core.state import StateRef, contents_ref, generator_ref
+from interop.bridges.core.torch_attributes import buffers_of, global_forward_hooks, parameters_of
 from interop.bridges.torch import private
 from interop.bridges.torch.private import is_transformed
+from tensor.nests.splitting import map_leaves
 from tensor.nests.walk import flatten
 
 _LEAVE_TORCH = {"numpy", "tolist", "__array__", "__dlpack__", "data_ptr", "item", "__float__", "__complex__"}
@@ -241,15 +242,10 @@ def _restore_identity(tensor: torch.Tensor, data: torch.Tensor, gradient: torch.
 
 def _zeros_for(op: Any, args: Any, kwargs: dict[str, Any], error: Exception) -> Any:
     """Stands in for an op that rejects made-up values. If it also rejects their shapes, the error is a real one."""
-    leaves, structure = flatten((args, kwargs))
-    device = next((leaf.device for leaf in leaves if isinstance(leaf, torch.Tensor)), "cpu")
+    device = next((tensor.device for tensor in _dense_tensors_in((args, kwargs))), "cpu")
     try:
-        args, kwargs = structure.unflatten(
-            [leaf.to("meta") if isinstance(leaf, torch.Tensor) else leaf for leaf in leaves]
-        )
-        leaves, structure = flatten(op(*args, **kwargs))
+        args, kwargs = map_leaves(lambda tensor: tensor.to("meta"), (args, kwargs))
+        result = op(*args, **kwargs)
     except Exception:
         raise error from None
-    return structure.unflatten(
-        [torch.zeros_like(leaf, device=device) if isinstance(leaf, torch.Tensor) else leaf for leaf in leaves]
-    )
+    return map_leaves(lambda tensor: torch.zeros_like(tensor, device=device), result)

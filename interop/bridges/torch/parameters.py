@@ -10,8 +10,8 @@ import cython
 import torch
 
 from interop.bridges.core.locks import unlocked
-from interop.bridges.core.nn_modules import children_of, parameters_of
 from interop.bridges.core.observation import current
+from interop.bridges.core.torch_attributes import children_of, parameters_of
 
 Result = TypeVar("Result")
 

@@ -1,4 +1,4 @@
-"""The private names of torch that the bridges use, other than `nn.Module`'s, which are in `core/nn_modules.py`.
+"""The private names of torch that the bridges use, other than the attributes in `core/torch_attributes.py`.
 
 Those that are only quicker have a self-check, and a public way beside them. The first few have no public counterpart.
 """
@@ -17,11 +17,11 @@ from torch.autograd.graph import get_gradient_edge
 from torch.overrides import _get_current_function_mode
 from torch.utils._python_dispatch import TorchDispatchMode, _get_current_dispatch_mode
 
-from interop.bridges.core.signature import Arrays, Positions
+from interop.bridges.core.signature import Arrays
+from tensor.nests.splitting import Positions
 
 schema_of = operator.attrgetter("_schema")  # of an op
 base_of = operator.attrgetter("_base")  # of a view, and None for any other tensor
-version_of = operator.attrgetter("_version")  # a tensor's count of writes in place
 
 
 class DispatchMode(TorchDispatchMode):

@@ -9,7 +9,8 @@ from typing import Any
 import torch
 
 from interop.bridges.core.programs import Program
-from interop.bridges.core.signature import Arrays, Spec
+from interop.bridges.core.signature import Arrays
+from tensor.nests.specs import Spec
 
 _OPERATIONS: dict[Any, Callable[..., Any]] = {
     ast.Add: operator.add,

@@ -8,10 +8,12 @@ import torch
 
 from interop.bridges.core.callee import Flat, Retry
 from interop.bridges.core.effects import Effects
-from interop.bridges.core.nn_modules import backward_hooks_of
 from interop.bridges.core.reruns import run_if_pure
-from interop.bridges.core.signature import Arrays, Positions, Spec, replaced
+from interop.bridges.core.signature import Arrays
+from interop.bridges.core.torch_attributes import backward_hooks_of
 from interop.bridges.torch import private
+from tensor.nests.specs import Spec
+from tensor.nests.splitting import Positions, replaced
 
 
 class Batched:

@@ -12,7 +12,6 @@ import autodiff
 import tensor as xp
 from interop import jax_function, tensor_function, torch_function
 from interop.bridges.core import receipts
-from interop.bridges.core.weights import device_checksum
 
 VALUES = [1.0, 2.0]
 
@@ -98,13 +97,6 @@ def test_watching_a_weight_leaves_it_resizable():
     weight = torch.tensor(VALUES)
     pull_back_in_jax(torch_function(lambda x: x * weight))()
     assert weight.resize_(1000).shape == (1000,)
-
-
-def test_the_checksum_for_devices_tells_values_and_positions_apart():
-    weight = torch.randn(4, 4)
-    variants = [weight, -weight, weight.T, weight.flip(0), weight.nextafter(weight + 1)]
-    assert len({device_checksum(variant) for variant in variants}) == len(variants)
-    assert device_checksum(weight) == device_checksum(weight.clone())
 
 
 def test_a_sparse_weight_that_is_written_to():

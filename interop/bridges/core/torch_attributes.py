@@ -1,4 +1,4 @@
-"""The private attributes of `torch.nn.Module` that the bridges use. torch has no public way to replace a weight.
+"""The private attributes of torch's modules and tensors that the bridges use. None has a public counterpart.
 
 This does not import torch, since a JAX or Tensor function may be bridged without it.
 """
@@ -14,6 +14,7 @@ parameters_of: Table = operator.attrgetter("_parameters")
 buffers_of: Table = operator.attrgetter("_buffers")
 children_of: Table = operator.attrgetter("_modules")
 backward_hooks_of: Table = operator.attrgetter("_backward_hooks")
+version_of = operator.attrgetter("_version")  # a tensor's count of writes in place
 
 # What torch's own code reads or assigns when it runs any module.
 ATTRIBUTES_USED_BY_TORCH = frozenset(
