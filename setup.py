@@ -18,7 +18,8 @@ PACKAGES = ("tensor", "autodiff", "interop")
 SHARED_MODULE = "tensor.core._cython_utilities"  # Cython's support code, compiled once and not into every module
 CORES = os.cpu_count() or 1
 # Warnings about generated C cost a sixth of the compiler's time, so only a debug build asks for them.
-RELEASE_FLAGS = ["-O2", "-g0", "-fno-plt", "-Wno-all"]
+# GCC's inline memset is slow to start, and each new object is cleared with one.
+RELEASE_FLAGS = ["-O2", "-g0", "-fno-plt", "-fno-builtin-memset", "-Wno-all"]
 DEBUG_FLAGS = ["-O0", "-g", "-UNDEBUG", "-Wall"]
 
 gc.set_threshold(500_000)  # by default, Cython spends a third of its time in the garbage collector

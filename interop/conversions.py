@@ -4,7 +4,7 @@ import sys
 from typing import Any
 
 import cython
-from cython.cimports.interop.leaves import leaves_by_path, open_nest
+from cython.cimports.interop.leaves import open_nest
 from cython.cimports.tensor.core.view import TRACED
 from cython.cimports.tensor.exchange.conversion import carry_out, convert_array, read_for
 from cython.cimports.tensor.exchange.frameworks.registry import framework_named, framework_of
@@ -84,7 +84,9 @@ def to_like(x: Any, reference: Any, /, *, copy: Any = None) -> Any:
     models: list
     leaves: list
     leaves, structure = flatten(x)
-    models = leaves_by_path(open_nest(reference), structure)
+    models, reference_structure = open_nest(reference)
+    if reference_structure != structure:
+        models = structure.leaves_of(reference)
     ties: Ties = Ties(len(leaves))
     requests: dict = {}  # one for each kind of reference, which keeps its leaves tied
     for index in range(len(leaves)):

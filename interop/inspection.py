@@ -12,7 +12,7 @@ from interop.report import Report, Row
 from tensor.core.errors import NotNumericError
 from tensor.core.view import View
 from tensor.exchange import causes
-from tensor.exchange.frameworks.base import Framework, LentView
+from tensor.exchange.frameworks.base import CopyOnWriteView, Framework
 from tensor.exchange.plan import Plan, Request
 from tensor.exchange.ties import Ties
 
@@ -73,7 +73,7 @@ def _row(leaf: Any, index: cython.Py_ssize_t, paths: list, target: Framework, re
 def _later_copy(plan: Plan, target: Framework) -> str:
     if plan.keeps_array:
         return ""
-    if isinstance(plan.view, LentView):
+    if isinstance(plan.view, CopyOnWriteView):
         return causes.MOVES_FIRST.reason
     return causes.COPY_ON_WRITE.reason if target.name == "torch" and plan.view.is_protected() else ""
 

@@ -1,2 +1,1 @@
 cdef tuple open_nest(object nest)
-cdef list leaves_by_path(tuple flattened, object structure)

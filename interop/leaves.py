@@ -10,6 +10,8 @@ import numpy as np
 from cython.cimports.tensor.exchange.frameworks.registry import framework_of
 from cython.cimports.tensor.nests.walk import flatten
 
+from tensor.nests.reachable import reachable
+
 _SEARCH_DEPTH = 8  # a field, a module, its submodule and its parameters, with the dicts between them
 _CODE = (type, types.ModuleType, types.FunctionType, types.BuiltinFunctionType, types.MethodType, types.FrameType)
 
@@ -34,19 +36,6 @@ def open_nest(nest: Any) -> tuple:
 
 
 @cython.cfunc
-def leaves_by_path(flattened: tuple, structure: Any) -> list:
-    """The leaves of a flattened nest, in the order of another structure with the same paths."""
-    leaves, own_structure = flattened
-    if own_structure == structure:
-        return leaves
-    by_path, paths = dict(zip(own_structure.paths(), leaves, strict=True)), structure.paths()
-    unmatched = sorted(by_path.keys() ^ set(paths))
-    if unmatched:
-        raise ValueError(f"the nests differ: only one of them has a leaf at {unmatched[0] or 'the top'}")
-    return [by_path[path] for path in paths]
-
-
-@cython.cfunc
 def _has_array(items: list) -> cython.bint:
     for item in items:  # noqa: SIM110 (a generator would make this a closure)
         if framework_of(item) is not None:
@@ -56,17 +45,11 @@ def _has_array(items: list) -> cython.bint:
 
 def _hides_array(container: Any) -> bool:
     """Whether an array is a few attributes or items away from a container that has none among its leaves."""
-    level = [container]
-    seen: dict = {}
+    roots = [container]
     if hasattr(type(container), "keys") and hasattr(type(container), "__getitem__"):
-        level += [container[key] for key in container.keys()]  # noqa: SIM118 (it need not be a Mapping)
-    for _ in range(_SEARCH_DEPTH):
-        if _has_array([item for item in level if not isinstance(item, np.generic)]):
-            return True
-        fresh = {id(item): item for item in level if id(item) not in seen and not _is_machinery(item)}
-        seen |= fresh
-        level = gc.get_referents(*fresh.values())
-    return False
+        roots += [container[key] for key in container.keys()]  # noqa: SIM118 (it need not be a Mapping)
+    found = reachable(roots, lambda item: [] if _is_machinery(item) else gc.get_referents(item), _SEARCH_DEPTH)
+    return _has_array([item for item in found if not isinstance(item, np.generic)])
 
 
 @cython.cfunc

@@ -6,7 +6,7 @@ from typing import Any
 
 import cython
 import numpy as np
-from cython.cimports.interop.leaves import leaves_by_path, open_nest
+from cython.cimports.interop.leaves import open_nest
 from cython.cimports.tensor.exchange.frameworks.registry import framework_of
 from cython.cimports.tensor.exchange.plan import make_plan
 from cython.cimports.tensor.nests.walk import flatten
@@ -34,7 +34,7 @@ def map_arrays(fn: Callable[..., Any], nest: Any, /, *others: Any) -> Any:
     """
     leaves: list
     leaves, structure = open_nest(nest) if framework_of(nest) is None else flatten(nest)
-    companions = [leaves_by_path(flatten(other), structure) for other in others]
+    companions = [structure.leaves_of(other) for other in others]
     firsts: list = _first_places(leaves)
     for index, first in enumerate(firsts):  # before any call, since `fn` may write
         if first is not None and first != index and not all([_agree(each[first], each[index]) for each in companions]):

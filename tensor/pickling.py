@@ -32,7 +32,7 @@ def reduce_view(view: View, protocol: cython.int) -> tuple:
     ours = framework_named("tensor")
     if not is_host(ours.read(view, False).dl.device) or not view.is_compact():
         view = convert_array(view, ours, ours, make_request(None, "cpu", True, False))
-    data = view.raw_bytes(view.lend() if protocol >= 5 else view)
+    data = view.raw_bytes(view.export() if protocol >= 5 else view)
     stored = pickle.PickleBuffer(data) if protocol >= 5 else data.tobytes()
     return restore, (FORMAT_VERSION, view.dtype.name, view.shape, view.strides, bool(view.flags & PACKED), stored)
 

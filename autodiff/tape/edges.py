@@ -136,7 +136,7 @@ def _protected(value: Any, edge: Edge, snapshots: dict) -> Any:
         return value
     kept: Tensor = cython.cast(Tensor, value)
     memory: Memory = kept.memory()
-    if memory.is_foreign or memory.loans:  # a write could come at any time, and unannounced
+    if memory.is_foreign or memory.export_count:  # a write could come at any time, and unannounced
         return _shared_snapshot(kept, snapshots)
     if memory.before_write is None:
         keepers: Keepers = Keepers.__new__(Keepers)

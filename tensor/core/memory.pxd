@@ -15,17 +15,17 @@ cdef class Memory:
     cdef Py_buffer buffer
     cdef readonly str origin
     cdef readonly bint is_foreign
-    cdef readonly Py_ssize_t loans
-    cdef Memory lender
+    cdef readonly Py_ssize_t export_count
+    cdef Memory exporter
     cdef object on_first_share
     cdef public object before_write
     cdef public object streams
     cdef bint owns_streams
 
     cpdef announce_write(self)
-    cdef int order_by(self, object streams) except -1
-    cdef int claim(self) except -1
-    cdef Memory lend(self)
+    cdef int order_by(self, object streams)
+    cdef int claim(self)
+    cdef Memory export(self)
 
 
 cdef Memory foreign_memory(object owner, str origin)

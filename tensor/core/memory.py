@@ -22,8 +22,8 @@ class Memory:
 
     The block is held by a Python `owner`, by a C `release` function, or by a `buffer`. It is *foreign* if it came from
     outside, so that others may write to it at any time. Otherwise it is *private*: others can write to it only while
-    `loans` is above zero, and `before_write`, if set, is called once before a loan or a write of ours. A tape relies
-    on that to snapshot an operand only when it must.
+    `export_count` is above zero, and `before_write`, if set, is called once before an export or a write of ours. A tape
+    relies on that to snapshot an operand only when it must.
     """
 
     if TYPE_CHECKING:
@@ -33,8 +33,8 @@ class Memory:
         buffer: Any
         origin: str
         is_foreign: bool
-        loans: int
-        lender: Memory
+        export_count: int
+        exporter: Memory
         on_first_share: Any
         before_write: Any
         streams: Any
@@ -46,8 +46,8 @@ class Memory:
         if self.release:
             self.release(self.release_argument)
         PyBuffer_Release(cython.address(self.buffer))  # does nothing if there is none
-        if self.lender is not None:
-            self.lender.loans -= 1
+        if self.exporter is not None:
+            self.exporter.export_count -= 1
 
     @cython.ccall
     def announce_write(self) -> Any:
@@ -58,7 +58,6 @@ class Memory:
             self.before_write = None
 
     @cython.cfunc
-    @cython.exceptval(-1, check=False)
     def order_by(self, streams: Any) -> cython.int:
         """Gives a block that is not on the host its Streams, which all Memory made from this one shares."""
         self.streams = streams
@@ -66,7 +65,6 @@ class Memory:
         return 0
 
     @cython.cfunc
-    @cython.exceptval(-1, check=False)
     def claim(self) -> cython.int:
         """Call before a view outlives the conversion: some producers must then be told not to move the block."""
         if self.on_first_share is not None:
@@ -75,17 +73,17 @@ class Memory:
         return 0
 
     @cython.cfunc
-    def lend(self) -> Memory:
+    def export(self) -> Memory:
         """What another framework's view of this block must hold."""
         if self.is_foreign:
             self.claim()
             return self
         self.announce_write()
-        loan: Memory = foreign_memory(None, self.origin)
-        loan.lender = self
-        loan.streams = self.streams
-        self.loans += 1
-        return loan
+        handle: Memory = foreign_memory(None, self.origin)
+        handle.exporter = self
+        handle.streams = self.streams
+        self.export_count += 1
+        return handle
 
 
 @cython.cfunc

@@ -1,10 +1,11 @@
 """Checks a producer's descriptor, without touching the memory that it describes."""
 
 import cython
-from cython.cimports.libc.stdint import INT64_MAX, int64_t, uint64_t
+from cython.cimports.libc.stdint import int64_t, uint64_t
 from cython.cimports.tensor.core.abi import DL_CPU, DL_READ_ONLY, DL_SUBBYTE_PADDED, MAX_RANK, DLTensor
 from cython.cimports.tensor.core.devices import device_from_dl, has_addresses
 from cython.cimports.tensor.core.dtypes import dtype_from_dl
+from cython.cimports.tensor.core.validation import product_overflows
 from cython.cimports.tensor.core.view import PACKED, READ_ONLY
 
 from tensor.core.errors import DLPackError
@@ -18,6 +19,12 @@ _MAX_SPAN = cython.declare(int64_t, 1 << 57)
 def validated_view(source: cython.pointer[DLTensor], dl_flags: uint64_t) -> View:
     """A View with its own copy of the descriptor, which holds no memory yet; or a DLPackError."""
     view: View = View.__new__(View)
+    validate_into(view, source, dl_flags)
+    return view
+
+
+@cython.cfunc
+def validate_into(view: View, source: cython.pointer[DLTensor], dl_flags: uint64_t) -> cython.int:
     view.element_type = dtype_from_dl(source.dtype)
     view.dl.dtype = source.dtype
     view.dl.device = source.device
@@ -29,15 +36,16 @@ def validated_view(source: cython.pointer[DLTensor], dl_flags: uint64_t) -> View
         view.flags |= READ_ONLY
     if view.element_type.is_subbyte and not dl_flags & DL_SUBBYTE_PADDED:
         view.flags |= PACKED
-    _copy_shape(source, view)
-    _copy_strides(source, view)
-    _copy_address(source, view)
-    return view
+    is_empty = _copy_shape(source, view)
+    view.set_compact_strides()
+    if not is_empty:
+        _copy_strides(source, view)
+    return _copy_address(source, view, is_empty)
 
 
 @cython.cfunc
-@cython.cdivision(True)
-def _copy_shape(source: cython.pointer[DLTensor], view: View) -> cython.int:
+def _copy_shape(source: cython.pointer[DLTensor], view: View) -> cython.bint:
+    """Returns whether the array is empty."""
     if not 0 <= source.ndim <= MAX_RANK:
         raise DLPackError(f"invalid rank {source.ndim}: an array has from 0 to 64 dimensions")
     if source.ndim and not source.shape:
@@ -46,30 +54,28 @@ def _copy_shape(source: cython.pointer[DLTensor], view: View) -> cython.int:
     for axis in range(view.dl.ndim):
         view.dl.shape[axis] = source.shape[axis]
     size: int64_t = view.element_type.itemsize
+    is_empty: cython.bint = False
     for axis in range(view.dl.ndim):
         extent: int64_t = view.dl.shape[axis]
         if extent < 0:
             raise DLPackError(f"invalid shape {view.shape}: the extent {extent} is negative")
-        if extent > INT64_MAX // size:
+        if product_overflows(size, max(extent, 1), cython.address(size)):
             raise DLPackError(f"invalid shape {view.shape}: its size in bytes overflows 64 bits")
-        size *= max(extent, 1)
-    return 0
+        is_empty |= extent == 0
+    return is_empty
 
 
 @cython.cfunc
-@cython.cdivision(True)
 def _copy_strides(source: cython.pointer[DLTensor], view: View) -> cython.int:
-    view.set_compact_strides()
-    if view.count() == 0:
-        return 0
-    longest: int64_t = _MAX_SPAN // view.element_type.itemsize
-    room: int64_t = longest
+    room: int64_t = _MAX_SPAN
+    reach: int64_t = 0  # in bytes, from the first element of an axis to its last
     for axis in range(view.dl.ndim):
         stride: int64_t = source.strides[axis] if source.strides else view.dl.strides[axis]
         steps: int64_t = view.dl.shape[axis] - 1
-        limit: int64_t = room // steps if steps else longest
-        if -limit <= stride <= limit:
-            room -= max(stride, -stride) * steps
+        limit: int64_t = room if steps else _MAX_SPAN
+        overflows = product_overflows(stride, max(steps, 1) * view.element_type.itemsize, cython.address(reach))
+        if not overflows and -limit <= reach <= limit:
+            room -= max(reach, -reach) if steps else 0
             view.dl.strides[axis] = stride
         elif steps:  # otherwise the stride is never taken, and the compact one stands in for it
             raise DLPackError(f"invalid stride {stride} for shape {view.shape}: the span overflows the address space")
@@ -79,9 +85,9 @@ def _copy_strides(source: cython.pointer[DLTensor], view: View) -> cython.int:
 
 
 @cython.cfunc
-def _copy_address(source: cython.pointer[DLTensor], view: View) -> cython.int:
+def _copy_address(source: cython.pointer[DLTensor], view: View, is_empty: cython.bint) -> cython.int:
     data: uint64_t = cython.cast(cython.size_t, source.data)
-    if not data and view.count():
+    if not data and not is_empty:
         raise DLPackError(f"invalid descriptor: the data pointer is null, but shape {view.shape} has elements")
     if source.byte_offset > cython.cast(uint64_t, _MAX_SPAN) or data + source.byte_offset < data:
         raise DLPackError(f"invalid byte_offset {source.byte_offset}: it overflows the address space")

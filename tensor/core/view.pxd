@@ -28,13 +28,13 @@ cdef class View:
     cdef bytearray heap_geometry
     cdef int64_t inline_geometry[2 * INLINE_RANK]
 
-    cdef int set_rank(self, int ndim) except -1
-    cdef int set_shape(self, tuple shape) except -1
+    cdef int set_rank(self, int ndim)
+    cdef int set_shape(self, tuple shape)
     cdef void set_compact_strides(self) noexcept
-    cdef int alias(self, View source) except -1
-    cdef int describe_ndarray(self, cnp.ndarray array, DType dtype) except -1
+    cdef int alias(self, View source)
+    cdef int describe_ndarray(self, cnp.ndarray array, DType dtype)
     cdef Memory memory(self)
-    cdef object lend(self)
+    cdef object export(self)
     cdef bint is_tracked(self) except -1
     cdef int64_t count(self) noexcept
     cdef tuple extents(self)

@@ -90,7 +90,6 @@ class View:
         return self.memory().origin
 
     @cython.cfunc
-    @cython.exceptval(-1, check=False)
     def set_rank(self, ndim: cython.int) -> cython.int:
         """Makes room for the shape and strides of a new view."""
         geometry: cython.pointer[int64_t] = self.inline_geometry
@@ -103,7 +102,6 @@ class View:
         return 0
 
     @cython.cfunc
-    @cython.exceptval(-1, check=False)
     def set_shape(self, shape: tuple) -> cython.int:
         """Gives a new view this shape, in C order."""
         self.set_rank(len(shape))
@@ -122,7 +120,6 @@ class View:
             step *= max(self.dl.shape[axis], 1)
 
     @cython.cfunc
-    @cython.exceptval(-1, check=False)
     def alias(self, source: View) -> cython.int:
         """Makes a new view show what `source` shows."""
         self.dl.data = source.dl.data
@@ -140,7 +137,6 @@ class View:
         return 0
 
     @cython.cfunc
-    @cython.exceptval(-1, check=False)
     @cython.cdivision(True)
     def describe_ndarray(self, array: cnp.ndarray, dtype: DType) -> cython.int:
         """Gives a new view the descriptor of an ndarray. The caller sets `array` or `held_memory`."""
@@ -167,9 +163,9 @@ class View:
         return self.held_memory
 
     @cython.cfunc
-    def lend(self) -> Any:
+    def export(self) -> Any:
         """What another framework's array must hold to share this memory: a Memory, or a user's ndarray."""
-        return self.array if self.flags & BORROWED else self.memory().lend()
+        return self.array if self.flags & BORROWED else self.memory().export()
 
     @cython.cfunc
     @cython.exceptval(-1, check=False)
@@ -234,11 +230,11 @@ class View:
     def span(self) -> tuple[cython.size_t, cython.size_t]:
         """The address of the lowest byte that the view touches, and the address past the highest."""
         first: cython.size_t = cython.cast(cython.size_t, self.dl.data) + self.dl.byte_offset
-        if self.count() == 0:
-            return first, first
         lowest: int64_t = 0
         highest: int64_t = 0
         for axis in range(self.dl.ndim):
+            if self.dl.shape[axis] == 0:
+                return first, first
             reach: int64_t = (self.dl.shape[axis] - 1) * self.dl.strides[axis]
             lowest += min(reach, 0)
             highest += max(reach, 0)

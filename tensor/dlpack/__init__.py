@@ -1,16 +1,14 @@
-"""The DLPack boundary: the ABI, the dtype table, validation, and capsules in and out."""
+"""Inspects what an array says of itself through DLPack."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from tensor.engine.importing import descriptor_of
-
-if TYPE_CHECKING:
-    from tensor.core.descriptor import Descriptor
+from tensor.core.descriptor import Descriptor
+from tensor.exchange.conversion import descriptor_of
 
 __all__ = ["describe"]
 
 
-def describe(x: Any, /) -> "Descriptor":
+def describe(x: Any, /) -> Descriptor:
     """The validated descriptor of any array or capsule. It copies no element, and leaves a capsule unused.
 
     >>> import torch

@@ -119,7 +119,7 @@ def require_unchanged(x: Any, select: Any = None) -> None:
 def is_reachable(x: Tensor) -> bool:
     """Whether another library can write to `x` now."""
     memory = storage.memory_of(x)
-    return memory.is_foreign or memory.loans > 0
+    return memory.is_foreign or memory.export_count > 0
 
 
 def _copy_of(base: Tensor) -> _Copy | None:

@@ -1,3 +1,2 @@
 from tensor.engine.array cimport Tensor
 from tensor.exchange.frameworks.base cimport Framework
-from tensor.core.view cimport View

@@ -8,4 +8,4 @@ cdef object convert_array(object array, Framework source, Framework target, Requ
 cdef View read_for(object array, Framework source, Framework target, Request request)
 cdef object carry_out(Plan plan, Framework target)
 cdef View make_copy(Plan plan, Framework target)
-cdef int check_values(Plan plan) except -1
+cdef int check_values(Plan plan)

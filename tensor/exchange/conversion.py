@@ -5,12 +5,14 @@ from typing import Any
 import cython
 import numpy as np
 from cython.cimports.tensor.core.devices import is_host
-from cython.cimports.tensor.core.view import DEFERRED, TRACED
-from cython.cimports.tensor.exchange.plan import comes_back_unread, make_plan
+from cython.cimports.tensor.core.view import DEFERRED, PACKED, TRACED
+from cython.cimports.tensor.exchange.frameworks.registry import source_of
+from cython.cimports.tensor.exchange.plan import comes_back_unread, make_plan, needs_no_plan
 from cython.cimports.tensor.exchange.tables import check_columns, join_columns
 from cython.cimports.tensor.host.copying import cast_into, copy_into, empty_like, empty_view, private_copy, surely_fits
 from cython.cimports.tensor.host.packing import FLOAT4_PAIR, pack_pairs, retyped, unpacked, value_dtype
 
+from tensor.core.descriptor import Descriptor
 from tensor.core.devices import CPU
 from tensor.core.dtypes import DTYPES, DType
 from tensor.core.errors import cast_refusal
@@ -26,8 +28,32 @@ from tensor.host.losses import find_loss, is_lossless
 def convert_array(array: Any, source: Framework, target: Framework, request: Request) -> Any:
     if comes_back_unread(array, source, target, request):
         return array
-    plan: Plan = make_plan(array, read_for(array, source, target, request), source, target, request)
+    view: View = read_for(array, source, target, request)
+    if source is not target and needs_no_plan(view, target, request):
+        return target.build(view, None)
+    plan: Plan = make_plan(array, view, source, target, request)
     return array if plan.keeps_array else carry_out(plan, target)
+
+
+def read_array(array: Any) -> View:
+    """For callers that are not compiled."""
+    return source_of(array).read(array, False)
+
+
+def descriptor_of(x: Any) -> Descriptor:
+    view: View = source_of(x).peek(x, False)
+    byte_offset = view.dl.byte_offset
+    is_packed = bool(view.flags & PACKED)
+    return Descriptor(
+        view.dtype,
+        view.shape,
+        view.strides,
+        view.device,
+        view.address - byte_offset,
+        byte_offset,
+        view.readonly,
+        is_packed,
+    )
 
 
 @cython.cfunc
@@ -102,7 +128,6 @@ def _copy_on_device(view: View, plan: Plan, device: Any) -> View:
 
 
 @cython.cfunc
-@cython.exceptval(-1, check=False)
 def check_values(plan: Plan) -> cython.int:
     """Raises what `make_copy` would raise for the array's values."""
     view: View = plan.view
@@ -129,7 +154,7 @@ def _check_view(view: View, plan: Plan) -> cython.int:
     if not _may_lose(plan):
         return 0
     if not is_host(view.dl.device):
-        return _require_fit(library_for(view).witnesses(view), plan)
+        return _require_fit(library_for(view).extreme_values(view), plan)
     values: View = unpacked(view)
     return 0 if surely_fits(values, value_dtype(plan.dtype)) else _require_fit(values.ndarray(), plan)
 

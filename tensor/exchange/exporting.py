@@ -43,7 +43,7 @@ _running_deleters = cython.declare(atomic_int)
 @cython.exceptval(check=True)
 def new_export(view: View, dl_flags: uint64_t) -> cython.pointer[Export]:
     """Both kinds of managed tensor for `view`. The deleter of exactly one of them must be called."""
-    holder = view.lend()
+    holder = view.export()
     geometry_size: cython.size_t = 2 * view.dl.ndim * cython.sizeof(int64_t)
     export = cython.cast(cython.pointer[Export], malloc(cython.sizeof(Export) + geometry_size))
     if not export:
@@ -111,9 +111,8 @@ def exported_memory(view: View) -> Memory | None:
 
 
 @cython.cfunc
-@cython.exceptval(-1, check=False)
 def was_exported_read_only(view: View) -> cython.bint:
-    """Whether `view` is protected memory that we lent to a framework which keeps no flag for it."""
+    """Whether `view` is protected memory that we exported to a framework which keeps no flag for it."""
     return bool(_protected_exports) and view.span()[0] in _protected_exports
 
 

@@ -32,5 +32,6 @@ cdef class Plan:
 
 
 cpdef Request make_request(object dtype, object device, object copy, bint in_nest)
-cdef bint comes_back_unread(object array, Framework source, Framework target, Request request) except -1
+cdef bint comes_back_unread(object array, Framework source, Framework target, Request request)
 cdef Plan make_plan(object array, View view, Framework source, Framework target, Request request)
+cdef bint needs_no_plan(View view, Framework target, Request request)

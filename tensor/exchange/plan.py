@@ -95,7 +95,6 @@ def make_request(dtype: Any, device: Any, copy: Any, in_nest: cython.bint) -> Re
 
 
 @cython.cfunc
-@cython.exceptval(-1, check=False)
 def comes_back_unread(array: Any, source: Framework, target: Framework, request: Request) -> cython.bint:
     """Whether the array is what was asked for, whatever is in it."""
     if source is not target or request.copy is True:
@@ -106,6 +105,18 @@ def comes_back_unread(array: Any, source: Framework, target: Framework, request:
         return True
     # A nest's keywords pass by what DLPack has no dtype for, such as a JAX random key or an array of strings.
     return find_dtype(array.dtype) is None and (request.device is None or as_device(array.device) == request.device)
+
+
+@cython.cfunc
+def needs_no_plan(view: View, target: Framework, request: Request) -> cython.bint:
+    """Whether nothing is asked for and the target has no objection, so that `make_plan` would share the view."""
+    if request is not _DEFAULT or view.flags & (DEFERRED | SHARD):
+        return False
+    return (
+        target.choose_dtype(view, None) is view.element_type
+        and target.choose_device(view, None) is None
+        and target.obstacle(view) is None
+    )
 
 
 @cython.cfunc

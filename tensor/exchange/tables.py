@@ -62,7 +62,6 @@ def of_columns(source: Any, columns: list, names: list, origin: str) -> Table:
 
 
 @cython.cfunc
-@cython.exceptval(-1, check=False)
 def check_columns(table: Table, dtype: DType, is_asked: cython.bint) -> cython.int:
     """Refuses, by its name, the first column that would not survive a cast to `dtype`."""
     columns = table.columns

@@ -21,5 +21,5 @@ cdef class Ties:
     cdef dict oddities
     cdef list kept
 
-    cdef Py_ssize_t first_like(self, Py_ssize_t index, object leaf, Framework source, Plan plan, Request request) except -1
+    cdef Py_ssize_t first_like(self, Py_ssize_t index, object leaf, Framework source, Plan plan, Request request)
     cdef size_t write_key(self, Plan plan, Request request) except 0

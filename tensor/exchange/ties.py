@@ -10,13 +10,13 @@ from cython.cimports.tensor.core.view import DEFERRED, JAX_OWNED, PACKED, READ_O
 from cython.cimports.tensor.exchange.ties import Sighting
 
 from tensor.core.view import Deferred, View
-from tensor.exchange.frameworks.base import Framework, LentView
+from tensor.exchange.frameworks.base import CopyOnWriteView, Framework
 from tensor.exchange.frameworks.registry import TARGETS
 from tensor.exchange.plan import Plan, Request
 
 _GOLDEN_RATIO = cython.declare(uint64_t, 0x9E3779B97F4A7C15)
 _TARGETS = cython.declare(frozenset, frozenset(TARGETS))
-_LentView = cython.declare(object, LentView)
+_CopyOnWriteView = cython.declare(object, CopyOnWriteView)
 
 
 @cython.cclass
@@ -50,7 +50,6 @@ class Ties:
         PyMem_Free(self.keys)
 
     @cython.cfunc
-    @cython.exceptval(-1, check=False)
     def first_like(
         self, index: cython.Py_ssize_t, leaf: Any, source: Framework, plan: Plan, request: Request
     ) -> cython.Py_ssize_t:
@@ -96,7 +95,7 @@ class Ties:
         key[4] = (view.flags & (PACKED | (READ_ONLY | JAX_OWNED if is_shared else 0))) << 1 | is_shared
         # Tensors on the same bytes can have gradients of their own.
         key[5] = cython.cast(int64_t, cython.cast(cython.p_void, view)) if view.is_tracked() else -1
-        if type(view) is _LentView:  # two copy-on-write storages share their bytes only until one is written to
+        if type(view) is _CopyOnWriteView:  # two copy-on-write storages share their bytes only until one is written to
             key[5] = cython.cast(int64_t, cython.cast(cython.p_void, view.held_memory.owner))
         # A JAX array shares its buffer with one replica of its replicated twin.
         if view.flags & DEFERRED or plan.layout is not None or plan.placement is not request.placement:

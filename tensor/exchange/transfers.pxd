@@ -1,3 +1,2 @@
-from tensor.exchange.frameworks.base cimport Framework
-from tensor.core.memory cimport Memory
 from tensor.core.view cimport View
+from tensor.exchange.frameworks.base cimport Framework

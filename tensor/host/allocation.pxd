@@ -12,6 +12,6 @@ ctypedef struct Header:  # sits just before the aligned bytes of each block
     Header* next_idle
 
 
-cdef int give_memory(View view, DType dtype) except -1
+cdef int give_memory(View view, DType dtype)
 cdef object enter_numpy_context()
-cdef int leave_numpy_context(object context) except -1
+cdef int leave_numpy_context(object context)

@@ -125,7 +125,6 @@ def _obtain(size: cython.size_t, zeroed: cython.bint) -> cython.p_void:
 
 
 @cython.cfunc
-@cython.exceptval(-1, check=False)
 def give_memory(view: View, dtype: DType) -> cython.int:
     """Completes a new view that has its shape and compact strides, with uninitialised private memory on the CPU."""
     view.dl.device.device_type = DL_CPU
@@ -219,7 +218,6 @@ def enter_numpy_context() -> Any:
 
 
 @cython.cfunc
-@cython.exceptval(-1, check=False)
 def leave_numpy_context(context: Any) -> cython.int:
     PyContext_Exit(context)
     _spare_contexts.append(context)

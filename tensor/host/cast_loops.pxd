@@ -34,4 +34,4 @@ cdef class Cast:
 
 cdef Cast find_cast(DType source, DType target)
 cdef bint trips(ScreenWords* screen, char* block, Py_ssize_t size) noexcept nogil
-cdef int cast_by_numpy(object target, DType wanted, object source, DType given) except -1
+cdef int cast_by_numpy(object target, DType wanted, object source, DType given)

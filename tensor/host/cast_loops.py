@@ -79,7 +79,6 @@ def find_cast(source: DType, target: DType) -> Cast:
 
 
 @cython.cfunc
-@cython.exceptval(-1, check=False)
 def cast_by_numpy(target: Any, wanted: DType, source: Any, given: DType) -> cython.int:
     """Casts one ndarray into another, whatever their dtypes."""
     context = enter_numpy_context()

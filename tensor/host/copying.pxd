@@ -16,6 +16,6 @@ ctypedef struct CastJob:
 cdef View empty_view(tuple shape, DType dtype)
 cdef View empty_like(View model, DType dtype)
 cdef View private_copy(View source)
-cdef int copy_into(View target, View source) except -1
-cdef bint cast_into(View target, View source, bint screens) except -1
-cdef bint surely_fits(View source, DType dtype) except -1
+cdef int copy_into(View target, View source)
+cdef bint cast_into(View target, View source, bint screens)
+cdef bint surely_fits(View source, DType dtype)

@@ -67,7 +67,6 @@ def private_copy(source: View) -> View:
 
 
 @cython.cfunc
-@cython.exceptval(-1, check=False)
 def copy_into(target: View, source: View) -> cython.int:
     """Copies between views of one shape and dtype, in any layouts."""
     itemsize: cython.int = source.element_type.itemsize
@@ -77,7 +76,6 @@ def copy_into(target: View, source: View) -> cython.int:
 
 
 @cython.cfunc
-@cython.exceptval(-1, check=False)
 def cast_into(target: View, source: View, screens: cython.bint) -> cython.bint:
     """Casts without a check. If it `screens`, it says whether every value is sure to have fitted."""
     cast: Cast = find_cast(source.element_type, target.element_type)
@@ -88,7 +86,6 @@ def cast_into(target: View, source: View, screens: cython.bint) -> cython.bint:
 
 
 @cython.cfunc
-@cython.exceptval(-1, check=False)
 def surely_fits(source: View, dtype: DType) -> cython.bint:
     """Whether a quick look shows that a cast would only round. If not, `find_loss` must decide."""
     cast: Cast = find_cast(source.element_type, dtype)
@@ -96,7 +93,6 @@ def surely_fits(source: View, dtype: DType) -> cython.bint:
 
 
 @cython.cfunc
-@cython.exceptval(-1, check=False)
 def _run_cast(cast: Cast, source: View, target: View | None, screens: cython.bint) -> cython.bint:
     job = cython.declare(CastJob)
     memset(cython.address(job), 0, cython.sizeof(CastJob))
@@ -111,7 +107,6 @@ def _run_cast(cast: Cast, source: View, target: View | None, screens: cython.bin
 
 @cython.cfunc
 @cython.cdivision(True)
-@cython.exceptval(-1, check=False)
 def _walk(source: View, target: View, loop: Loop, data: cython.p_void, bytes_per_work: cython.int) -> cython.int:
     """Runs a loop over the rows of two views of one shape. A sweep takes a few axes, and the others are counted off."""
     program = cython.declare(LoopChain)

@@ -30,4 +30,4 @@ cdef class Worker:
     cdef Assignment* assignment
 
 
-cdef int share_out(Task task, void* job, int part_count) except -1
+cdef int share_out(Task task, void* job, int part_count)

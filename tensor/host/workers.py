@@ -101,7 +101,6 @@ def thread_count() -> int:
 
 
 @cython.cfunc
-@cython.exceptval(-1, check=False)
 def share_out(task: Task, job: cython.p_void, part_count: cython.int) -> cython.int:
     """Runs `task(job, part)` for every part. A caller that finds the workers busy with another's op works alone."""
     global _team, _is_busy

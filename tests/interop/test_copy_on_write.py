@@ -13,7 +13,7 @@ from torch._subclasses import FakeTensorMode
 import interop
 import tensor as xp
 from interop.testing import Recipe
-from tensor.exchange.frameworks.torch_loans import lend
+from tensor.exchange.frameworks.torch.copy_on_write import copy_on_write_source
 from tests.isolation import run_isolated
 
 
@@ -60,12 +60,12 @@ def test_threads_may_start_the_move_together_even_after_one_has_failed():
     program = """
         import concurrent.futures, resource, signal, threading, numpy as np, torch, interop
         signal.alarm(120)
-        def lent(*shape):
+        def protected(*shape):
             source = np.zeros(shape, "f")
             source.flags.writeable = False
             return interop.to_torch(source)
 
-        too_large, limits = lent(1 << 28), resource.getrlimit(resource.RLIMIT_AS)
+        too_large, limits = protected(1 << 28), resource.getrlimit(resource.RLIMIT_AS)
         resource.setrlimit(resource.RLIMIT_AS, (0, limits[1]))
         try:
             too_large.data_ptr()
@@ -79,7 +79,7 @@ def test_threads_may_start_the_move_together_even_after_one_has_failed():
         barrier = threading.Barrier(4)
         with concurrent.futures.ThreadPoolExecutor(4) as pool:
             for _ in range(10):
-                shared = lent(4000, 1000)
+                shared = protected(4000, 1000)
                 list(pool.map(write, range(4)))
                 assert shared[:5, 0].tolist() == [0, 1, 2, 3, 0]
     """
@@ -168,11 +168,11 @@ def test_arrow_columns_and_images_are_not_copied():
 
 def test_torch_makes_no_lazy_clone_that_could_outlive_the_source():
     source = frozen([1, 2])
-    loan = lend(source)
-    for lent in (interop.to_torch(source), loan.clone()):
+    cloner = copy_on_write_source(source)
+    for protected in (interop.to_torch(source), cloner.clone()):
         with pytest.raises(RuntimeError):
-            torch._lazy_clone(lent)
-        assert interop.shares_memory(lent, source)
+            torch._lazy_clone(protected)
+        assert interop.shares_memory(protected, source)
 
 
 def test_an_alias_of_the_moved_tensor_does_not_keep_the_source():

@@ -15,7 +15,7 @@ from tensor.core import drivers
 from tensor.core.devices import CPU, as_device
 from tensor.core.dtypes import as_dtype
 from tensor.core.streams import Streams
-from tensor.exchange.transfers import DEVICE_LIBRARIES
+from tensor.exchange.transfers import library_named
 from tensor.host.losses import find_loss
 
 CUDA, PINNED, ROCM, MANAGED = (2, 0), (3, 0), (10, 0), (13, 0)
@@ -154,16 +154,16 @@ def test_a_device_that_is_not_there_is_refused_by_name(convert, target):
 def test_the_engines_copy_and_judge_casts_as_the_host_does(engine, dtype, values):
     array = np.array(values)
     view = xp.from_dlpack(array, copy=True)
-    witnesses = DEVICE_LIBRARIES[engine].witnesses(view)
+    witnesses = library_named(engine).extreme_values(view)
     on_host, on_engine = (find_loss(each, view.dtype, as_dtype(dtype)) for each in (array, witnesses))
     assert (on_engine is None) == (on_host is None)
-    copy = DEVICE_LIBRARIES[engine].transfer(view, view.dtype, CPU)
+    copy = library_named(engine).transfer(view, view.dtype, CPU)
     assert (copy.shape, copy.readonly, copy.address != view.address) == (view.shape, False, True)
 
 
 @pytest.mark.parametrize("engine", ["torch", "jax"])
 def test_the_engines_find_and_mend_bools_that_are_not_0_or_1(engine):
     stored = xp.asarray([0, 1, 255], dtype="uint8")
-    assert DEVICE_LIBRARIES[engine].witnesses(stored).max() == 255
-    mended = DEVICE_LIBRARIES[engine].transfer(stored, as_dtype("bool"), CPU)
+    assert library_named(engine).extreme_values(stored).max() == 255
+    mended = library_named(engine).transfer(stored, as_dtype("bool"), CPU)
     assert ctypes.string_at(mended.address, 3) == bytes([0, 1, 1])

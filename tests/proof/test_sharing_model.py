@@ -25,7 +25,7 @@ import interop
 import tensor
 from interop.testing import FRAMEWORKS, READ_ONLY, RawProducer, Recipe, address_of, assert_same_bits
 from interop.testing.assertions import descriptor_of
-from tensor.exchange.frameworks import torch_loans
+from tensor.exchange.frameworks.torch.private import is_copy_on_write
 
 SHAPE = (4, 16)  # a row is 64 bytes, so some slices are aligned for JAX and some are not
 ITEMSIZE = 4
@@ -47,8 +47,8 @@ class Block:
 class Variable:
     """An array, and the position in its block of each element.
 
-    `access` is "writable", "read-only" or "jax". A torch tensor on memory that it may not write to has a `loan`, which
-    is the same object for all views of its storage.
+    `access` is "writable", "read-only" or "jax". A torch tensor on memory that it may not write to has a `cow_storage`,
+    which is the same object for all views of its storage.
     """
 
     array: Any
@@ -56,7 +56,7 @@ class Variable:
     block: Block
     positions: np.ndarray
     access: str
-    loan: object = None
+    cow_storage: object = None
 
     def expected(self):
         return self.block.values[self.positions]
@@ -107,13 +107,13 @@ class SharingModel(RuleBasedStateMachine):
         candidates = [found for found in self.variables if found.framework in (frameworks or FRAMEWORKS)]
         return candidates[-1 - number % len(candidates)] if candidates else None
 
-    def end_loan(self, variable):
+    def materialize(self, variable):
         """torch moves a copy-on-write storage, with all its views, to a block of its own."""
-        if (loan := variable.loan) is not None:
+        if (cow_storage := variable.cow_storage) is not None:
             block = Block(variable.block.values.copy())
             for other in self.variables:
-                if other.loan is loan:
-                    other.block, other.loan = block, None
+                if other.cow_storage is cow_storage:
+                    other.block, other.cow_storage = block, None
 
     @initialize(origin=st.sampled_from(ORIGINS))
     def begin(self, origin):
@@ -148,7 +148,7 @@ class SharingModel(RuleBasedStateMachine):
         is_explained_as_shared = interop.explain(source.array, to=target_name, copy=copy).zero_copy
         self.every_array_shows_its_block()
         if target_name != "torch":
-            self.end_loan(source)
+            self.materialize(source)
         try:
             array = getattr(interop, f"to_{target_name}")(source.array, copy=copy)
         except tensor.CopyRequiredError:
@@ -165,11 +165,11 @@ class SharingModel(RuleBasedStateMachine):
         else:
             access = source.access_when_shared_with(target_name)
             source.block.was_given_to_jax_read_only |= (target_name, access) == ("jax", "read-only")
-            is_lent = target_name == "torch" and torch_loans.is_lent(array)
+            is_protected = target_name == "torch" and is_copy_on_write(array)
             if target_name == "torch" and not (source.access == "jax" and source.block.was_given_to_jax_read_only):
-                assert is_lent == (source.access == "read-only")
-            loan = object() if is_lent else None
-            self.variables.append(Variable(array, target_name, source.block, source.positions, access, loan))
+                assert is_protected == (source.access == "read-only")
+            cow_storage = object() if is_protected else None
+            self.variables.append(Variable(array, target_name, source.block, source.positions, access, cow_storage))
 
     @precondition(lambda self: self.variables)
     @rule(number=picks, target_names=st.lists(st.sampled_from(FRAMEWORKS), min_size=2, max_size=4))
@@ -205,7 +205,7 @@ class SharingModel(RuleBasedStateMachine):
             return
         if variable.access == "writable":
             variable.array[0, ...] = value
-            self.end_loan(variable)
+            self.materialize(variable)
             variable.block.values[variable.positions[0]] = value
         else:
             with pytest.raises(ValueError, match="read-only"):

@@ -20,7 +20,7 @@ from interop.bridges.torch import private
 from interop.bridges.torch.operands import LENT_FROM_BYTES, borrow, is_large, lend_whole, recall
 from interop.bridges.torch.parameters import noting_swaps, without_swapped_weights
 from interop.conversions import to_torch
-from tensor.exchange.frameworks.torch_loans import Loan, is_lent
+from tensor.exchange.frameworks.torch.copy_on_write import CopyOnWriteSource, is_copy_on_write
 from tensor.nests.splitting import Positions
 
 
@@ -56,13 +56,13 @@ class _Saver:
             self.safe = {tensor.untyped_storage() for tensor in (*inputs, *weights)}
         self.to_copy: list[list[Any]] = []
         self.operands: Arrays = ()
-        self.loans: list[Loan] = []
+        self.loans: list[CopyOnWriteSource] = []
 
     def pack(self, tensor: torch.Tensor) -> Any:
         storage = tensor.untyped_storage() if tensor.layout is torch.strided else None
         if storage is not None and (found := self.lent.get(storage)) is not None:
             position, dtype = found
-            if tensor.dtype is dtype and is_lent(tensor) and not (tensor.is_conj() or tensor.is_neg()):
+            if tensor.dtype is dtype and is_copy_on_write(tensor) and not (tensor.is_conj() or tensor.is_neg()):
                 return _SavedInput(position, tensor.shape, tensor.stride(), int(tensor.storage_offset()))
         elif self.safe is not None and storage not in self.safe and not _is_computed(tensor):
             if storage is not None and storage.resizable() and weakref.ref(storage) not in self.state:
@@ -111,7 +111,7 @@ class RecordedPass:
         self._saver: _Saver | None = None
 
     def forward(self, function: Flat, operands: Arrays, wanted: Positions) -> list[torch.Tensor]:
-        loans: list[Loan] = []
+        loans: list[CopyOnWriteSource] = []
         self._leaves: list[torch.Tensor] = []
         try:
             outputs = self._forward(function, operands, wanted, loans)
@@ -127,7 +127,9 @@ class RecordedPass:
             if loans:
                 recall(loans)
 
-    def _forward(self, function: Flat, operands: Arrays, wanted: Positions, loans: list[Loan]) -> list[Any]:
+    def _forward(
+        self, function: Flat, operands: Arrays, wanted: Positions, loans: list[CopyOnWriteSource]
+    ) -> list[Any]:
         inputs, lent = [], []
         for position, operand in enumerate(operands):
             count = len(loans)
@@ -163,19 +165,19 @@ class RecordedPass:
                         "gradient cannot cross the bridge that way; return it and pass it in again, or detach it"
                     )
 
-    def _variable(self, operand: Any, loans: list[Loan]) -> torch.Tensor:
+    def _variable(self, operand: Any, loans: list[CopyOnWriteSource]) -> torch.Tensor:
         if not is_large(operand):
             self._leaves.append(leaf := to_torch(operand, copy=True).requires_grad_())
             return leaf.clone()
         loan = lend_whole(operand)
-        self._leaves.append(leaf := (to_torch(operand) if loan is None else loan.anchor.detach()).requires_grad_())
+        self._leaves.append(leaf := (to_torch(operand) if loan is None else loan.original.detach()).requires_grad_())
         if loan is None:
             return leaf.clone()
         loans.append(loan)
         return loan.clone(leaf)
 
     def pull_back(self, operands: Arrays, seeded: Positions, cotangents: Arrays, is_last: bool) -> list[Any]:
-        loans: list[Loan] = []
+        loans: list[CopyOnWriteSource] = []
         saver = self._saver
         try:
             if saver is not None:
@@ -190,7 +192,9 @@ class RecordedPass:
             gradient.to_dense() if gradient is not None and gradient.is_sparse else gradient for gradient in gradients
         ]
 
-    def _pull_back(self, seeded: Positions, cotangents: Arrays, loans: list[Loan], retains: bool) -> Arrays:
+    def _pull_back(
+        self, seeded: Positions, cotangents: Arrays, loans: list[CopyOnWriteSource], retains: bool
+    ) -> Arrays:
         roots, vectors = [], []
         for position, cotangent in zip(seeded, cotangents, strict=True):
             if (root := self._roots[position]) is not None:

@@ -7,7 +7,7 @@ import cython
 from interop.bridges.core.signature import Arrays
 from interop.conversions import to_torch
 from tensor.core.view import View
-from tensor.exchange.frameworks.torch_loans import Loan, lend
+from tensor.exchange.frameworks.torch.copy_on_write import CopyOnWriteSource, copy_on_write_source
 
 LENT_FROM_BYTES = 64 << 10  # under this, a copy costs less than a loan
 
@@ -20,10 +20,10 @@ def is_large(array: Any) -> cython.bint:
     return array.size * array.dtype.itemsize >= LENT_FROM_BYTES
 
 
-def lend_whole(array: Any) -> Loan | None:
+def lend_whole(array: Any) -> CopyOnWriteSource | None:
     """Only a row-major block: the elements of a broadcast could not be written to."""
-    loan = lend(array)
-    return loan if loan is not None and loan.anchor.is_contiguous() else None
+    loan = copy_on_write_source(array)
+    return loan if loan is not None and loan.original.is_contiguous() else None
 
 
 @cython.ccall
@@ -36,13 +36,13 @@ def borrow(array: Any, loans: list) -> Any:
     return loan.clone()
 
 
-def recall(loans: list[Loan]) -> None:
+def recall(loans: list[CopyOnWriteSource]) -> None:
     while loans:
-        loans.pop().recall()
+        loans.pop().materialize()
 
 
 def run_on_borrowed(function: Any, operands: Arrays) -> Any:
-    loans: list[Loan] = []
+    loans: list[CopyOnWriteSource] = []
     try:
         return function(*[borrow(operand, loans) for operand in operands])
     finally:

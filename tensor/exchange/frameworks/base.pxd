@@ -6,9 +6,11 @@ from tensor.core.view cimport View
 cdef class Framework:
     cdef readonly str name
     cdef public object on_read
+    cdef public object devices
     cdef public bint needs_plain_layout
 
     cdef View read(self, object array, bint must_share)
+    cdef bint read_plain(self, object array, View view)
     cdef View peek(self, object array, bint must_share)
     cdef bint is_own(self, object array) except -1
     cdef object placement_of(self, object array)
@@ -16,4 +18,3 @@ cdef class Framework:
     cdef Device choose_device(self, View view, Device asked)
     cdef object obstacle(self, View view)
     cdef object build(self, View view, object placement)
-    cdef object sharding_module(self)

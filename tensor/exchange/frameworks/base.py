@@ -11,7 +11,7 @@ from tensor.core.view import View
 USE_A_BRIDGE = "to carry gradients, call across with interop.jax_function, torch_function or tensor_function (a bridge)"
 
 
-class LentView(View):
+class CopyOnWriteView(View):
     """A peek at a copy-on-write array. A real read first moves its block to aligned memory, keeping `offset` bytes."""
 
     offset: int
@@ -24,6 +24,7 @@ class Framework:
     if TYPE_CHECKING:
         name: str
         on_read: Any  # None, or told of each torch tensor or Tensor that is read, while a bridge traces a function
+        devices: Any  # its DeviceLibrary, if it computes on devices
         needs_plain_layout: bool  # whether a copy for it must be row-major, with bools that are 0 or 1
 
     def __init__(self, name: str) -> None:
@@ -33,6 +34,11 @@ class Framework:
     def read(self, array: Any, must_share: cython.bint) -> View:
         """A validated view of the array, or a BufferError. `must_share` tells a producer not to copy."""
         raise NotImplementedError
+
+    @cython.cfunc
+    def read_plain(self, array: Any, view: View) -> cython.bint:
+        """An optional shortcut: reads an ordinary host array into a new view of the caller's, or else declines."""
+        return False
 
     @cython.cfunc
     def peek(self, array: Any, must_share: cython.bint) -> View:
@@ -70,7 +76,6 @@ class Framework:
         """An array on the view's memory. `placement` is what the user gave as `device=`."""
         raise NotImplementedError
 
-    @cython.cfunc
     def sharding_module(self) -> Any:
         """The module with `take_apart`, `can_assemble` and `assemble` for arrays that span processes, or None."""
         return None

@@ -56,7 +56,7 @@ class NumPy(Framework):
     def build(self, view: View, placement: Any) -> Any:
         if view.dl.device.device_type == DL_CUDA_MANAGED:
             view.memory().streams.hand_to_host()
-        return view.ndarray_on(view.lend())
+        return view.ndarray_on(view.export())
 
 
 @cython.cfunc

@@ -9,6 +9,7 @@ from cython.cimports.cpython.pycapsule import PyCapsule_CheckExact
 from cython.cimports.tensor.nests.walk import set_framework_lookup
 
 from tensor.core import extras
+from tensor.core.errors import NotAnArrayError
 from tensor.exchange.frameworks import others
 from tensor.exchange.frameworks.base import Framework
 
@@ -27,7 +28,7 @@ _ARRAY_CLASSES = {
 }
 _MAX_REMEMBERED_TYPES = 1024  # classes made in a loop must not pile up
 
-_load_tensor: Any = lambda: importlib.import_module("tensor.engine.target").FRAMEWORK  # MOVED  # noqa: E731
+_load_tensor: Any = None
 _by_name = cython.declare(dict, {})
 _by_type = cython.declare(dict, {})
 # Calls come in runs of one kind, and a dict lookup is a measurable part of a conversion.
@@ -81,6 +82,15 @@ def _framework_in_a_nest(candidate: Any) -> Any:
 
 
 set_framework_lookup(_framework_in_a_nest)  # nests stand below this module, and must know which leaves are arrays
+
+
+@cython.cfunc
+def source_of(x: Any) -> Framework:
+    """The same, for an argument that must be an array."""
+    source: Framework = framework_of(x)
+    if source is None:
+        raise NotAnArrayError(f"{type(x).__name__} is not an array: it has no __dlpack__, __array__ or buffer")
+    return source
 
 
 def _classify(candidate: Any) -> Framework | None:

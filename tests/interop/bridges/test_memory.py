@@ -15,7 +15,7 @@ import interop
 import tensor as xp
 from interop import jax_function, tensor_function, torch_function
 from interop.bridges.torch import operands
-from tensor.exchange.frameworks import torch_loans
+from tensor.exchange.frameworks.torch import FRAMEWORK as TORCH
 from tests.interop.bridges.graphs import counting_graphs
 from tests.isolation import run_isolated
 
@@ -31,8 +31,9 @@ MODES = {
 
 @pytest.fixture(params=["lent", "copied"])
 def lent_or_copied(request, monkeypatch):
-    assert torch_loans.loans_work()
-    monkeypatch.setattr(torch_loans, "loans_work", lambda: request.param == "lent")
+    assert TORCH.uses_internals
+    if request.param == "copied":
+        monkeypatch.setattr("tensor.exchange.frameworks.torch.private.can_be_copy_on_write", lambda view: False)
 
 
 @pytest.mark.usefixtures("lent_or_copied")

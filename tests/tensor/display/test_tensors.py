@@ -127,6 +127,6 @@ def test_a_watched_tensor_is_neither_recorded_nor_lent():
         assert "watched" in text_of(x)
         assert repr(y).startswith("Tensor([[1., 1.,")
     assert keepers is not None
-    assert (memory_of(x).before_write, memory_of(x).loans) == (keepers, 0)
+    assert (memory_of(x).before_write, memory_of(x).export_count) == (keepers, 0)
     assert repr(tape).splitlines()[1:] == before.splitlines()[1:]
     assert "watched" not in text_of(x)

@@ -1,34 +1,46 @@
-from libc.stdint cimport int64_t, uint8_t, uint64_t
+from libc.stdint cimport int8_t, int64_t, uint8_t, uint16_t, uint64_t
 
 from tensor.core.capi cimport atomic_int
 from tensor.core.abi cimport Deleter
+from tensor.core.dtypes cimport DType
 from tensor.core.memory cimport Memory
+from tensor.core.view cimport View
+
+cdef extern from *:
+    # A variable that calls `unlock_moves` when its function ends, even by one of torch's C++ exceptions.
+    ctypedef int Unlocker "__attribute__((cleanup(tensorferry_unlock_moves))) int"
 
 ctypedef void* (*Allocate)(size_t nbytes) noexcept nogil
 
 cdef enum:
     GUARD_ROOM = 64  # before a copy, which then stays aligned
+    TORCH_INLINE_RANK = 5
 
-# The heads of three C++ structs of torch. `layout_matches` checks every named field before any is relied on.
+# The heads of three C++ structs of torch. `self_check` checks every named field before any is relied on.
 
 ctypedef struct StorageImpl:
     void* header[2]
     void* data
     Deleter deleter
     void* deleter_argument
-    void* device
+    int8_t device_type  # 0 for the CPU
     int64_t nbytes
     uint8_t nbytes_is_symbolic
     uint8_t resizable
     uint8_t received_cuda
-    uint8_t has_access_check  # whether torch looks at `materialize`; `torch_loans` checks these two
+    uint8_t has_access_check  # whether torch looks at `materialize`
     uint8_t other_flags[4]
     Deleter materialize  # called once, before the first access that could write
 
 ctypedef struct TensorImpl:
     void* header[2]
     StorageImpl* storage
-    void* geometry[18]
+    void* unused[4]
+    Py_ssize_t ndim
+    int64_t geometry[2 * TORCH_INLINE_RANK]  # the shape and the strides; for a higher rank, a pointer to them
+    int64_t storage_offset
+    int64_t count
+    uint16_t dtype_number
     uint64_t dispatch_keys
 
 ctypedef struct TensorObject:
@@ -50,6 +62,10 @@ cdef inline TensorImpl* impl_of(object tensor) noexcept:
     return (<TensorObject*><void*>tensor).impl
 
 
+cdef bint describe(object tensor, View view)
 cdef bint wraps_outside_memory(StorageImpl* storage) noexcept nogil
-cdef void move_to_copy(StorageImpl* storage) noexcept nogil
 cdef Memory guarded_memory(StorageImpl* storage)
+cpdef bint can_be_copy_on_write(View view)
+cdef void make_copy_on_write(object tensor) noexcept
+cdef void make_copy_on_write_if_unwritable(object tensor) noexcept
+cdef void unlock_moves "tensorferry_unlock_moves"(int* unlocker) noexcept nogil

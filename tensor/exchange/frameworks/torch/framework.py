@@ -1,6 +1,5 @@
 """PyTorch, through its C exchange table. The table skips every guard of `__dlpack__`, so ours are here."""
 
-import contextlib
 import importlib
 import sys
 from functools import partial
@@ -17,14 +16,18 @@ from cython.cimports.tensor.core.validation import validated_view
 from cython.cimports.tensor.core.view import JAX_OWNED, PACKED, READ_ONLY, defer, shard_of
 from cython.cimports.tensor.exchange.consuming import exchange_table
 from cython.cimports.tensor.exchange.exporting import exported_memory, new_export
-from cython.cimports.tensor.exchange.frameworks.torch_internals import (
+from cython.cimports.tensor.exchange.frameworks.torch.private import (
     StorageImpl,
+    can_be_copy_on_write,
+    describe,
     guarded_memory,
     impl_of,
+    make_copy_on_write,
+    make_copy_on_write_if_unwritable,
     wraps_outside_memory,
 )
-from cython.cimports.tensor.exchange.frameworks.torch_loans import can_lend, copy_on_write, copy_on_write_if_unwritable
 from cython.cimports.tensor.host.packing import FLOAT4, FLOAT4_PAIR, as_pairs, retyped
+from torch.autograd import forward_ad
 
 from tensor.core.devices import CPU, Device
 from tensor.core.dtypes import DTYPES, DType
@@ -32,10 +35,9 @@ from tensor.core.memory import Memory
 from tensor.core.streams import Streams, default_stream
 from tensor.core.view import View
 from tensor.exchange import causes
-from tensor.exchange.frameworks import torch_internals, torch_loans
-from tensor.exchange.frameworks.base import USE_A_BRIDGE, Framework
-from tensor.exchange.frameworks.torch_blocks import HeldBlock
-from tensor.exchange.transfers import DEVICE_LIBRARIES
+from tensor.exchange.frameworks.base import USE_A_BRIDGE, CopyOnWriteView, Framework
+from tensor.exchange.frameworks.torch import private
+from tensor.exchange.frameworks.torch.devices import TorchDevices
 
 _table = cython.declare(cython.pointer[DLPackExchangeAPI], exchange_table(torch.Tensor))
 if not _table or not _table.dltensor_from_py_object_no_sync:
@@ -45,7 +47,6 @@ _BCOMPLEX32 = cython.declare(DType, DTYPES["bcomplex32"])
 _TORCH_BCOMPLEX32 = cython.declare(object, getattr(torch, "bcomplex32", None))
 _BYTE_DTYPES = cython.declare(tuple, (torch.int8, torch.uint8))
 _PLAIN_TYPES = cython.declare(tuple, (torch.Tensor, torch.nn.Parameter))
-_loans_work = cython.declare(object, torch_loans.loans_work)
 
 
 @cython.cclass
@@ -53,22 +54,37 @@ class Torch(Framework):
     """Shares memory with strides that are not negative; copy-on-write, if it is read-only."""
 
     uses_internals = cython.declare(cython.bint, visibility="public")
-    has_lent = cython.declare(cython.bint)  # whether any tensor can be one that `build` made copy-on-write
     # The sets of dispatch keys that `_screen` has passed. Those keys are all that it looks at in a plain type.
     plain_keys = cython.declare(uint64_t[16])
     plain_key_count = cython.declare(cython.int)
 
     @cython.cfunc
     def read(self, array: Any, must_share: cython.bint) -> View:
-        view: View = self.read_unusual(array, must_share)
+        view: View = View.__new__(View)
+        if self.read_plain(array, view):
+            return view
+        view = self.read_unusual(array, must_share)
         return self.read_bytes(array) if view is None else view
+
+    @cython.cfunc
+    def read_plain(self, array: Any, view: View) -> cython.bint:
+        if self.on_read is not None or not self.is_known_plain(array):
+            return False
+        storage: cython.pointer[StorageImpl] = impl_of(array).storage
+        if not storage or storage.has_access_check or not impl_of(array).count or not describe(array, view):
+            return False
+        view.held_memory = self.hold(array, view)
+        return True
 
     @cython.cfunc
     def peek(self, array: Any, must_share: cython.bint) -> View:
         """Leaves a copy-on-write tensor where it is. Reading moves it, so that no alias points into its source."""
-        view: View = self.read_unusual(array, must_share)
-        if view is None and self.has_lent:
-            view = torch_loans.peek_lent(array)
+        view: View = View.__new__(View)
+        if self.read_plain(array, view):
+            return view
+        view = self.read_unusual(array, must_share)
+        if view is None and self.uses_internals and private.is_copy_on_write(array):
+            view = _peek_copy_on_write(array)
         return self.read_bytes(array) if view is None else view
 
     @cython.cfunc
@@ -81,7 +97,7 @@ class Torch(Framework):
                 local, layout = self.sharding_module().take_apart(array)
                 return shard_of(self.read(local, must_share), layout)
             _screen(array)
-            if array.is_conj() or array.is_neg() or array._is_zerotensor():
+            if array.is_conj() or array.is_neg() or private.is_zero_tensor(array):
                 return self.read_lazy(array)
             self.remember_plain(array)
         return None
@@ -114,7 +130,7 @@ class Torch(Framework):
     @cython.cfunc
     def read_lazy(self, array: Any) -> View:
         view: View
-        if array._is_zerotensor():  # it has no memory at all
+        if private.is_zero_tensor(array):
             view = self.read_bytes(torch.zeros((), dtype=array.dtype, device=array.device).expand(array.shape))
         else:
             view = self.read_bytes(array)
@@ -141,7 +157,7 @@ class Torch(Framework):
         if not storage.resizable():
             memory = exported_memory(view)
         if memory is None and is_host(view.dl.device) and not storage.is_shared():
-            block = HeldBlock(storage)
+            block = private.HeldBlock(storage)
             memory = foreign_memory(block, self.name)
             memory.on_first_share = partial(self.fix_in_place, block)
         elif memory is None:
@@ -149,7 +165,7 @@ class Torch(Framework):
             memory.on_first_share = partial(self.fix_size, storage) if storage.resizable() else None
         return memory
 
-    def fix_in_place(self, block: HeldBlock) -> None:
+    def fix_in_place(self, block: private.HeldBlock) -> None:
         block.outlive_share_memory()
         if block.storage.resizable():
             self.fix_size(block.storage)
@@ -203,7 +219,7 @@ class Torch(Framework):
         if not stays_on_host:
             device = view.device if asked is None else asked
             is_there_already = view.origin == self.name and device == view.device
-            if not is_there_already and not DEVICE_LIBRARIES[self.name].reaches(device):
+            if not is_there_already and not self.devices.reaches(device):
                 raise BufferError(f"this torch has no device {device}; pass device='cpu'")
         return asked
 
@@ -216,7 +232,7 @@ class Torch(Framework):
         if view.element_type is FLOAT4 and not (view.flags & PACKED and view.is_c_ordered()):
             return causes.REPACKED
         if view.is_protected():
-            if not self.uses_internals or not can_lend(view):
+            if not self.uses_internals or not can_be_copy_on_write(view):
                 return causes.READ_ONLY_FOR_TORCH
             if not _is_like_a_copy(view):
                 return causes.READ_ONLY_AND_SCATTERED
@@ -230,8 +246,8 @@ class Torch(Framework):
             stream = _current_stream(view)
             view.memory().streams.hand_to(stream)
             view.memory().streams.writers.add(stream)
-        is_lent: cython.bint = view.is_protected()
-        if is_lent:  # no alias will come of this export, so the address need not be remembered as read-only
+        is_protected: cython.bint = view.is_protected()
+        if is_protected:  # no alias will come of this export, so the address need not be remembered as read-only
             view = retyped(view, view.element_type)
             view.flags &= ~READ_ONLY
         export = new_export(as_pairs(view) if view.element_type is FLOAT4 else view, 0)
@@ -250,16 +266,31 @@ class Torch(Framework):
         export.was_released = cython.NULL
         result = cython.cast(object, address)
         Py_DECREF(result)  # the table's reference
-        if is_lent:
-            self.has_lent = True
-            copy_on_write(result)
-        elif view.flags & JAX_OWNED and view.dl.device.device_type == DL_CPU and self.uses_internals and _loans_work():
-            copy_on_write_if_unwritable(result)
+        if is_protected:
+            make_copy_on_write(result)
+        elif view.flags & JAX_OWNED and view.dl.device.device_type == DL_CPU and self.uses_internals:
+            make_copy_on_write_if_unwritable(result)
         return result
 
-    @cython.cfunc
     def sharding_module(self) -> Any:
-        return importlib.import_module("tensor.exchange.frameworks.torch_shards")
+        return importlib.import_module("tensor.exchange.frameworks.torch.shards")
+
+    def is_differentiated(self, array: Any) -> bool:
+        """Whether torch is taking a derivative through the tensor, in either mode."""
+        if array.requires_grad and torch.is_grad_enabled():
+            return True
+        return private.may_have_tangents() and forward_ad.unpack_dual(array).tangent is not None
+
+
+@cython.cfunc
+def _peek_copy_on_write(tensor: Any) -> View | None:
+    view: View = CopyOnWriteView()
+    if not describe(tensor, view):  # its dtype is for `read` to refuse
+        return None
+    view.flags = READ_ONLY
+    view.held_memory = foreign_memory(tensor.untyped_storage(), "torch")
+    cython.cast(object, view).offset = tensor.storage_offset() * view.element_type.itemsize
+    return view
 
 
 @cython.cfunc
@@ -323,5 +354,5 @@ def _screen(tensor: Any) -> None:
 
 
 FRAMEWORK = Torch("torch")
-with contextlib.suppress(Exception):  # private names can change in any way
-    FRAMEWORK.uses_internals = torch_internals.layout_matches()
+FRAMEWORK.devices = TorchDevices(FRAMEWORK)
+FRAMEWORK.uses_internals = private.self_check()

@@ -1,7 +1,7 @@
 """JAX, through the buffer protocol where that works, and otherwise through capsules."""
 
 import importlib
-from functools import cache, partial
+from functools import partial
 from typing import Any, NamedTuple
 
 import cython
@@ -16,6 +16,7 @@ from cython.cimports.tensor.core.memory import ALIGNMENT, foreign_memory
 from cython.cimports.tensor.core.view import JAX_OWNED, READ_ONLY, defer, shard_of
 from cython.cimports.tensor.exchange.consuming import take_capsule
 from cython.cimports.tensor.exchange.exporting import export_capsule, exported_memory, was_exported_read_only
+from cython.cimports.tensor.exchange.frameworks.jax.private import from_capsule
 from cython.cimports.tensor.host.copying import empty_view, surely_fits
 from cython.cimports.tensor.host.packing import FLOAT4, is_packed, retyped, value_dtype
 
@@ -26,14 +27,15 @@ from tensor.core.memory import Memory
 from tensor.core.streams import default_stream
 from tensor.core.view import View
 from tensor.exchange import causes
-from tensor.exchange.frameworks.base import USE_A_BRIDGE, Framework, LentView
-from tensor.exchange.transfers import library_for
+from tensor.exchange.frameworks.base import USE_A_BRIDGE, CopyOnWriteView, Framework
+from tensor.exchange.frameworks.jax import private
+from tensor.exchange.frameworks.jax.devices import JaxDevices, find_device
 
 _NARROWER = cython.declare(
     dict, {"int64": "int32", "uint64": "uint32", "float64": "float32", "complex128": "complex64"}
 )
 _BOOL = cython.declare(DType, DTYPES["bool"])
-_LentView = cython.declare(object, LentView)
+_CopyOnWriteView = cython.declare(object, CopyOnWriteView)
 _config = cython.declare(object, jax.config)
 
 
@@ -57,10 +59,6 @@ class Jax(Framework):
     host = cython.declare(object)
     is_distributed = cython.declare(cython.bint)
     has_accelerator = cython.declare(cython.bint)
-    import_capsule = cython.declare(object)
-    export_capsule = cython.declare(object)
-    collect_garbage = cython.declare(object)
-    committed_offset = cython.declare(cython.Py_ssize_t)
 
     def __init__(self, name: str) -> None:
         Framework.__init__(self, name)
@@ -68,29 +66,8 @@ class Jax(Framework):
         self.host = jax.local_devices(backend="cpu")[0]
         self.has_accelerator = jax.default_backend() != "cpu"
         self.is_distributed = jax.process_count() > 1
-        self.adopt_internals()
-
-    def adopt_internals(self) -> None:
-        """Uses jaxlib's own entry points, several times as fast as the public calls, if they pass a round trip."""
-        sample: View = empty_view((2, 3), DTYPES["int8"])
-        try:
-            native = importlib.import_module("jaxlib._jax")
-            self.import_capsule = native.dlpack_managed_tensor_to_buffer
-            self.export_capsule = native.buffer_to_dlpack_managed_tensor
-            self.collect_garbage = native.collect_garbage
-            array = self.import_capsule(export_capsule(sample, False, 0), self.host, None)
-            back: View = take_capsule(self.export_capsule(array, None), self.name)
-            self.committed_offset = _find_committed_flag(array)
-            self.uncommit(array)
-            self.uses_internals = not array.committed and (back.address, back.shape) == (sample.address, (2, 3))
-        except Exception:  # private names can change in any way
-            self.uses_internals = False
-
-    @cython.cfunc
-    @cython.exceptval(check=False)
-    def uncommit(self, array: Any) -> cython.void:
-        """Clears the flag of a newly imported array. Making another without it would add half to a conversion."""
-        cython.cast(cython.p_char, cython.cast(cython.p_void, array))[self.committed_offset] = 0
+        self.devices = JaxDevices(self)
+        self.uses_internals = private.self_check(self.host)
 
     @cython.cfunc
     def read(self, array: Any, must_share: cython.bint) -> View:
@@ -113,12 +90,12 @@ class Jax(Framework):
                 return _deferred(array, dtype, causes.REPACKED)
             # On a GPU, None would make the host wait.
             stream = default_stream(as_device(array.device).type) if self.has_accelerator else None
-            capsule = self.export_capsule(array, stream) if self.uses_internals else array.__dlpack__(stream=stream)
+            capsule = private.to_capsule(array, stream) if self.uses_internals else array.__dlpack__(stream=stream)
             view = take_capsule(capsule, self.name)
         view.flags |= READ_ONLY if was_exported_read_only(view) else READ_ONLY | JAX_OWNED
-        lender: Memory = exported_memory(view)
-        if lender is not None and is_host(view.dl.device):  # on a GPU, the capsule carries the order of JAX's work
-            view.held_memory = lender
+        original: Memory = exported_memory(view)
+        if original is not None and is_host(view.dl.device):  # on a GPU, the capsule carries the order of JAX's work
+            view.held_memory = original
         return view
 
     @cython.cfunc
@@ -173,9 +150,9 @@ class Jax(Framework):
             return causes.REPACKED
         if not view.is_c_ordered():  # JAX imports a transpose, but then saves it scrambled and moves it wrongly
             return causes.TRANSPOSED if view.is_compact() else causes.NOT_COMPACT
-        start: cython.size_t = (
-            cython.cast(object, view).offset if type(view) is _LentView else cython.cast(cython.size_t, view.dl.data)
-        )
+        start: cython.size_t = cython.cast(cython.size_t, view.dl.data)
+        if type(view) is _CopyOnWriteView:
+            start = cython.cast(object, view).offset
         if start % ALIGNMENT and view.count():
             return causes.UNALIGNED_FOR_JAX
         if view.element_type is _BOOL and not _has_plain_bools(view):
@@ -205,16 +182,11 @@ class Jax(Framework):
         capsule = export_capsule(view, False, 0)
         if not self.uses_internals:
             array = jax.device_put(jax.dlpack.from_dlpack(_Exported(capsule, view.device)), device)
-            return array if commits else _twin(array, False)
-        self.collect_garbage()  # what dead arrays held is queued, and importing never empties the queue
-        array = self.import_capsule(capsule, device, stream)
-        if not commits:
-            self.uncommit(array)
-        return array
+            return array if commits else private.twin(array, False)
+        return from_capsule(capsule, device, stream, commits)
 
-    @cython.cfunc
     def sharding_module(self) -> Any:
-        return importlib.import_module("tensor.exchange.frameworks.jax_shards")
+        return importlib.import_module("tensor.exchange.frameworks.jax.shards")
 
 
 def _put(array: Any, placement: Any) -> Any:
@@ -232,39 +204,13 @@ def _default_device() -> Any:
     return chosen if isinstance(chosen, jax.Device) else jax.local_devices(backend=chosen)[0]
 
 
-def _twin(array: Any, is_committed: bool) -> Any:
-    """Another array on the same buffer. JAX has no function that uncommits one."""
-    return type(array)(array.aval, array.sharding, [array], committed=is_committed)
-
-
-def _find_committed_flag(array: Any) -> int:
-    """Where in jaxlib's array object the flag is: a lone byte of 1 in a word that an uncommitted twin has as 0."""
-    twins = [_twin(array, is_committed) for is_committed in (True, False)]
-    size: cython.Py_ssize_t = type(array).__basicsize__
-    contents = b"".join([cython.cast(cython.p_char, cython.cast(cython.p_void, twin))[:size] for twin in twins])
-    committed, uncommitted = np.frombuffer(contents, np.uint8).reshape(2, -1, 8)
-    (word,) = np.flatnonzero((committed.sum(axis=1) == 1) & ~uncommitted.any(axis=1))
-    return int(8 * word + committed[word].argmax())
-
-
 @cython.cfunc
 def _has_plain_bools(view: View) -> cython.bint:
     """Whether each byte is 0 or 1. NumPy and PIL take any other for true, and JAX computes with its value."""
     stored: View = retyped(view, DTYPES["uint8"])
     if is_host(view.dl.device):
         return surely_fits(stored, DTYPES["uint1"])
-    return bool(view.flags & JAX_OWNED or not view.count() or library_for(stored).witnesses(stored).max() <= 1)
-
-
-@cache
-def find_device(device: Device) -> Any:
-    """JAX's own object for a device, or None."""
-    platform = {"cpu": "cpu", "cuda": "cuda", "cuda_managed": "cuda", "rocm": "rocm"}.get(device.type)
-    try:
-        candidates = jax.local_devices(backend=platform) if platform else []
-    except RuntimeError:  # no such backend
-        return None
-    return next((each for each in candidates if platform == "cpu" or each.local_hardware_id == device.index), None)
+    return bool(view.flags & JAX_OWNED or not view.count() or FRAMEWORK.devices.extreme_values(stored).max() <= 1)
 
 
 class _Exported:

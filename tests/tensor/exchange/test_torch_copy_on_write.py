@@ -1,4 +1,4 @@
-"""Memory that is lent to torch is read in place, and can be neither changed nor left dangling."""
+"""Memory that torch gets copy-on-write is read in place, and can be neither changed nor left dangling."""
 
 import jax.numpy as jnp
 import ml_dtypes
@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import interop
-from tensor.exchange.frameworks.torch_loans import is_lent, lend
+from tensor.exchange.frameworks.torch.copy_on_write import copy_on_write_source, is_copy_on_write
 
 WRITES = {
     "in place": lambda x: x.zero_(),
@@ -25,36 +25,36 @@ WRITES = {
 @pytest.mark.parametrize("write", WRITES.values(), ids=WRITES)
 def test_a_write_stays_in_the_clone(write):
     source = np.ones((4, 4), np.float32)
-    loan = lend(source)
-    clone = loan.clone()
+    cloner = copy_on_write_source(source)
+    clone = cloner.clone()
     write(clone)
-    assert source.all() and not clone.all() and not is_lent(clone)
+    assert source.all() and not clone.all() and not is_copy_on_write(clone)
 
 
 @pytest.mark.parametrize(
     "source", [np.arange(12.0).reshape(3, 4).T[1:], np.ones(3, ml_dtypes.bfloat16), jnp.arange(4), np.array(2)]
 )
 def test_reading_copies_nothing(source):
-    loan = lend(source)
-    clone = loan.clone()
-    assert torch.equal(clone * 1, interop.to_torch(source, copy=True)) and is_lent(clone)
+    cloner = copy_on_write_source(source)
+    clone = cloner.clone()
+    assert torch.equal(clone * 1, interop.to_torch(source, copy=True)) and is_copy_on_write(clone)
 
 
 def test_a_clone_cannot_grow():
-    loan = lend(np.ones(4))
+    cloner = copy_on_write_source(np.ones(4))
     with pytest.raises(RuntimeError, match="not resizable"):
-        loan.clone().resize_(100)
+        cloner.clone().resize_(100)
 
 
-def test_a_dropped_loan_is_recalled():
+def test_a_dropped_source_materializes_its_clones():
     source = np.ones(4)
-    loan = lend(source)
-    view = loan.clone()[1:]
-    del loan
+    cloner = copy_on_write_source(source)
+    view = cloner.clone()[1:]
+    del cloner
     source[:] = 0
     assert view.tolist() == [1, 1, 1]
 
 
 @pytest.mark.parametrize("source", [np.ones(4)[::-1], np.ones(0), np.ones(2, ">f4"), np.ones(9, "u1")[1:].view("f4")])
-def test_what_torch_cannot_describe_is_not_lent(source):
-    assert lend(source) is None
+def test_what_torch_cannot_describe_can_only_be_copied(source):
+    assert copy_on_write_source(source) is None

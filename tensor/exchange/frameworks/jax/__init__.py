@@ -1,0 +1,3 @@
+"""JAX."""
+
+from tensor.exchange.frameworks.jax.framework import FRAMEWORK as FRAMEWORK

@@ -1,0 +1,4 @@
+from tensor.core.view cimport View
+
+
+cdef object from_capsule(object capsule, object device, object stream, bint commits)

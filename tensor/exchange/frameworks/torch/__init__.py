@@ -1,0 +1,3 @@
+"""PyTorch."""
+
+from tensor.exchange.frameworks.torch.framework import FRAMEWORK as FRAMEWORK

@@ -1,0 +1,387 @@
+# distutils: extra_compile_args = -fexceptions
+"""All that the exchange uses of torch's private names and C++ structs. `self_check` says if the structs are usable.
+
+Guards. `resize_`, `set_`, `.data =` and `share_memory_` all free a block under the views that others have of it.
+torch's public API can only forbid the first, on the CPU, and for more than a whole conversion costs. So we replace the
+storage's deleter by a guard, which counts the holders of the block itself.
+
+Copy-on-write. torch calls a hook in a storage before a write, `.numpy()`, `data_ptr()` or a DLPack export. Our hook
+moves the storage, with all its views, to a private copy. So the source never changes, and no alias outside torch can
+point into it. To torch the memory stays foreign, so it refuses a `torch._lazy_clone`, which could outlive the memory.
+"""
+
+import ctypes
+import mmap
+import os
+import weakref
+from functools import partial
+from typing import Any
+
+import cython
+import numpy as np
+import torch
+from cython.cimports.cpython import pythread
+from cython.cimports.libc.stdint import int64_t
+from cython.cimports.libc.stdlib import free, malloc
+from cython.cimports.libc.string import memcpy
+from cython.cimports.tensor.core.abi import DL_CPU, Deleter, DLDevice, DLTensor
+from cython.cimports.tensor.core.capi import PyObject_GC_UnTrack, atomic_fetch_add, atomic_store, madvise
+from cython.cimports.tensor.core.devices import is_host
+from cython.cimports.tensor.core.memory import foreign_memory
+from cython.cimports.tensor.core.validation import validate_into
+from cython.cimports.tensor.core.view import DEFERRED, SHARD
+from cython.cimports.tensor.exchange.consuming import exchange_table
+from cython.cimports.tensor.exchange.frameworks.torch.private import (
+    GUARD_ROOM,
+    TORCH_INLINE_RANK,
+    Allocate,
+    Guard,
+    StorageImpl,
+    Unlocker,
+    impl_of,
+)
+from torch.autograd import forward_ad
+
+from tensor.core.dtypes import DType, find_dtype
+from tensor.core.memory import Memory
+from tensor.core.view import View
+
+# `share_memory_` and `torch.multiprocessing` end in one of these, which moves a storage and frees its block.
+_SHARING_METHODS = ("_share_fd_cpu_", "_share_filename_cpu_")
+_PAGE_SIZE = cython.declare(cython.size_t, mmap.PAGESIZE)
+_MADV_POPULATE_WRITE = cython.declare(cython.int, 23)  # Linux's advice that fails for pages that cannot be written
+
+# The only deleters that we replace. torch recognises shared, pinned, CUDA and copy-on-write memory by its deleter.
+_allocator_deleter = cython.declare(Deleter)
+_outside_deleter = cython.declare(Deleter)
+_slice_deleter = cython.declare(Deleter)  # of a part of another storage, as in a loaded checkpoint
+_torch_allocate = cython.declare(Allocate)  # throws torch's own exception when memory runs out
+_torch_free = cython.declare(Deleter)
+_move_lock = cython.declare(pythread.PyThread_type_lock)
+_can_test_pages = cython.declare(cython.bint, False)
+_dtypes_by_number = cython.declare(list, [None] * 256)
+
+
+def is_zero_tensor(tensor: Any) -> bool:
+    """Whether it is one of autograd's zeros, which have no memory."""
+    return tensor._is_zerotensor()
+
+
+def may_have_tangents() -> bool:
+    """False if forward mode is surely off, which spares the slow `unpack_dual`."""
+    return getattr(forward_ad, "_current_level", 0) >= 0
+
+
+@cython.cfunc
+def describe(tensor: Any, view: View) -> cython.bint:
+    """Gives a new view the descriptor of a dense CPU tensor, or declines.
+
+    Unlike torch's own export, this leaves a copy-on-write tensor in place, and it takes a third of the time.
+    """
+    impl = impl_of(tensor)
+    if not impl.storage or not impl.storage.data or impl.storage.device_type:
+        return False
+    dtype: DType = _dtypes_by_number[impl.dtype_number]
+    if dtype is None:
+        dtype = find_dtype(tensor.dtype)
+        if dtype is None or dtype.torch_name is None:
+            return False
+        _dtypes_by_number[impl.dtype_number] = dtype
+    descriptor = cython.declare(DLTensor)
+    descriptor.data, descriptor.byte_offset = impl.storage.data, impl.storage_offset * dtype.itemsize
+    descriptor.device, descriptor.dtype, descriptor.ndim = DLDevice(DL_CPU, 0), dtype.dl, impl.ndim
+    descriptor.shape = impl.geometry
+    if impl.ndim > TORCH_INLINE_RANK:
+        descriptor.shape = cython.cast(cython.pointer[int64_t], impl.geometry[0])
+    descriptor.strides = descriptor.shape + max(impl.ndim, TORCH_INLINE_RANK)
+    validate_into(view, cython.address(descriptor), 0)
+    return True
+
+
+@cython.cfunc
+@cython.nogil
+@cython.exceptval(check=False)
+def wraps_outside_memory(storage: cython.pointer[StorageImpl]) -> cython.bint:
+    """Whether the storage came from `from_dlpack`, `from_numpy` or the like."""
+    return storage.deleter == _outside_deleter
+
+
+@cython.cfunc
+def guarded_memory(storage: cython.pointer[StorageImpl]) -> Memory | None:
+    """Holds the storage's present block, whatever happens to the storage. None if it cannot be guarded."""
+    guard: cython.pointer[Guard]
+    if storage.deleter in (_allocator_deleter, _outside_deleter, _slice_deleter) and storage.deleter_argument:
+        guard = cython.cast(cython.pointer[Guard], malloc(cython.sizeof(Guard)))
+        if not guard:
+            raise MemoryError
+        atomic_store(cython.address(guard.holders), 1)
+        guard.deleter = storage.deleter
+        guard.deleter_argument = storage.deleter_argument
+        guard.free_guard = free
+        storage.deleter = _let_go
+        storage.deleter_argument = guard
+    if storage.deleter not in (_let_go, _let_go_of_both):
+        return None
+    guard = cython.cast(cython.pointer[Guard], storage.deleter_argument)
+    memory: Memory = foreign_memory(None, "torch")
+    PyObject_GC_UnTrack(cython.cast(cython.p_void, memory))  # it will refer to no object, so collections may skip it
+    atomic_fetch_add(cython.address(guard.holders), 1)
+    memory.release = _let_go
+    memory.release_argument = guard
+    return memory
+
+
+@cython.cfunc
+@cython.nogil
+@cython.exceptval(check=False)
+def _let_go(argument: cython.p_void) -> cython.void:
+    guard = cython.cast(cython.pointer[Guard], argument)
+    if atomic_fetch_add(cython.address(guard.holders), -1) == 1:
+        if guard.deleter:
+            guard.deleter(guard.deleter_argument)
+        guard.free_guard(guard)
+
+
+@cython.cfunc
+@cython.nogil
+@cython.exceptval(check=False)
+def _let_go_of_both(argument: cython.p_void) -> cython.void:
+    guard = cython.cast(cython.pointer[Guard], argument)
+    guard.former_deleter(guard.former_argument)
+    _let_go(guard)
+
+
+class HeldBlock:
+    """Holds a block that cannot have a guard, such as pinned memory, by way of a storage.
+
+    That is the tensor's own storage at first, and another once the tensor has moved to shared memory.
+    """
+
+    def __init__(self, storage: Any) -> None:
+        self.storage = storage
+
+    def outlive_share_memory(self) -> None:
+        storage = self.storage
+        if not hasattr(storage, "_tensorferry_holders"):
+            storage._tensorferry_holders = weakref.WeakSet()
+            for name in _SHARING_METHODS:
+                setattr(storage, name, partial(_hand_over_and_share, weakref.ref(storage), name))
+        storage._tensorferry_holders.add(self)
+
+
+def _hand_over_and_share(reference: Any, name: str, *args: Any, **kwargs: Any) -> Any:
+    storage = reference()
+    if storage._tensorferry_holders:
+        successor = storage.clone()
+        storage._swap_data_ptr_(successor)
+        for holder in storage._tensorferry_holders:
+            holder.storage = successor
+        storage._tensorferry_holders.clear()
+    return getattr(type(storage), name)(storage, *args, **kwargs)
+
+
+@cython.ccall
+def can_be_copy_on_write(view: View) -> cython.bint:
+    if view.flags & (DEFERRED | SHARD) or not is_host(view.dl.device) or not view.count() or view.has_negative_stride():
+        return False
+    dtype = view.element_type
+    return dtype.torch_name is not None and not dtype.is_subbyte and view.span()[0] % dtype.itemsize == 0
+
+
+def is_copy_on_write(tensor: Any) -> bool:
+    """Whether the tensor still reads its source, which means that nothing has written to it."""
+    storage: cython.pointer[StorageImpl] = impl_of(tensor).storage
+    return storage != cython.NULL and storage.materialize == _move_once
+
+
+def tensor_for_cloning(view: View) -> Any:
+    """A tensor on the view's memory, which it does not hold. Its storage looks as if torch had allocated it."""
+    first: cython.size_t
+    stop: cython.size_t
+    first, stop = view.span()
+    tensor = torch.empty(0, dtype=getattr(torch, view.element_type.name), device="cpu")
+    storage: cython.pointer[StorageImpl] = impl_of(tensor).storage
+    storage.data = storage.deleter_argument = cython.cast(cython.p_void, first)
+    storage.deleter = _leave_alone
+    storage.nbytes = stop - first
+    strides = [max(stride, 0) for stride in view.strides]  # a negative one belongs to an extent of 1
+    return tensor.as_strided_(view.extents(), strides, 0)
+
+
+def clone_on_write(source: Any) -> Any:
+    """A copy-on-write clone of a result of `tensor_for_cloning`, or of a view of one. Gradients flow through it."""
+    tensor = torch._lazy_clone(source)
+    storage: cython.pointer[StorageImpl] = impl_of(tensor).storage
+    storage.deleter(storage.deleter_argument)  # leaves torch's count of the block's holders
+    storage.deleter, storage.deleter_argument, storage.resizable = _leave_alone, storage, False
+    make_copy_on_write(tensor)
+    return tensor
+
+
+@cython.cfunc
+@cython.nogil
+@cython.exceptval(check=False)
+def _move_to_copy(storage: cython.pointer[StorageImpl]) -> cython.void:
+    """Gives the storage a guarded copy of its block. It keeps the old one too, which an op may still be reading."""
+    guard = cython.cast(cython.pointer[Guard], _torch_allocate(GUARD_ROOM + storage.nbytes))
+    atomic_store(cython.address(guard.holders), 1)
+    guard.deleter, guard.free_guard = cython.NULL, _torch_free
+    guard.former_deleter, guard.former_argument = storage.deleter, storage.deleter_argument
+    storage.data = memcpy(cython.cast(cython.p_char, guard) + GUARD_ROOM, storage.data, storage.nbytes)
+    storage.deleter, storage.deleter_argument = _let_go_of_both, guard
+
+
+@cython.cfunc
+@cython.nogil
+@cython.exceptval(check=False)
+def _leave_alone(block: cython.p_void) -> cython.void:
+    """The deleter of a block that one of our views holds."""
+
+
+@cython.cfunc
+@cython.nogil
+@cython.exceptval(check=False)
+def unlock_moves(unlocker: cython.p_int) -> cython.void:
+    pythread.PyThread_release_lock(_move_lock)
+
+
+@cython.cfunc
+@cython.nogil
+@cython.exceptval(check=False)
+def _move_once(storage: cython.p_void) -> cython.void:
+    """Two threads may start the move at once, as by writing different rows or running an LSTM."""
+    pythread.PyThread_acquire_lock(_move_lock, pythread.WAIT_LOCK)
+    _unlocker: Unlocker = 0
+    impl = cython.cast(cython.pointer[StorageImpl], storage)
+    if wraps_outside_memory(impl) or impl.deleter == _leave_alone:
+        _move_to_copy(impl)
+
+
+@cython.cfunc
+@cython.nogil
+@cython.exceptval(check=False)
+def _move_if_unwritable(storage: cython.p_void) -> cython.void:
+    if not _is_writable(cython.cast(cython.pointer[StorageImpl], storage).data):
+        _move_once(storage)
+
+
+@cython.cfunc
+@cython.nogil
+@cython.exceptval(check=False)
+def _is_writable(address: cython.p_void) -> cython.bint:
+    page: cython.size_t = cython.cast(cython.size_t, address) & ~(_PAGE_SIZE - 1)
+    return madvise(cython.cast(cython.p_void, page), _PAGE_SIZE, _MADV_POPULATE_WRITE) == 0
+
+
+@cython.cfunc
+@cython.exceptval(check=False)
+def make_copy_on_write(tensor: Any) -> cython.void:
+    """Protects the memory under a new tensor of ours. Call it only if `can_be_copy_on_write`."""
+    impl_of(tensor).storage.materialize, impl_of(tensor).storage.has_access_check = _move_once, True
+
+
+@cython.cfunc
+@cython.exceptval(check=False)
+def make_copy_on_write_if_unwritable(tensor: Any) -> cython.void:
+    """For memory that may be a read-only mapping, as JAX borrows one without saying so. The first write finds out."""
+    if _can_test_pages and impl_of(tensor).storage.nbytes:
+        impl_of(tensor).storage.materialize, impl_of(tensor).storage.has_access_check = _move_if_unwritable, True
+
+
+def _make_move_lock() -> None:
+    global _move_lock
+    _move_lock = pythread.PyThread_allocate_lock()
+    if not _move_lock:
+        raise MemoryError
+
+
+def self_check() -> bool:
+    """Compares each field that we use with what torch itself reports, following no pointer before it is confirmed."""
+    try:
+        # The caller may be inside a mode that makes fake or wrapped tensors; these samples must be real.
+        with torch._C._DisableTorchDispatch(), torch._C.DisableTorchFunction(), torch._C._DisableFuncTorch():
+            return _find_deleters() and _geometry_matches() and _find_hook() and _copy_on_write_works()
+    except Exception:  # private names can change in any way
+        return False
+
+
+def _find_deleters() -> bool:
+    global _allocator_deleter, _outside_deleter, _slice_deleter
+    allocated = torch.empty(37, dtype=torch.complex64, device="cpu")
+    imported = torch.from_numpy(np.empty(5))
+    part = torch.empty(0, dtype=torch.uint8, device="cpu").set_(allocated.untyped_storage()[8:16])
+    if not all([_storage_matches(sample) for sample in (allocated, allocated.conj(), imported, part)]):
+        return False
+    storage: cython.pointer[StorageImpl] = impl_of(allocated).storage
+    if storage.deleter_argument != storage.data or storage.resizable != 1:
+        return False
+    allocated.numpy()
+    _allocator_deleter = storage.deleter
+    _outside_deleter = impl_of(imported).storage.deleter
+    _slice_deleter = impl_of(part).storage.deleter
+    return storage.resizable == 0
+
+
+def _storage_matches(tensor: Any) -> bool:
+    storage = tensor.untyped_storage()
+    impl = impl_of(tensor)
+    return (
+        cython.cast(cython.size_t, impl) == tensor._cdata
+        and cython.cast(cython.size_t, impl.storage) == storage._cdata
+        and impl.dispatch_keys == torch._C._dispatch_keys(tensor).raw_repr()
+        and cython.cast(cython.size_t, impl.storage.data) == storage.data_ptr()
+        and impl.storage.nbytes == storage.nbytes()
+        and impl.storage.resizable == storage.resizable()
+    )
+
+
+def _geometry_matches() -> bool:
+    elsewhere = torch.empty(1, device="meta")
+    for shape, dtype in (((3, 4, 5), torch.int16), ((2, 3, 4, 5, 6, 7), torch.float32)):
+        sample, view = torch.empty(shape, dtype=dtype, device="cpu")[1:, ::2], View()
+        impl = impl_of(sample)
+        if (impl.ndim, impl.count) != (sample.ndim, sample.numel()) or not describe(sample, view):
+            return False
+        expected = (find_dtype(dtype), sample.data_ptr(), sample.shape, sample.stride())
+        if (view.dtype, view.address, view.shape, view.strides) != expected:
+            return False
+    return impl_of(elsewhere).storage.device_type != 0
+
+
+def _find_hook() -> bool:
+    """Whether the two fields that we take for the hook are set just while a storage is copy-on-write."""
+    global _torch_allocate, _torch_free, _can_test_pages
+    library = ctypes.CDLL(torch._C.__file__)
+    address: cython.size_t = ctypes.cast(library["_ZN3c109alloc_cpuEm"], ctypes.c_void_p).value  # c10::alloc_cpu
+    _torch_allocate = cython.cast(Allocate, address)
+    address = ctypes.cast(library["_ZN3c108free_cpuEPv"], ctypes.c_void_p).value  # c10::free_cpu
+    _torch_free = cython.cast(Deleter, address)
+    _can_test_pages = _is_writable(cython.address(_can_test_pages))
+    _make_move_lock()
+    os.register_at_fork(after_in_child=_make_move_lock)  # the thread that holds it is not in the child
+    clone = torch._lazy_clone(original := torch.empty(4, device="cpu"))
+    storage: cython.pointer[StorageImpl] = impl_of(clone).storage
+    was_set = storage.has_access_check == 1 and storage.materialize != cython.NULL
+    clone.data_ptr()
+    del original
+    return was_set and not storage.has_access_check and not storage.materialize
+
+
+def _copy_on_write_works() -> bool:
+    source, view = np.arange(4, dtype=np.float32), View()
+    imported = torch.from_numpy(source)
+    describe(imported, view)
+    original = tensor_for_cloning(view)
+    read, written, exported, kept = [clone_on_write(original) for _ in range(4)]
+    make_copy_on_write(imported)
+    imported[1:].neg_()
+    written.neg_()
+    np.from_dlpack(exported)[0] = 7
+    if read.sum().item() != 6 or not is_copy_on_write(read) or source.tolist() != [0, 1, 2, 3]:
+        return False
+    descriptor = cython.declare(DLTensor)
+    exchange_table(torch.Tensor).dltensor_from_py_object_no_sync(read, cython.address(descriptor))
+    kept.untyped_storage().data_ptr()
+    source[:] = 0
+    have_moved = descriptor.data != view.dl.data and not is_copy_on_write(written)
+    return have_moved and kept.tolist() == [0, 1, 2, 3] and written.tolist() == [0, -1, -2, -3]
