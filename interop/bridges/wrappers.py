@@ -1,6 +1,7 @@
 """What `jax_function`, `torch_function` and `tensor_function` return."""
 
 import functools
+import importlib
 import pkgutil
 import sys
 import types
@@ -58,6 +59,8 @@ class BridgedFunction:
         self._callee_name, self._result = callee_name, result
         self.__name__ = type(fn).__name__
         functools.update_wrapper(self, fn, updated=())
+        if "jax" in sys.modules and "transformers" in sys.modules:  # now, since `jax.jit` sees the arguments first
+            importlib.import_module("interop.bridges.jax.pytrees").register_transformers_containers()
         bridge = Bridge(fn, callee_named(callee_name), result, caller_named)
         if not bridge.callee.is_traced:  # nothing that it reads is compiled into a function that calls it
             self.__unguarded__ = fn

@@ -2,6 +2,7 @@
 
 import contextlib
 import enum
+import functools
 import math
 import types
 from collections.abc import Callable, Hashable, Sequence
@@ -17,6 +18,7 @@ from interop.bridges.core.locks import locked
 from interop.bridges.core.observation import Observation, current
 from interop.bridges.core.probe import probe
 from interop.bridges.core.programs import Program
+from interop.bridges.core.reruns import run_if_pure
 from interop.bridges.core.signature import Arrays
 from tensor.core.dtypes import DTYPES
 from tensor.nests.specs import Spec
@@ -31,6 +33,10 @@ class Outputs(list[Any]):
     """The arrays of a result that is more than one array, with the rest of that result."""
 
     layout: Layout
+
+
+class WithoutEffects(functools.partial[Any]):
+    """Marks a function that must neither draw from a generator nor update an array outside itself."""
 
 
 class Call(Program):
@@ -130,7 +136,24 @@ class EagerCall(Call):
         self._is_described = self._is_declared = False
         self._withheld: Positions = ()
         effects = Effects(name, [fn, *arguments.others()])
-        super().__init__(name, callee, effects, callee.adapt(self._run, inputs, is_from_jax), inputs, ())
+        run = self._run_without_effects if isinstance(fn, WithoutEffects) else self._run
+        super().__init__(name, callee, effects, callee.adapt(run, inputs, is_from_jax), inputs, ())
+
+    def _run_without_effects(self, *inputs: Any) -> list[Any]:
+        observation = current.observation
+        if self.effects.is_observed or observation is None:
+            outputs = run_if_pure(self.effects, self._run, *inputs)
+        else:
+            outputs = self._run(*inputs)
+            if any(ref.kind != "number" for ref in observation.changed_refs()):
+                observation.undo()
+                outputs = None
+        if outputs is None:
+            raise NotImplementedError(
+                f"{self.name} draws from a generator other than torch's default one, or updates an array that is not "
+                "among the buffers passed in, so `apply_stateful` cannot make it pure; use `apply`"
+            )
+        return outputs
 
     def _run(self, *inputs: Any) -> list[Any]:
         observation = current.observation
@@ -199,7 +222,7 @@ class EagerCall(Call):
             del outputs
             if layout is not None:
                 self._withheld = tuple(at for at, leaf in enumerate(layout.statics) if _may_be_new(leaf, existing))
-                layout = layout.with_statics(self._withheld, map(_Withheld, selected(layout.statics, self._withheld)))
+                layout = layout.with_statics(self._withheld, map(Withheld, selected(layout.statics, self._withheld)))
             learn(self.effects, observation)
         finally:
             observation.undo()
@@ -243,7 +266,7 @@ class _Placeholder:
         return f"<{self.dtype} array of shape {self.shape}>"
 
 
-class _Withheld:
+class Withheld:
     """Under a transform, stands for an object that each run makes anew, such as a language model's cache."""
 
     _name = "result"  # of a copy that is being built

@@ -87,6 +87,7 @@ class Observation:
         self.read = WeakIdentitySet()  # arrays from outside
         self.captured = WeakIdentitySet()  # of those, the ones that were not detached first
         self.written = WeakIdentitySet()  # and the ones whose memory it wrote to
+        self.own_seeds: set[int] = set()  # of the generators made for this run, whose draws are no effect
         self.converted: list[Any] = []
         self.graph_bytes = 0
         self.reads_values = False  # Python saw an array's values, so another input may take another path

@@ -49,6 +49,8 @@ def probe(run: Callable[[list[Any], bool], Result], specs: Sequence[Spec], sampl
         try:
             with np.errstate(all="ignore"):
                 return run(arrays, True)
+        except NotImplementedError:
+            raise
         except Exception as error:
             errors.append(error)
     errors[0].add_note(

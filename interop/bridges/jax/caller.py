@@ -8,15 +8,18 @@ import jax.numpy as jnp
 from jax.extend.core import get_opaque_trace_state
 
 from autodiff.compilation.xla import is_eager
-from interop.bridges.core.call import Call
+from interop.bridges.core.call import Call, Withheld
 from interop.bridges.core.caller import Caller, Result
 from interop.bridges.core.programs import Program
 from interop.bridges.core.signature import Arrays
 from interop.bridges.jax.placement import placed_like
 from interop.bridges.jax.primitive import bind, finished, is_compiling
+from interop.bridges.jax.pytrees import register_transformers_containers
 from interop.conversions import to_jax
 from tensor.core.devices import as_device
 from tensor.nests.specs import Spec
+
+jax.tree_util.register_static(Withheld)  # so that a jitted function can return the result that holds one
 
 
 class JaxCaller(Caller):
@@ -36,6 +39,8 @@ class JaxCaller(Caller):
 
     def apply(self, call: Call, arrays: Arrays) -> Any:
         call.require_differentiable(call.outputs, call.results)
+        if call.results is not None:
+            register_transformers_containers()
         return call.nest(bind(call, arrays))
 
     def received(self, program: Program, outputs: Arrays, operands: Arrays) -> list[Any]:

@@ -192,7 +192,7 @@ class _Observer:
                 observation.written.add(tensor)
                 observation.note(_storage_ref(tensor.untyped_storage()))
         if torch.Tag.nondeterministic_seeded in op.tags:
-            self._note_generator(tensors, kwargs)
+            self._note_generator(tensors, args, kwargs)
         if observation.learns and observation.is_in_function:
             self._note_reads(op, tensors)
         try:
@@ -209,10 +209,12 @@ class _Observer:
                 observation.graph_bytes += storage.nbytes()
         return result
 
-    def _note_generator(self, tensors: list[torch.Tensor], kwargs: dict[str, Any]) -> None:
+    def _note_generator(self, tensors: list[torch.Tensor], args: Any, kwargs: dict[str, Any]) -> None:
         device = torch.device(kwargs.get("device") or (tensors[0].device if tensors else "cpu"))
-        if kwargs.get("generator") is not None:
-            self.observation.note(generator_ref(kwargs["generator"]))
+        generator = next((each for each in (*args, *kwargs.values()) if isinstance(each, torch.Generator)), None)
+        if generator is not None:
+            if generator.initial_seed() not in self.observation.own_seeds:
+                self.observation.note(generator_ref(generator))
         elif device.type == "cpu":
             self.observation.note(generator_ref(torch.default_generator))
         elif device.type == "cuda":

@@ -4,14 +4,14 @@ import threading
 import time
 from collections.abc import Callable, Mapping
 from threading import get_ident
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import cython
 import torch
 
 from interop.bridges.core.locks import unlocked
 from interop.bridges.core.observation import current
-from interop.bridges.core.torch_attributes import children_of, parameters_of
+from interop.bridges.core.torch_attributes import Table, buffers_of, children_of, parameters_of
 
 Result = TypeVar("Result")
 
@@ -24,36 +24,63 @@ class _Swaps(threading.local):
 
 _swaps = _Swaps()
 _Tensor = cython.declare(object, torch.Tensor)
-_Uninitialized = cython.declare(object, torch.nn.UninitializedParameter)
+_Uninitialized = cython.declare(object, (torch.nn.UninitializedParameter, torch.nn.UninitializedBuffer))
 
 
-def call_swapped(module: Any, parameters: Any, args: tuple, kwargs: dict) -> Any:
+class Kind(NamedTuple):
+    name: str
+    table_of: Table
+
+
+PARAMETERS, BUFFERS = Kind("parameter", parameters_of), Kind("buffer", buffers_of)
+
+
+def call_with_parameters(module: Any, parameters: Any, args: tuple, kwargs: dict) -> Any:
     """Those that are left out of `parameters` stay the module's. The caller holds the lock."""
     if swapped_modules:
         wait_for(module)
-    if type(parameters) is not dict and not isinstance(parameters, Mapping):
-        raise TypeError(f"apply takes a dict of parameters first, not {type(parameters).__name__}")
-    own: dict = {}
-    _find_parameters(module, "", own)
+    places, values = places_for(module, PARAMETERS, parameters)
+    return call_in_places(module, places, values, module, args, kwargs)
+
+
+@cython.ccall
+def places_for(module: Any, kind: Any, tensors: Any) -> tuple:
+    """Checks a dict of tensors by name, and returns the places that they go in, and the tensor for each.
+
+    A place is one of the module's dicts, a key and its present value. A tied weight has several.
+    """
+    if type(tensors) is not dict and not isinstance(tensors, Mapping):
+        raise TypeError(f"expected a dict of {kind.name}s by name, not {type(tensors).__name__}")
+    places: dict = {}
+    _find_places(module, kind.table_of, "", places)
     given: dict = {}
-    for name, value in parameters.items():
-        if name not in own:
-            raise KeyError(f"{type(module).__name__} has no parameter {name!r}")
-        weight = own[name][2]
+    for name, value in tensors.items():
+        if name not in places:
+            raise KeyError(f"{type(module).__name__} has no {kind.name} {name!r}")
+        own = places[name][2]
         if type(value) is not _Tensor and not isinstance(value, _Tensor):
-            raise TypeError(f"{_title(module, name)} must be an array, not {type(value).__name__}")
-        if type(weight) is not _Uninitialized and value.shape != weight.shape:
-            raise ValueError(f"{_title(module, name)} has shape {tuple(weight.shape)}, not {tuple(value.shape)}")
-        if given.setdefault(id(weight), value) is not value:
-            raise ValueError(f"{_title(module, name)} is tied to another one; pass only one of them")
-    places: list = [place for place in own.values() if id(place[2]) in given]  # a tied weight has several
+            raise TypeError(f"{_title(module, kind, name)} must be an array, not {type(value).__name__}")
+        if not isinstance(own, _Uninitialized) and value.shape != own.shape:
+            raise ValueError(f"{_title(module, kind, name)} has shape {tuple(own.shape)}, not {tuple(value.shape)}")
+        if given.setdefault(id(own), value) is not value:
+            raise ValueError(f"{_title(module, kind, name)} is tied to another one; pass only one of them")
+    filled = [place for place in places.values() if id(place[2]) in given]
+    return filled, [given[id(place[2])] for place in filled]
+
+
+@cython.ccall
+def call_in_places(module: Any, places: list, values: list, work: Any, args: tuple, kwargs: dict) -> Any:
+    """Calls `work` while the values are in their places."""
     if (made := _swaps.made) is not None:
         made.append((module, places))
     observation: Any = current.observation
-    unread = [] if observation is None else [place for place in places if place[2] not in observation.read]
-    result = _with_swapped(module, places, [given[id(place[2])] for place in places], module, args, kwargs)
-    for _, name, weight in unread:
-        if weight in observation.read and given[id(weight)] is not weight:
+    if observation is None:
+        return _with_swapped(module, places, values, work, args, kwargs)
+    unread = [place for place, value in zip(places, values, strict=True) if place[2] is not value]
+    unread = [place for place in unread if place[2] not in observation.read]
+    result = _with_swapped(module, places, values, work, args, kwargs)
+    for _, name, own in unread:
+        if own in observation.read:
             raise RuntimeError(
                 f"{type(module).__name__} reads its own {name!r} through another reference, such as a list, so the "
                 "one passed to `apply` would have no effect there; read it as an attribute of its module"
@@ -61,20 +88,20 @@ def call_swapped(module: Any, parameters: Any, args: tuple, kwargs: dict) -> Any
     return result
 
 
-def _title(module: Any, name: str) -> str:
-    return f"parameter {name!r} of {type(module).__name__}"
+def _title(module: Any, kind: Kind, name: str) -> str:
+    return f"{kind.name} {name!r} of {type(module).__name__}"
 
 
 @cython.cfunc
-def _find_parameters(module: Any, prefix: str, found: dict) -> cython.int:
-    """As `named_parameters(remove_duplicate=False)`, in a tenth of the time. A place is a dict, a key and its value."""
-    parameters = parameters_of(module)
-    for name, weight in parameters.items():
-        if weight is not None:
-            found[prefix + name] = parameters, name, weight
+def _find_places(module: Any, table_of: Any, prefix: str, found: dict) -> cython.int:
+    """As `named_parameters(remove_duplicate=False)` or `named_buffers`, in a tenth of the time."""
+    table = table_of(module)
+    for name, tensor in table.items():
+        if tensor is not None:
+            found[prefix + name] = table, name, tensor
     for name, child in children_of(module).items():
         if child is not None:
-            _find_parameters(child, prefix + name + ".", found)
+            _find_places(child, table_of, prefix + name + ".", found)
     return 0
 
 

@@ -114,3 +114,29 @@ def test_effects_are_refused_and_undone(module, is_seen):
     with pytest.raises(Exception if not is_seen else NotImplementedError, match="several devices"):
         run(arguments()[1] + 2).block_until_ready()
     assert getattr(module, "num_batches_tracked", 0) == 0 and torch.equal(before, torch.get_rng_state())
+
+
+@on_four
+def test_explicit_state_trains_data_parallel():
+    model = torch_function(nn.Sequential(nn.Linear(2, 4), nn.BatchNorm1d(4), nn.Dropout()))
+    parameters, buffers = model.parameters(), model.buffers()
+    keys, x = jax.random.split(jax.random.key(0), 4), arguments()[1] ** 2
+
+    def shard_loss(parameters, key, x):
+        result, new = model.apply_stateful(parameters, buffers, key, x)
+        return (result**3).mean(), new["1.running_mean"]
+
+    def in_parallel(parameters):
+        def on_each(parameters, keys, x):
+            return jax.lax.pmean(shard_loss(parameters, keys[0], x), "d")
+
+        specs = jax.P(), jax.P("d"), jax.P("d")
+        return jax.shard_map(on_each, mesh=mesh_of(), in_specs=specs, out_specs=jax.P())(parameters, keys, x)
+
+    def in_turn(parameters):
+        each = jax.vmap(shard_loss, (None, 0, 0))(parameters, keys, x.reshape(4, 2, 2))
+        return jax.tree.map(lambda values: values.mean(0), each)
+
+    actual, expected = (jax.jit(jax.grad(f, has_aux=True))(parameters) for f in (in_parallel, in_turn))
+    for ours, theirs in zip(jax.tree.leaves(actual), jax.tree.leaves(expected), strict=True):
+        np.testing.assert_allclose(ours, theirs, atol=1e-4)
