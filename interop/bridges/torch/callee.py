@@ -15,7 +15,7 @@ from interop.bridges.core.signature import Arrays, jax_narrows
 from interop.bridges.core.sketch import BLOCK, DIRECTIONS, sketch
 from interop.bridges.torch import derivatives, observer
 from interop.bridges.torch.graph import RecordedPass
-from interop.bridges.torch.operands import run_on_borrowed
+from interop.bridges.torch.operands import run_on_private_tensors
 from interop.bridges.torch.parameters import swapped_modules, wait_for
 from interop.bridges.torch.private import is_below_autograd, set_grad_enabled
 from interop.bridges.torch.vmap import Batched
@@ -100,7 +100,7 @@ class TorchCallee(EagerCallee):
                 wait_for(*effects.modules)
             # No operand needs a gradient, so a graph could only grow from a weight, or be the function's own.
             needs_graph = effects.uses_autograd or (effects.is_observed and not effects.has_captured)
-            return _with_grad_mode(needs_graph and not is_derivative, run_on_borrowed, function, operands)
+            return _with_grad_mode(needs_graph and not is_derivative, run_on_private_tensors, function, operands)
 
         return run
 

@@ -1,8 +1,8 @@
 """A torch graph that outlives the memory of its operands.
 
-XLA reuses its buffers once a callback returns, and other callers may write to theirs. Where the graph would save a lent
-input, it saves its position instead, and the backward pass is given the operand again. Any other memory from outside is
-copied, unless it is one of the weights, whose values are checked.
+XLA reuses its buffers once a callback returns, and other callers may write to theirs. Where the graph would save a
+copy-on-write input, it saves its position instead, and the backward pass is given the operand again. Any other memory
+from outside is copied, unless it is one of the weights, whose values are checked.
 """
 
 import weakref
@@ -17,7 +17,13 @@ from interop.bridges.core.effects import Effects
 from interop.bridges.core.signature import Arrays
 from interop.bridges.core.torch_attributes import version_of
 from interop.bridges.torch import private
-from interop.bridges.torch.operands import LENT_FROM_BYTES, borrow, is_large, lend_whole, recall
+from interop.bridges.torch.operands import (
+    COPY_ON_WRITE_BYTES,
+    private_tensor,
+    is_large,
+    source_if_row_major,
+    materialize,
+)
 from interop.bridges.torch.parameters import noting_swaps, without_swapped_weights
 from interop.conversions import to_torch
 from tensor.exchange.frameworks.torch.copy_on_write import CopyOnWriteSource, is_copy_on_write
@@ -47,8 +53,8 @@ def _is_computed(tensor: torch.Tensor) -> bool:
 class _Saver:
     """The hooks through which a graph saves its tensors."""
 
-    def __init__(self, inputs: Arrays, lent: Positions, effects: Effects) -> None:
-        self.lent = {inputs[at].untyped_storage(): (at, inputs[at].dtype) for at in lent}
+    def __init__(self, inputs: Arrays, shared: Positions, effects: Effects) -> None:
+        self.shared = {inputs[at].untyped_storage(): (at, inputs[at].dtype) for at in shared}
         self.state = effects.advanced
         self.safe: set[Any] | None = None  # the storages that need no copy; None if it reads nothing from outside
         if effects.reads_outside or not effects.seems_pure:
@@ -56,11 +62,11 @@ class _Saver:
             self.safe = {tensor.untyped_storage() for tensor in (*inputs, *weights)}
         self.to_copy: list[list[Any]] = []
         self.operands: Arrays = ()
-        self.loans: list[CopyOnWriteSource] = []
+        self.sources: list[CopyOnWriteSource] = []
 
     def pack(self, tensor: torch.Tensor) -> Any:
         storage = tensor.untyped_storage() if tensor.layout is torch.strided else None
-        if storage is not None and (found := self.lent.get(storage)) is not None:
+        if storage is not None and (found := self.shared.get(storage)) is not None:
             position, dtype = found
             if tensor.dtype is dtype and is_copy_on_write(tensor) and not (tensor.is_conj() or tensor.is_neg()):
                 return _SavedInput(position, tensor.shape, tensor.stride(), int(tensor.storage_offset()))
@@ -77,11 +83,11 @@ class _Saver:
             tensor, version = saved
             if version_of(tensor) == version:
                 saved[:] = (copy := tensor.clone()), version_of(copy)
-        self.lent, self.safe, self.operands, self.to_copy = {}, None, (), []
+        self.shared, self.safe, self.operands, self.to_copy = {}, None, (), []
 
     def unpack(self, saved: Any) -> torch.Tensor:
         if type(saved) is _SavedInput:
-            whole = borrow(self.operands[saved.position], self.loans).contiguous()
+            whole = private_tensor(self.operands[saved.position], self.sources).contiguous()
             return whole.as_strided(saved.shape, saved.strides, saved.offset)
         tensor, version = saved
         if version_of(tensor) != version:  # torch leaves this check to the hooks
@@ -97,7 +103,7 @@ def _root_of(output: torch.Tensor) -> GradientEdge | torch.Tensor | None:
     if not output.requires_grad:
         return None
     node: Any = output.grad_fn
-    is_plain = node is not None and output.nbytes < LENT_FROM_BYTES and type(node).__module__ == "builtins"
+    is_plain = node is not None and output.nbytes < COPY_ON_WRITE_BYTES and type(node).__module__ == "builtins"
     return GradientEdge(node, output.output_nr) if is_plain else get_gradient_edge(output)
 
 
@@ -111,10 +117,10 @@ class RecordedPass:
         self._saver: _Saver | None = None
 
     def forward(self, function: Flat, operands: Arrays, wanted: Positions) -> list[torch.Tensor]:
-        loans: list[CopyOnWriteSource] = []
+        sources: list[CopyOnWriteSource] = []
         self._leaves: list[torch.Tensor] = []
         try:
-            outputs = self._forward(function, operands, wanted, loans)
+            outputs = self._forward(function, operands, wanted, sources)
             self._roots = list(map(_root_of, outputs))
             if self._effects.reads_outside or not self._effects.seems_pure:
                 self._refuse_other_calls(outputs)
@@ -122,28 +128,30 @@ class RecordedPass:
         finally:
             for leaf in self._leaves:
                 leaf.is_bridge_input = True  # type: ignore[attr-defined]
-                if leaf.nbytes >= LENT_FROM_BYTES:  # it is on the operand's memory, and the graph needs only its shape
+                if (
+                    leaf.nbytes >= COPY_ON_WRITE_BYTES
+                ):  # it is on the operand's memory, and the graph needs only its shape
                     leaf.data = leaf.new_empty(()).expand(leaf.shape)
-            if loans:
-                recall(loans)
+            if sources:
+                materialize(sources)
 
     def _forward(
-        self, function: Flat, operands: Arrays, wanted: Positions, loans: list[CopyOnWriteSource]
+        self, function: Flat, operands: Arrays, wanted: Positions, sources: list[CopyOnWriteSource]
     ) -> list[Any]:
-        inputs, lent = [], []
+        inputs, shared = [], []
         for position, operand in enumerate(operands):
-            count = len(loans)
-            inputs.append(self._variable(operand, loans) if position in wanted else borrow(operand, loans))
-            if len(loans) > count:
-                lent.append(position)
+            count = len(sources)
+            inputs.append(self._variable(operand, sources) if position in wanted else private_tensor(operand, sources))
+            if len(sources) > count:
+                shared.append(position)
         effects = self._effects
-        needs_hooks = lent or effects.reads_outside or not effects.seems_pure
-        # torch.func allows no hooks. Without them, the lent inputs that the graph saves are copied.
+        needs_hooks = shared or effects.reads_outside or not effects.seems_pure
+        # torch.func allows no hooks. Without them, the copy-on-write inputs that the graph saves are copied.
         if not needs_hooks or effects.uses_autograd or not effects.is_observed:
             outputs, self._swaps = noting_swaps(function, *inputs)
             return outputs
-        saver = self._saver = _Saver(inputs, tuple(lent), effects)
-        saver.operands, saver.loans = operands, loans  # for a function that runs a backward pass of its own
+        saver = self._saver = _Saver(inputs, tuple(shared), effects)
+        saver.operands, saver.sources = operands, sources  # for a function that runs a backward pass of its own
         try:
             with saved_tensors_hooks(saver.pack, saver.unpack):
                 outputs, self._swaps = noting_swaps(function, *inputs)
@@ -165,41 +173,43 @@ class RecordedPass:
                         "gradient cannot cross the bridge that way; return it and pass it in again, or detach it"
                     )
 
-    def _variable(self, operand: Any, loans: list[CopyOnWriteSource]) -> torch.Tensor:
+    def _variable(self, operand: Any, sources: list[CopyOnWriteSource]) -> torch.Tensor:
         if not is_large(operand):
             self._leaves.append(leaf := to_torch(operand, copy=True).requires_grad_())
             return leaf.clone()
-        loan = lend_whole(operand)
-        self._leaves.append(leaf := (to_torch(operand) if loan is None else loan.original.detach()).requires_grad_())
-        if loan is None:
+        source = source_if_row_major(operand)
+        self._leaves.append(
+            leaf := (to_torch(operand) if source is None else source.original.detach()).requires_grad_()
+        )
+        if source is None:
             return leaf.clone()
-        loans.append(loan)
-        return loan.clone(leaf)
+        sources.append(source)
+        return source.clone(leaf)
 
     def pull_back(self, operands: Arrays, seeded: Positions, cotangents: Arrays, is_last: bool) -> list[Any]:
-        loans: list[CopyOnWriteSource] = []
+        sources: list[CopyOnWriteSource] = []
         saver = self._saver
         try:
             if saver is not None:
-                saver.operands, saver.loans = operands, loans
-            gradients = self._pull_back(seeded, cotangents, loans, not is_last)
+                saver.operands, saver.sources = operands, sources
+            gradients = self._pull_back(seeded, cotangents, sources, not is_last)
         finally:
             if saver is not None:
                 saver.operands = ()
-            if loans:
-                recall(loans)
+            if sources:
+                materialize(sources)
         return [
             gradient.to_dense() if gradient is not None and gradient.is_sparse else gradient for gradient in gradients
         ]
 
     def _pull_back(
-        self, seeded: Positions, cotangents: Arrays, loans: list[CopyOnWriteSource], retains: bool
+        self, seeded: Positions, cotangents: Arrays, sources: list[CopyOnWriteSource], retains: bool
     ) -> Arrays:
         roots, vectors = [], []
         for position, cotangent in zip(seeded, cotangents, strict=True):
             if (root := self._roots[position]) is not None:
                 roots.append(root)
-                vectors.append(borrow(cotangent, loans))
+                vectors.append(private_tensor(cotangent, sources))
         if not roots:
             require_connected(roots, self._effects)
             return [None] * len(self._leaves)

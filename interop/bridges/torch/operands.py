@@ -1,4 +1,4 @@
-"""Gives a torch function memory that it may keep and write to: a copy, or a loan that turns into one when it must."""
+"""Gives a torch function memory that it may keep and write to: a copy, or a copy-on-write clone."""
 
 from typing import Any
 
@@ -9,42 +9,42 @@ from interop.conversions import to_torch
 from tensor.core.view import View
 from tensor.exchange.frameworks.torch.copy_on_write import CopyOnWriteSource, copy_on_write_source
 
-LENT_FROM_BYTES = 64 << 10  # under this, a copy costs less than a loan
+COPY_ON_WRITE_BYTES = 64 << 10  # under this, a plain copy costs less
 
 
 @cython.ccall
 def is_large(array: Any) -> cython.bint:
     if isinstance(array, View):  # as XLA's operands are
         view: View = array
-        return view.count() * view.element_type.itemsize >= LENT_FROM_BYTES
-    return array.size * array.dtype.itemsize >= LENT_FROM_BYTES
+        return view.count() * view.element_type.itemsize >= COPY_ON_WRITE_BYTES
+    return array.size * array.dtype.itemsize >= COPY_ON_WRITE_BYTES
 
 
-def lend_whole(array: Any) -> CopyOnWriteSource | None:
+def source_if_row_major(array: Any) -> CopyOnWriteSource | None:
     """Only a row-major block: the elements of a broadcast could not be written to."""
-    loan = copy_on_write_source(array)
-    return loan if loan is not None and loan.original.is_contiguous() else None
+    source = copy_on_write_source(array)
+    return source if source is not None and source.original.is_contiguous() else None
 
 
 @cython.ccall
-def borrow(array: Any, loans: list) -> Any:
-    """Whoever passes `loans` must recall them before the array's memory is reused."""
-    loan = lend_whole(array) if is_large(array) else None
-    if loan is None:
+def private_tensor(array: Any, sources: list) -> Any:
+    """A tensor of the function's own. Pass `sources` to `materialize` before the array's memory is reused."""
+    source = source_if_row_major(array) if is_large(array) else None
+    if source is None:
         return to_torch(array, copy=True)
-    loans.append(loan)
-    return loan.clone()
+    sources.append(source)
+    return source.clone()
 
 
-def recall(loans: list[CopyOnWriteSource]) -> None:
-    while loans:
-        loans.pop().materialize()
+def materialize(sources: list[CopyOnWriteSource]) -> None:
+    while sources:
+        sources.pop().materialize()
 
 
-def run_on_borrowed(function: Any, operands: Arrays) -> Any:
-    loans: list[CopyOnWriteSource] = []
+def run_on_private_tensors(function: Any, operands: Arrays) -> Any:
+    sources: list[CopyOnWriteSource] = []
     try:
-        return function(*[borrow(operand, loans) for operand in operands])
+        return function(*[private_tensor(operand, sources) for operand in operands])
     finally:
-        if loans:
-            recall(loans)
+        if sources:
+            materialize(sources)

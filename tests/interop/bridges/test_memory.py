@@ -19,7 +19,7 @@ from tensor.exchange.frameworks.torch import FRAMEWORK as TORCH
 from tests.interop.bridges.graphs import counting_graphs
 from tests.isolation import run_isolated
 
-SIZES = [4, operands.LENT_FROM_BYTES // 4 - 1, operands.LENT_FROM_BYTES // 4]
+SIZES = [4, operands.COPY_ON_WRITE_BYTES // 4 - 1, operands.LENT_FROM_BYTES // 4]
 MODES = {
     "eager": lambda f: f,
     "jit": jax.jit,
