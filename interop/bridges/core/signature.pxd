@@ -10,4 +10,4 @@ cdef class BridgeSplitter(Splitter):
     cpdef as_input(self, object leaf)
     cpdef as_static(self, object leaf)
     cpdef key_of(self, object static)
-    cdef bint is_float(self, object leaf) except -1
+    cdef bint is_float(self, object leaf)

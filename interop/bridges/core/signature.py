@@ -49,7 +49,6 @@ class BridgeSplitter(Splitter):
         return float if self.is_float(static) else key_by_value_or_identity(static)
 
     @cython.cfunc
-    @cython.exceptval(-1, check=False)
     def is_float(self, leaf: Any) -> cython.bint:
         """For JAX without x64, so is the np.float64 that a NumPy schedule gives."""
         return self.is_traced and (type(leaf) is float or (type(leaf) is _FLOAT64 and jax_narrows()))

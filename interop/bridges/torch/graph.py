@@ -17,13 +17,7 @@ from interop.bridges.core.effects import Effects
 from interop.bridges.core.signature import Arrays
 from interop.bridges.core.torch_attributes import version_of
 from interop.bridges.torch import private
-from interop.bridges.torch.operands import (
-    COPY_ON_WRITE_BYTES,
-    private_tensor,
-    is_large,
-    source_if_row_major,
-    materialize,
-)
+from interop.bridges.torch.operands import COPY_ON_WRITE_BYTES, is_large, materialize, private_tensor, shared_source
 from interop.bridges.torch.parameters import noting_swaps, without_swapped_weights
 from interop.conversions import to_torch
 from tensor.exchange.frameworks.torch.copy_on_write import CopyOnWriteSource, is_copy_on_write
@@ -177,7 +171,7 @@ class RecordedPass:
         if not is_large(operand):
             self._leaves.append(leaf := to_torch(operand, copy=True).requires_grad_())
             return leaf.clone()
-        source = source_if_row_major(operand)
+        source = shared_source(operand)
         self._leaves.append(
             leaf := (to_torch(operand) if source is None else source.original.detach()).requires_grad_()
         )

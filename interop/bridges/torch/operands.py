@@ -20,7 +20,7 @@ def is_large(array: Any) -> cython.bint:
     return array.size * array.dtype.itemsize >= COPY_ON_WRITE_BYTES
 
 
-def source_if_row_major(array: Any) -> CopyOnWriteSource | None:
+def shared_source(array: Any) -> CopyOnWriteSource | None:
     """Only a row-major block: the elements of a broadcast could not be written to."""
     source = copy_on_write_source(array)
     return source if source is not None and source.original.is_contiguous() else None
@@ -29,7 +29,7 @@ def source_if_row_major(array: Any) -> CopyOnWriteSource | None:
 @cython.ccall
 def private_tensor(array: Any, sources: list) -> Any:
     """A tensor of the function's own. Pass `sources` to `materialize` before the array's memory is reused."""
-    source = source_if_row_major(array) if is_large(array) else None
+    source = shared_source(array) if is_large(array) else None
     if source is None:
         return to_torch(array, copy=True)
     sources.append(source)

@@ -13,7 +13,7 @@ from interop.bridges.jax import private as jax_private
 from interop.bridges.torch import private
 from tests.interop.bridges.graphs import counting_graphs
 
-SMALL, LARGE = 4, 1 << 15  # inputs are copied below a size, and lent above it
+SMALL, LARGE = 4, 1 << 15  # inputs are copied below a size, and copy-on-write above it
 X = jnp.array([[0.3, -0.2, 0.5], [0.1, 0.7, -0.4]])
 W = jnp.array([[0.5, 1.0], [-1.0, 0.2], [0.3, 0.8]])
 

@@ -19,7 +19,7 @@ from tensor.exchange.frameworks.torch import FRAMEWORK as TORCH
 from tests.interop.bridges.graphs import counting_graphs
 from tests.isolation import run_isolated
 
-SIZES = [4, operands.COPY_ON_WRITE_BYTES // 4 - 1, operands.LENT_FROM_BYTES // 4]
+SIZES = [4, operands.COPY_ON_WRITE_BYTES // 4 - 1, operands.COPY_ON_WRITE_BYTES // 4]
 MODES = {
     "eager": lambda f: f,
     "jit": jax.jit,
@@ -29,14 +29,14 @@ MODES = {
 }
 
 
-@pytest.fixture(params=["lent", "copied"])
-def lent_or_copied(request, monkeypatch):
+@pytest.fixture(params=["copy-on-write", "copied"])
+def shared_or_copied(request, monkeypatch):
     assert TORCH.uses_internals
     if request.param == "copied":
         monkeypatch.setattr("tensor.exchange.frameworks.torch.private.can_be_copy_on_write", lambda view: False)
 
 
-@pytest.mark.usefixtures("lent_or_copied")
+@pytest.mark.usefixtures("shared_or_copied")
 @pytest.mark.parametrize("size", SIZES)
 @pytest.mark.parametrize("mode", MODES.values(), ids=MODES)
 def test_an_input_that_is_kept_and_overwritten_from_the_second_call(mode, size):
@@ -58,7 +58,7 @@ def test_an_input_that_is_kept_and_overwritten_from_the_second_call(mode, size):
     assert [float(x[-1]) for x in arguments] == [1, 3]
 
 
-@pytest.mark.usefixtures("kept_or_rerun", "lent_or_copied")
+@pytest.mark.usefixtures("kept_or_rerun", "shared_or_copied")
 @pytest.mark.parametrize("size", SIZES)
 def test_a_cotangent_that_is_kept_and_overwritten(size):
     kept = []

@@ -85,7 +85,7 @@ class Transformer(nn.Module):
 
     def __init__(self):
         super().__init__()
-        self.embedding = nn.Embedding(600, 32)  # large enough to be lent
+        self.embedding = nn.Embedding(600, 32)  # large enough to be copy-on-write
         self.block = nn.TransformerEncoderLayer(32, 2, 64, dropout=0.1, activation="gelu", batch_first=True)
         self.head = nn.Linear(32, 600, bias=False)
         self.head.weight = self.embedding.weight
