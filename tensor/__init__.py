@@ -13,12 +13,15 @@ from tensor.exchange.frameworks.registry import register_tensor as _register_ten
 
 if TYPE_CHECKING:
     from tensor.namespace import *  # noqa: F403
+    from tensor.namespace import __array_api_version__ as __array_api_version__
+    from tensor.ops.inspection import __array_namespace_info__ as __array_namespace_info__
 else:
 
     def _load_namespace() -> dict[str, Any]:
-        namespace = importlib.import_module("tensor.namespace")
+        namespace = vars(importlib.import_module("tensor.namespace"))
+        public = sorted(name for name in namespace if not name.startswith("_") or name.startswith("__array_"))
         names = globals()
-        names.update({name: getattr(namespace, name) for name in ("__all__", *namespace.__all__)})
+        names.update({name: namespace[name] for name in public}, __all__=public)
         names.pop("__getattr__", None)  # while it exists, Python looks up each `xp.name` the slow way
         return names
 

@@ -1,5 +1,15 @@
-"""The derivative of every primitive, in one module for each module of `tensor.ops`. `table` says how to write one."""
+"""The derivative of every primitive, in modules named as those of `tensor.ops` are. `table` says how to write one."""
 
-from autodiff.rules import arrays, core, elementwise, fourier, linalg, nn
+from autodiff.rules import constant, elementwise, fft, indexing, linalg, linear_algebra, manipulation, nn, statistical
 
-__all__ = ["arrays", "core", "elementwise", "fourier", "linalg", "nn"]
+__all__ = [
+    "constant",
+    "elementwise",
+    "fft",
+    "indexing",
+    "linalg",
+    "linear_algebra",
+    "manipulation",
+    "nn",
+    "statistical",
+]

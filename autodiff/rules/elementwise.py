@@ -50,7 +50,7 @@ def _one_at_zero(x: Tensor) -> Tensor:
     return WHERE(x == 0, 1, x)
 
 
-def _over(numerator: Tensor, size: Tensor) -> Tensor:
+def _divided_by_norm(numerator: Tensor, size: Tensor) -> Tensor:
     """The quotient, for a numerator that is zero where `size` is."""
     return not_smooth_at_zero(numerator / _one_at_zero(size), size)
 
@@ -81,7 +81,7 @@ def _share_of_extreme(g: Tensor, loses: Tensor, ties: Tensor) -> Tensor:
 def _sign_gradient(g: Tensor, x: Tensor, out: Tensor) -> Tensor:
     if not is_complex(x.dtype):
         return FULL_LIKE(g, g.shape, 0, g.dtype)
-    return _over(out * 1j * imag(conjugate(out) * g), abs(x))
+    return _divided_by_norm(out * 1j * imag(conjugate(out) * g), abs(x))
 
 
 def _remainder_by_divisor(g: Tensor, x1: Any, x2: Any, out: Tensor) -> Tensor:
@@ -130,12 +130,14 @@ define_elementwise("pow", _power_by_base, _power_by_exponent)
 define_elementwise("remainder", lambda g: g, _remainder_by_divisor)
 define_elementwise("nextafter", lambda g: g, None)
 define_elementwise("copysign", lambda g, x1, out: g * sign(x1) * copysign(1, out), None)
-define_elementwise("hypot", lambda g, x1, out: _over(g * x1, out), lambda g, x2, out: _over(g * x2, out))
+define_elementwise(
+    "hypot", lambda g, x1, out: _divided_by_norm(g * x1, out), lambda g, x2, out: _divided_by_norm(g * x2, out)
+)
 define_elementwise("logaddexp", lambda g, x1, x2: _share_of_sum(g, x1, x2), lambda g, x1, x2: _share_of_sum(g, x2, x1))
 define_elementwise(
     "atan2",
-    lambda g, x1, x2: _over(g * x2, x1 * x1 + x2 * x2),
-    lambda g, x1, x2: _over(-g * x1, x1 * x1 + x2 * x2),
+    lambda g, x1, x2: _divided_by_norm(g * x2, x1 * x1 + x2 * x2),
+    lambda g, x1, x2: _divided_by_norm(-g * x1, x1 * x1 + x2 * x2),
 )
 define_elementwise(
     "maximum",
@@ -153,7 +155,6 @@ define_elementwise(
 define_elementwise(
     "clip_above", lambda g, x, bound: WHERE(x <= bound, g, 0), lambda g, x, bound: WHERE(x > bound, g, 0)
 )
-define_elementwise("clip_between", lambda g, x, low, high: WHERE((x >= low) & (x <= high), g, 0))
 
 define_elementwise(UNDEFINED_SLOPE, not_smooth_at_zero, lambda g, size: WHERE(size == 0, g * math.nan, 0))
 define("abs", _abs_gradient)

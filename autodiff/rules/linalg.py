@@ -163,12 +163,12 @@ def _svd_gradient(g: Gradients, out: Results) -> Tensor:
     if g_left is None and g_right is None:
         return (left * _row(_or_zeros(g_values, values))) @ adjoint(right)
 
-    left_turn = _less_adjoint(adjoint(left) @ _or_zeros(g_left, left))
-    right_turn = _less_adjoint(adjoint(right) @ _or_zeros(g_right, right))
+    left_rotation = _less_adjoint(adjoint(left) @ _or_zeros(g_left, left))
+    right_rotation = _less_adjoint(adjoint(right) @ _or_zeros(g_right, right))
     diagonal = _or_zeros(g_values, values)
-    if is_complex(left.dtype):  # a pair of vectors can also turn against each other in phase
-        diagonal = diagonal + DIAGONAL(left_turn - right_turn, 0) / (values * 4)
-    inner = _over_gaps(left_turn * _row(values) + _column(values) * right_turn, values * values, diagonal)
+    if is_complex(left.dtype):  # a pair of vectors can also rotate against each other in phase
+        diagonal = diagonal + DIAGONAL(left_rotation - right_rotation, 0) / (values * 4)
+    inner = _over_gaps(left_rotation * _row(values) + _column(values) * right_rotation, values * values, diagonal)
     gradient = left @ inner @ adjoint(right)
     if g_left is not None and left.shape[-2] > count:
         gradient = gradient + _outside(left, g_left / _row(values)) @ adjoint(right)

@@ -128,7 +128,7 @@ def _copy_of(base: Tensor) -> _Copy | None:
 
 
 def _recorders_that_computed(base: Tensor) -> list[Recorder]:
-    """A source may change: it has no ops behind it."""
+    """A watched input is left out: no recorded op made it, so it may change."""
     if base._key is None or storage.is_traced(base):
         return []
     return [each for each in thread_state().recorders if each.tracks(base._key) and not each.is_source(base._key)]

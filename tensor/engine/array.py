@@ -1,4 +1,4 @@
-"""The array type. Its methods only name ops; `tensor.engine.dispatch` runs them."""
+"""The array type. Its methods pass the work on, to a primitive by its name or to a function in `slots`."""
 
 from __future__ import annotations
 

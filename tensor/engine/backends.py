@@ -24,7 +24,7 @@ def device_of(array: Any) -> Any:
     return getattr(array, "device", None)
 
 
-# What gives a Python number for Python numbers. Any other op gives an array, whose dtype no longer yields to others'.
+# On traced Python numbers these give a Python number, which is weak: it takes the dtype of the array that it meets.
 _PYTHON_OPERATORS = {
     *("add", "subtract", "multiply", "divide", "floor_divide", "remainder", "pow", "negative", "positive", "abs"),
     *("bitwise_and", "bitwise_or", "bitwise_xor", "bitwise_invert", "bitwise_left_shift", "bitwise_right_shift"),

@@ -1,4 +1,4 @@
-"""Which Tensors are views of one base, so that a recorded write to one of them can reach the others."""
+"""A family is a base Tensor and its views. Knowing it lets a recorded write to one member reach the others."""
 
 from typing import Any
 
@@ -12,7 +12,7 @@ from tensor.engine.array import Tensor
 @cython.cfunc
 @cython.exceptval(-1, check=False)
 def join_family(view: Tensor, viewed: Tensor) -> cython.int:
-    """Notes that `view` shows elements of `viewed`. It holds just their base, so a chain of views keeps no link."""
+    """Notes that `view` shows elements of `viewed`. It holds just their base, so views of views do not pile up."""
     base: Tensor = viewed if viewed._base is None else viewed._base
     if base._views is None:
         base._views = []

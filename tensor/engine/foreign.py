@@ -40,7 +40,7 @@ def _for_numpy(value: Any) -> Any:
 
 
 def run_ufunc(ufunc: Any, method: str, inputs: tuple, keywords: dict[str, Any]) -> Any:
-    """`ndarray * tensor` and its kin are our ops. Any other call is NumPy's, on the Tensor's values."""
+    """`ndarray * tensor` and the like are our ops. Any other call is NumPy's, on the Tensor's values."""
     if (
         method == "__call__"
         and not keywords

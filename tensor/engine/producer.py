@@ -84,7 +84,7 @@ class Producer(View):
             raise BufferError(f"this {self.dtype} Tensor has no such buffer: {error}") from None
 
     def __releasebuffer__(self, buffer: cython.pointer[cython.Py_buffer]):  # type: ignore[no-untyped-def]  # noqa: ANN204
-        """Has nothing to do. Seeing it, `np.frombuffer` holds the buffer through a memoryview, as it should."""
+        """Has nothing to do. Unless it is defined, `np.frombuffer` lets go of the buffer too early."""
 
 
 _refused_call = cython.declare(tuple, ())

@@ -1,4 +1,7 @@
-"""Who is watching this thread's ops: recorders, which take derivatives, and a trace, which compiles."""
+"""Who is watching this thread's ops: recorders, which take derivatives, and a trace, which compiles.
+
+A recorder knows a value by its key, an object that it puts in `Tensor._key` and that nothing here looks into.
+"""
 
 import contextlib
 from collections.abc import Iterator
@@ -34,11 +37,11 @@ class Recorder:
         """Is told of an op on another thread than the one that has opened this recorder."""
 
     def note_values_taken(self, x: Any, is_stop_gradient: bool) -> bool:
-        """Is told that the values of `x` are taken without their gradient. True keeps that from earlier recorders."""
+        """Is told that the values of `x` are taken without their gradient. If it returns True, no other is told."""
         return False
 
     def answers_for(self, key: object) -> tuple:
-        """The recorders that lose nothing if just the values are taken, since this one supplies the derivative."""
+        """The recorders for which this one supplies the derivative of a value, as a custom gradient does."""
         return ()
 
 
@@ -102,6 +105,7 @@ def thread_state() -> ThreadState:
     return _last_state
 
 
+@cython.freelist(8)
 @cython.cclass
 class seen_only_by:
     """Hides the ops in its block from all of this thread's recorders but the given ones."""
@@ -184,7 +188,7 @@ def recorders_elsewhere() -> list:
 
 @cython.ccall
 def tell_other_threads(primitive: Any, arguments: tuple, result: Any) -> Any:
-    """The part of `notify` that a call which records nothing still owes. `primitive` may be None for such a call."""
+    """Tells other threads' recorders of an op. `primitive` is None for a call that this thread does not record."""
     recorder: Recorder
     if len(_opened) > len(thread_state().opened):
         for recorder in recorders_elsewhere():

@@ -1,4 +1,4 @@
-"""Turns an elementwise NumPy function into a chain of inner loops, by calling it on symbols."""
+"""Turns an elementwise NumPy function into a chain of inner loops, by calling it on symbols that note each ufunc."""
 
 from __future__ import annotations
 

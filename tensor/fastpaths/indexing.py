@@ -9,6 +9,8 @@ import cython
 import numpy as np
 from cython.cimports.libc.stdint import int64_t
 from cython.cimports.libc.string import memcpy
+from cython.cimports.tensor.core.view import READ_ONLY
+from cython.cimports.tensor.engine.storage import is_on_host
 from cython.cimports.tensor.fastpaths.elementwise import copier, fill
 from cython.cimports.tensor.fastpaths.indexing import Rows
 from cython.cimports.tensor.fastpaths.layout import has_extents, is_aligned, new_tensor
@@ -189,7 +191,10 @@ class ScatterAdd(FastPath):
     @cython.exceptval(-1, check=False)
     def update(self, x: Tensor, other: Any) -> cython.bint:
         """Adds to `x` in place of zeros. `other` is the values, the index arrays and the index."""
-        return _add_at(x, other[0], other[1], other[2])
+        values, arrays, index = other
+        if x.flags & READ_ONLY or not all([is_on_host(operand) for operand in (x, values, *arrays)]):
+            return False
+        return _add_at(x, values, arrays, index)
 
     @cython.cfunc
     def run(self, primitive: Primitive, arguments: tuple, dtype: DType) -> Tensor | None:

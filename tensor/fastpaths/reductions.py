@@ -75,47 +75,6 @@ def _add_to_doubles(
 
 
 @cython.cfunc
-@cython.nogil
-@cython.exceptval(check=False)
-def _add_eight_rows(
-    pointers: cython.pp_char,
-    extents: cython.pointer[cython.Py_ssize_t],
-    strides: cython.pointer[cython.Py_ssize_t],
-    data: cython.p_void,
-) -> Vectorised:
-    """Like `_add_to_doubles`, for eight dense rows, `strides[3]` elements apart, which it first adds pairwise."""
-    totals: cython.p_double = cython.cast(cython.p_double, pointers[0])
-    gap: cython.Py_ssize_t = strides[3]
-    upper: cython.p_float = cython.cast(cython.p_float, pointers[1])
-    lower: cython.p_float = upper + 4 * gap
-    place: cython.Py_ssize_t
-    for place in range(extents[0]):
-        first: cython.float = (upper[0] + upper[gap]) + (upper[2 * gap] + upper[3 * gap])
-        second: cython.float = (lower[0] + lower[gap]) + (lower[2 * gap] + lower[3 * gap])
-        totals[place] += first + second
-        upper, lower = upper + 1, lower + 1
-
-
-@cython.cfunc
-@cython.exceptval(check=False)
-def _take_rows_in_eights(sweep: cython.pointer[Sweep], rest: cython.pointer[Sweep]) -> cython.bint:
-    """Widening is the costly part, so eight rows share it where they can. Returns whether rows are left for `rest`."""
-    inner: cython.int = sweep.ndim - 1
-    axis: cython.int = inner - 1
-    if sweep.strides[inner][0] != 8 or sweep.strides[inner][1] != 4 or sweep.strides[axis][0]:
-        return False
-    if sweep.extents[axis] < 8:
-        return False
-    rest[0] = sweep[0]
-    rest.extents[axis] = sweep.extents[axis] & 7
-    rest.origins[1] += (sweep.extents[axis] & ~7) * sweep.strides[axis][1]
-    sweep.has_core, sweep.core_strides[0] = True, sweep.strides[axis][1] >> 2
-    sweep.extents[axis] >>= 3
-    sweep.strides[axis][1] *= 8
-    return rest.extents[axis] > 0
-
-
-@cython.cfunc
 @cython.exceptval(check=False)
 def _rows_for_each_total(sweep: cython.pointer[Sweep]) -> cython.Py_ssize_t:
     rows: cython.Py_ssize_t = 1
@@ -182,26 +141,18 @@ class Reduction(Chained):
         lay_out(cython.address(sweep), 2, result, ndim, shape, ndim)
         simplify(cython.address(sweep), 1)
         program = cython.declare(LoopChain)
-        rest = cython.declare(Sweep)
-        has_rest: cython.bint = False
         if self.is_sum and dtype is _FLOAT32 and _rows_for_each_total(cython.address(sweep)) > _MOST_IN_TURN:
             result = new_tensor(_FLOAT64, ndim, kept_shape)
             prepare_own(cython.address(sweep), cython.address(program), _add_to_doubles, chain.program.steps, 3)
             sweep.origins[0] = sweep.origins[2] = cython.cast(cython.p_char, result.dl.data)
             for axis in range(sweep.ndim):
                 sweep.strides[axis][0] = sweep.strides[axis][2] = 2 * sweep.strides[axis][0]
-            has_rest = _take_rows_in_eights(cython.address(sweep), cython.address(rest))
-            if sweep.has_core:
-                program.steps[0].loop = _add_eight_rows
         plan_split(cython.address(sweep), count)
         if sweep.part_count > 1 and not sweep.strides[sweep.split_axis][0]:
             result = self.reduce_in_parts(cython.address(sweep), primitive, result, count)
         else:
             fill(result, self.identity)
             run(cython.address(sweep), count)
-        if has_rest:
-            program.steps[0].loop = _add_to_doubles
-            run(cython.address(rest), count)
         if result.element_type is not dtype:
             totals: cython.p_double = cython.cast(cython.p_double, result.dl.data)
             rounded: Tensor = new_tensor(dtype, ndim, kept_shape)

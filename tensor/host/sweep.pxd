@@ -24,14 +24,13 @@ ctypedef struct LoopCall:
     void* data
     Loop wrapped_loop  # NumPy's, where `loop` only gives it a dense result
     void* wrapped_data
-    char one[8]  # what a cast makes of true
     int place_count
     int places[3]
     int itemsizes[3]
 
 ctypedef struct LoopChain:
     int step_count
-    bint is_plain  # one loop, on the arrays in their order
+    bint is_one_loop  # and it takes the arrays in their order
     LoopCall steps[MAX_STEPS]
     char* constants[MAX_PLACES]
     Py_ssize_t constant_strides[MAX_PLACES]

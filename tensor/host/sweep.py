@@ -1,7 +1,7 @@
-"""Runs NumPy's inner loops over strided memory, without the ufunc machinery around them, and on several cores.
+"""A sweep is one pass of an inner loop over strided arrays, with no ufunc machinery around it, and on several cores.
 
-The loops are the ones that a ufunc publishes in its C struct, so the values are NumPy's own. A chain of several runs
-block by block, with its intermediate values in the cache.
+The loops are our own, or those that a ufunc publishes in its C struct. A chain of several runs
+block by block, with its intermediate values in registers: small buffers that stay in the cache.
 """
 
 from __future__ import annotations
@@ -66,7 +66,7 @@ class Chain:
             self.program.constants[place] = cnp.PyArray_BYTES(constant)
             self.program.constant_strides[place] = constant.itemsize if constant.size > 1 else 0
         self.program.step_count = len(steps)
-        self.program.is_plain = len(steps) == 1 and list(steps[0][1]) == list(range(len(steps[0][1])))
+        self.program.is_one_loop = len(steps) == 1 and list(steps[0][1]) == list(range(len(steps[0][1])))
         for number, (operation, places, dtypes) in enumerate(steps):
             step: cython.pointer[LoopCall] = cython.address(self.program.steps[number])
             step.place_count = len(places)
@@ -83,11 +83,9 @@ def _find_loop(step: cython.pointer[LoopCall], operation: Any, dtypes: Any) -> c
         step.loop, step.data = _copy, step
         return 0
     if operation == "cast":
-        if dtypes[0].kind != "b" or dtypes[1].itemsize not in (4, 8):
+        if dtypes[0].kind != "b" or dtypes[1].name not in ("uint32", "uint64"):
             raise LookupError("only masks are cast in a chain")
         step.loop, step.data = _widen_mask, step
-        one: bytes = dtypes[1].type(1).tobytes()
-        memcpy(step.one, cython.cast(cython.p_char, one), len(one))
         return 0
     ufunc: cnp.ufunc = operation
     types = cython.cast(cython.pointer[UfuncTypes], cython.cast(cython.p_void, ufunc)).types
@@ -116,7 +114,7 @@ def _with_dense_result(
     strides: cython.pointer[cython.Py_ssize_t],
     data: cython.p_void,
 ) -> cython.void:
-    """Passes a strided result through a buffer, since NumPy's `isnan`, `negative` and others get such a one wrong."""
+    """Passes a strided result through a buffer, since NumPy's `isnan`, `negative` and others compute those wrongly."""
     step: cython.pointer[LoopCall] = cython.cast(cython.pointer[LoopCall], data)
     itemsize: cython.Py_ssize_t = step.itemsizes[1]
     if strides[1] == itemsize:
@@ -158,37 +156,27 @@ def _widen_mask(
     strides: cython.pointer[cython.Py_ssize_t],
     data: cython.p_void,
 ) -> cython.void:
-    """Casts bools to zeros and ones of four or eight bytes. NumPy publishes no loops for casts."""
-    step: cython.pointer[LoopCall] = cython.cast(cython.pointer[LoopCall], data)
-    itemsize: cython.Py_ssize_t = step.itemsizes[1]
-    narrow_one = cython.declare(uint32_t)
-    wide_one = cython.declare(uint64_t)
-    memcpy(cython.address(narrow_one), step.one, 4)
-    memcpy(cython.address(wide_one), step.one, 8)
+    """Casts bools to integers of four or eight bytes. NumPy publishes no loops for casts."""
+    itemsize: cython.Py_ssize_t = cython.cast(cython.pointer[LoopCall], data).itemsizes[1]
     group = cython.declare(cython.char[16])  # a fixed length and no aliasing let the compiler vectorise
     done: cython.Py_ssize_t = 0
     lane: cython.int
     while strides[0] == 1 and strides[1] == itemsize and done + 16 <= extents[0]:
         memcpy(group, pointers[0] + done, 16)
-        target: cython.p_char = pointers[1] + done * itemsize
         if itemsize == 4:
             for lane in range(16):
-                cython.cast(cython.pointer[uint32_t], target)[lane] = narrow_one & -cython.cast(
-                    cython.int, group[lane] != 0
-                )
+                cython.cast(cython.pointer[uint32_t], pointers[1])[done + lane] = group[lane] != 0
         else:
             for lane in range(16):
-                cython.cast(cython.pointer[uint64_t], target)[lane] = wide_one & -cython.cast(
-                    cython.int, group[lane] != 0
-                )
+                cython.cast(cython.pointer[uint64_t], pointers[1])[done + lane] = group[lane] != 0
         done += 16
     index: cython.Py_ssize_t
     for index in range(done, extents[0]):
-        is_set: cython.int = pointers[0][index * strides[0]] != 0
+        is_set: cython.bint = pointers[0][index * strides[0]] != 0
         if itemsize == 4:
-            cython.cast(cython.pointer[uint32_t], pointers[1] + index * strides[1])[0] = narrow_one & -is_set
+            cython.cast(cython.pointer[uint32_t], pointers[1] + index * strides[1])[0] = is_set
         else:
-            cython.cast(cython.pointer[uint64_t], pointers[1] + index * strides[1])[0] = wide_one & -is_set
+            cython.cast(cython.pointer[uint64_t], pointers[1] + index * strides[1])[0] = is_set
 
 
 @cython.cfunc
@@ -233,7 +221,7 @@ def _run_chain(
 def _run_rows(sweep: cython.pointer[Sweep]) -> cython.void:
     inner: cython.int = sweep.ndim - 1
     step: cython.pointer[LoopCall] = sweep.program.steps
-    is_plain: cython.bint = sweep.program.is_plain
+    is_one_loop: cython.bint = sweep.program.is_one_loop
     pointers = cython.declare(cython.p_char[MAX_ARRAYS])
     handed = cython.declare(cython.p_char[MAX_ARRAYS])  # a loop may advance the pointers that it is given
     counters = cython.declare(cython.Py_ssize_t[MAX_AXES])
@@ -254,7 +242,7 @@ def _run_rows(sweep: cython.pointer[Sweep]) -> cython.void:
         for row in range(row_count):
             for array in range(sweep.array_count):
                 handed[array] = pointers[array] + row * row_strides[array]
-            if is_plain:
+            if is_one_loop:
                 step.loop(handed, extents, strides, step.data)
             else:
                 _run_chain(sweep.program, handed, strides, extents[0])
@@ -311,7 +299,7 @@ def prepare_own(
     array_count: cython.int,
 ) -> cython.void:
     """Readies a sweep of one loop of our own."""
-    program.step_count, program.is_plain = 1, True
+    program.step_count, program.is_one_loop = 1, True
     program.steps[0].loop, program.steps[0].data = loop, data
     sweep.program, sweep.has_core, sweep.array_count = program, False, array_count
 

@@ -25,6 +25,24 @@ from tensor.ops.manipulation import BROADCAST_TO, RESHAPE, broadcast_to, stack
 from tensor.ops.operands import Shape, require_countable
 from tensor.ops.searching import WHERE
 
+__all__ = [
+    "arange",
+    "asarray",
+    "empty",
+    "empty_like",
+    "eye",
+    "full",
+    "full_like",
+    "linspace",
+    "meshgrid",
+    "ones",
+    "ones_like",
+    "tril",
+    "triu",
+    "zeros",
+    "zeros_like",
+]
+
 _SEQUENCES = (list, tuple, range)
 _SCALARS = (float, int, complex, np.number, np.bool_)
 _PYTHON_VALUES = (float, int, complex, *_SEQUENCES)
@@ -161,7 +179,7 @@ def stacked(items: Any, dtype: DType | None, outer_depth: int, read: Callable[[A
     return stack([asarray(part, dtype=common) for part in parts])
 
 
-def _placed(x: Tensor, device: Any) -> Tensor:
+def _on_device(x: Tensor, device: Any) -> Tensor:
     return x if device is None else to_device(x, device)
 
 
@@ -176,8 +194,8 @@ def full(shape: Shape, fill_value: Any, *, dtype: Any = None, device: Any = None
     """An array of `shape` with `fill_value` everywhere."""
     value = as_operand(fill_value)
     if isinstance(value, Tensor):
-        return _placed(_spread(value, as_shape(shape), value.dtype if dtype is None else dtype), device)
-    return _placed(
+        return _on_device(_spread(value, as_shape(shape), value.dtype if dtype is None else dtype), device)
+    return _on_device(
         FULL(as_shape(shape), value, DEFAULT_DTYPES[type(value)] if dtype is None else as_dtype(dtype)), device
     )
 
@@ -187,17 +205,17 @@ def full_like(x: Any, /, fill_value: Any, *, dtype: Any = None, device: Any = No
     x, value = as_values(x), as_operand(fill_value)
     dtype = x.dtype if dtype is None else as_dtype(dtype)
     filled = _spread(value, x.shape, dtype) if isinstance(value, Tensor) else FULL_LIKE(x, x.shape, value, dtype)
-    return _placed(filled, device)
+    return _on_device(filled, device)
 
 
 def zeros(shape: Shape, *, dtype: Any = None, device: Any = None) -> Tensor:
     """An array of zeros, float64 unless `dtype` says otherwise."""
-    return _placed(FULL(as_shape(shape), 0, FLOAT64 if dtype is None else as_dtype(dtype)), device)
+    return _on_device(FULL(as_shape(shape), 0, FLOAT64 if dtype is None else as_dtype(dtype)), device)
 
 
 def ones(shape: Shape, *, dtype: Any = None, device: Any = None) -> Tensor:
     """An array of ones, float64 unless `dtype` says otherwise."""
-    return _placed(FULL(as_shape(shape), 1, FLOAT64 if dtype is None else as_dtype(dtype)), device)
+    return _on_device(FULL(as_shape(shape), 1, FLOAT64 if dtype is None else as_dtype(dtype)), device)
 
 
 def zeros_like(x: Any, /, *, dtype: Any = None, device: Any = None) -> Tensor:
@@ -210,11 +228,11 @@ def ones_like(x: Any, /, *, dtype: Any = None, device: Any = None) -> Tensor:
     return full_like(x, 1, dtype=dtype, device=device)
 
 
-def finished(x: Tensor, dtype: DType, device: Any) -> Tensor:
+def with_dtype_and_device(x: Tensor, dtype: DType, device: Any) -> Tensor:
     """A new array in the dtype and on the device that were asked for."""
     if x.dtype is not dtype:
         x = astype(x, dtype)
-    return _placed(x, device)
+    return _on_device(x, device)
 
 
 def _number(value: Any) -> Any:
@@ -235,7 +253,7 @@ def arange(start: Any, /, stop: Any = None, step: Any = 1, *, dtype: Any = None,
     require_countable("arange", ((stop - start) / step).real)
     default = INT64 if isinstance(start + stop + step, int) else FLOAT64
     dtype = default if dtype is None else as_dtype(dtype)
-    return finished(ARANGE(start, stop, step, widened(dtype)), dtype, device)
+    return with_dtype_and_device(ARANGE(start, stop, step, widened(dtype)), dtype, device)
 
 
 def linspace(
@@ -247,30 +265,30 @@ def linspace(
         model = start if type(start) is Tensor else stop
         weights = linspace(0, 1, num, device=model.device, endpoint=endpoint)
         numbers = start * (1 - weights) + stop * weights
-        return finished(numbers, numbers.dtype if dtype is None else as_dtype(dtype), device)
+        return with_dtype_and_device(numbers, numbers.dtype if dtype is None else as_dtype(dtype), device)
     exact = COMPLEX128 if isinstance(start + stop, complex) else FLOAT64
     numbers = LINSPACE(start, stop, operator.index(num), endpoint, exact)
-    return finished(numbers, exact if dtype is None else as_dtype(dtype), device)
+    return with_dtype_and_device(numbers, exact if dtype is None else as_dtype(dtype), device)
 
 
 def empty(shape: Shape, *, dtype: Any = None, device: Any = None) -> Tensor:
     """An array whose elements are not set, float64 unless `dtype` says otherwise."""
     made = EMPTY(as_shape(shape), FLOAT64 if dtype is None else as_dtype(dtype))
-    return _placed(made, device)
+    return _on_device(made, device)
 
 
 def empty_like(x: Any, /, *, dtype: Any = None, device: Any = None) -> Tensor:
     """An array with the shape, dtype and device of `x`, whose elements are not set."""
     x = as_values(x)
     made = EMPTY_LIKE(x, x.shape, x.dtype if dtype is None else as_dtype(dtype))
-    return _placed(made, device)
+    return _on_device(made, device)
 
 
 def eye(n_rows: int, n_cols: int | None = None, /, *, k: int = 0, dtype: Any = None, device: Any = None) -> Tensor:
     """A matrix with ones on the diagonal that is `k` above the main one, and zeros elsewhere."""
     dtype = FLOAT64 if dtype is None else as_dtype(dtype)
     rows = operator.index(n_rows)
-    return finished(
+    return with_dtype_and_device(
         EYE(rows, rows if n_cols is None else operator.index(n_cols), operator.index(k), dtype), dtype, device
     )
 

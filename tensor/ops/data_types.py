@@ -12,6 +12,8 @@ from tensor.engine.array import Tensor, convert_values
 from tensor.engine.dispatch import Primitive, as_tensor, as_values
 from tensor.engine.promotion import BOOL, DEFAULT_DTYPES, common_dtype, is_complex, is_floating, promote_types
 
+__all__ = ["astype", "can_cast", "finfo", "iinfo", "isdtype", "result_type"]
+
 _INTEGRAL = ("signed integer", "unsigned integer")
 _KINDS = {
     **{kind: (kind,) for kind in ("bool", *_INTEGRAL, "real floating", "complex floating")},

@@ -13,11 +13,28 @@ from tensor.engine.backends import device_of
 from tensor.engine.dispatch import Primitive, as_tensor
 from tensor.engine.operand_rules import FLOATING
 from tensor.engine.promotion import COMPLEX64, FLOAT64, is_complex, promote_types
-from tensor.ops.creation import finished
+from tensor.ops.creation import with_dtype_and_device
 from tensor.ops.data_types import astype
 from tensor.ops.elementwise import conj
 from tensor.ops.manipulation import ROLL
 from tensor.ops.operands import in_working_precision, require_countable, rounded_like
+
+__all__ = [
+    "fft",
+    "fftfreq",
+    "fftn",
+    "fftshift",
+    "hfft",
+    "ifft",
+    "ifftn",
+    "ifftshift",
+    "ihfft",
+    "irfft",
+    "irfftn",
+    "rfft",
+    "rfftfreq",
+    "rfftn",
+]
 
 Norm = Literal["backward", "ortho", "forward"]
 Axes = Sequence[int] | None
@@ -145,7 +162,7 @@ def _frequencies(primitive: Primitive, n: int, d: Any, dtype: Any, device: Any) 
     frequencies = primitive(operator.index(n))
     if type(d) is not float or d != 1:
         frequencies = frequencies / d
-    return finished(frequencies, FLOAT64 if dtype is None else as_dtype(dtype), device)
+    return with_dtype_and_device(frequencies, FLOAT64 if dtype is None else as_dtype(dtype), device)
 
 
 def fftfreq(n: int, /, *, d: float = 1.0, dtype: Any = None, device: Any = None) -> Tensor:

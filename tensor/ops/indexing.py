@@ -19,6 +19,8 @@ from tensor.engine.promotion import INT64, is_floating
 from tensor.ops.data_types import ASTYPE, to_device
 from tensor.ops.operands import along, integer_array
 
+__all__ = ["take", "take_along_axis"]
+
 
 def split_index(x: Tensor, index: Any) -> tuple[list[Tensor], tuple]:
     """The arrays of an index into `x`, and the rest of it."""

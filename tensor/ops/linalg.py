@@ -21,12 +21,7 @@ from tensor.ops.elementwise import conj, sign
 from tensor.ops.indexing import TAKE_ALONG_AXIS
 from tensor.ops.linear_algebra import DIAGONAL, MATMUL, matrix_transpose
 from tensor.ops.manipulation import BROADCAST_TO, CONCAT, RESHAPE, STACK
-from tensor.ops.operands import (
-    Axis,
-    cast,
-    in_working_precision,
-    rounded_like,
-)
+from tensor.ops.operands import Axis, cast, in_working_precision, rounded_like
 from tensor.ops.searching import ARGMAX
 from tensor.ops.statistical import MAX, MIN, NORM_POWER, SUM, squared_magnitude, sum
 
@@ -95,8 +90,6 @@ INV = Primitive("inv", lambda xp, x: xp.linalg.inv(x), FLOATING)
 SOLVE = Primitive("solve", lambda xp, *system: xp.linalg.solve(*system), FLOATING)
 COFACTORS = Primitive("cofactors", _cofactors, FLOATING)  # the derivative of det
 CROSS = Primitive("cross", _cross, ARITHMETIC)
-
-
 CHOLESKY = _of_lower_triangle("cholesky")
 EIGH = _of_lower_triangle("eigh")
 EIGVALSH = _of_lower_triangle("eigvalsh")

@@ -20,6 +20,8 @@ from tensor.ops.manipulation import PERMUTE_DIMS, RESHAPE
 from tensor.ops.operands import LONG_SUM, cast, double_precision, is_single_precision
 from tensor.ops.statistical import SUM
 
+__all__ = ["einsum", "matmul", "matrix_transpose", "tensordot", "vecdot"]
+
 Extents = tuple[int, ...]
 Labels = tuple[str | int, ...]  # a letter for each axis, or a number for one under an ellipsis
 UnaryOp = tuple[Primitive, tuple]  # a primitive of one operand, and its parameters
@@ -56,16 +58,8 @@ def _vecdot(xp: Any, x1: Any, x2: Any, *, axis: int) -> Any:
     return xp.vecdot(x1, x2, axis=axis)
 
 
-def _pairwise_einsum(xp: Any, x1: Any, x2: Any, *, subscripts: str, term_count: int) -> Any:
-    if is_single_precision(xp, x1) and term_count > LONG_SUM:
-        return np.einsum(subscripts, x1, x2, dtype=double_precision(x1)).astype(x1.dtype)
-    return xp.einsum(subscripts, x1, x2)
-
-
 MATMUL = Primitive("matmul", _matmul, ARITHMETIC)
 VECDOT = Primitive("vecdot", _vecdot, ARITHMETIC)
-# Two operands in the backend's own einsum. Each letter is in at least two of the three terms, and once in each.
-PAIRWISE = Primitive("pairwise_einsum", _pairwise_einsum, ARITHMETIC)
 DIAGONAL = Primitive("diagonal", lambda xp, x, *, offset: xp.linalg.diagonal(x, offset=offset), VIEWED)
 
 
@@ -167,12 +161,14 @@ def _multiply_terms(
     )
     labels, shape = batch + rows + columns, batch_shape + row_shape + column_shape
     is_batch_leading = first.labels[: len(batch)] == second.labels[: len(batch)] == tuple(batch)
-    if summed and not (rows and columns) and not is_batch_leading and len(sizes) <= len(_LETTERS):
+    if summed and not (rows and columns) and not is_batch_leading:
         # Products with vectors that lie across memory: BLAS would read each from a different cache line.
-        letters = dict(zip(sizes, _LETTERS, strict=False))
-        terms = ["".join([letters[label] for label in term]) for term in (first.labels, second.labels, labels)]
-        subscripts = "{},{}->{}".format(*terms)
-        return lambda x1, x2: PAIRWISE(x1, x2, subscripts, math.prod(summed_shape)), _Term(labels, shape)
+        whole, part = (second, first) if columns else (first, second)
+        part.arrange([label for label in whole.labels if label in part.labels])
+        part.reshape(tuple(sizes[label] if label in part.labels else 1 for label in whole.labels))
+        product = _Term(whole.labels, whole.shape)
+        product.sum_all_but(set(labels))
+        return multiply, product
 
     first.arrange(batch + rows + summed)
     second.arrange(batch + summed + columns)

@@ -18,6 +18,24 @@ from tensor.ops.data_types import ASTYPE
 from tensor.ops.indexing import SLICE, TAKE
 from tensor.ops.operands import REVERSED, WHOLE, Shape, along, integer_array, require_countable
 
+__all__ = [
+    "broadcast_arrays",
+    "broadcast_shapes",
+    "broadcast_to",
+    "concat",
+    "expand_dims",
+    "flip",
+    "moveaxis",
+    "permute_dims",
+    "repeat",
+    "reshape",
+    "roll",
+    "squeeze",
+    "stack",
+    "tile",
+    "unstack",
+]
+
 
 def _concat(xp: Any, *arrays: Any, axis: int) -> Any:
     require_countable("concat", sum([array.shape[axis] for array in arrays if array.ndim > axis]))

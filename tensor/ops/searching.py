@@ -12,6 +12,8 @@ from tensor.ops.data_types import astype
 from tensor.ops.indexing import take
 from tensor.ops.operands import Axis, ordered
 
+__all__ = ["argmax", "argmin", "count_nonzero", "nonzero", "searchsorted", "where"]
+
 
 def _position_of_extreme(name: str) -> Primitive:
     def kernel(xp: Any, x: Any, *, axis: int | None, keepdims: bool) -> Any:

@@ -16,6 +16,8 @@ from tensor.ops.searching import NONZERO
 from tensor.ops.sorting import ARGSORT, SORT
 from tensor.ops.statistical import CUMULATIVE_SUM
 
+__all__ = ["isin", "unique_all", "unique_counts", "unique_inverse", "unique_values"]
+
 
 def _group_starts(xp: Any, grouped: Any) -> tuple[Any, Any]:
     """Which elements of a vector differ from the one before, as a mask and as indices."""

@@ -12,6 +12,8 @@ from tensor.engine.dispatch import Primitive, as_values
 from tensor.engine.operand_rules import WIDENED
 from tensor.ops.operands import REVERSED, WHOLE, along, ordered
 
+__all__ = ["argsort", "sort"]
+
 
 def _sort(xp: Any, x: Any, *, axis: int, descending: bool, stable: bool) -> Any:
     if xp is not np:

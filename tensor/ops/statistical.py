@@ -26,6 +26,8 @@ from tensor.ops.operands import (
     with_extent,
 )
 
+__all__ = ["cumulative_prod", "cumulative_sum", "max", "mean", "min", "prod", "std", "sum", "var"]
+
 
 def _sum(xp: Any, x: Any, *, axis: tuple[int, ...], keepdims: bool) -> Any:
     if is_single_precision(xp, x):  # NumPy sums pairwise only along single rows

@@ -12,12 +12,10 @@ from tensor.ops.creation import full
 from tensor.ops.data_types import astype, result_type
 from tensor.ops.indexing import SLICE
 from tensor.ops.manipulation import CONCAT
-from tensor.ops.operands import (
-    Axis,
-    along,
-    with_extent,
-)
+from tensor.ops.operands import Axis, along, with_extent
 from tensor.ops.searching import reduce_truth, truth_reduction
+
+__all__ = ["all", "any", "diff"]
 
 ALL = truth_reduction("all")
 ANY = truth_reduction("any")

@@ -1,8 +1,8 @@
 """Assignment and the in-place operators.
 
-A write changes the memory, which other frameworks may share. To recorders it is a new value: the Tensor, and each
-living view of the same elements, takes the key of an op that would have computed what it now shows. Where arrays are
-immutable, as under a trace, they take that op's elements too.
+A write changes the memory, which other frameworks may share. Recorders see it as a `scatter` that makes a new value,
+whose key the written Tensor takes. Its relatives, which are its base and that base's living views, each get the same
+treatment if they show a written element. Where arrays are immutable, as under a trace, they take new elements too.
 """
 
 import functools
@@ -59,15 +59,10 @@ def update(x: Tensor, primitive: Primitive, other: Any) -> Tensor:
 
 def add_to_private(total: Tensor, values: Tensor, arrays: tuple[Tensor, ...], index: Any) -> bool:
     """Adds `values` to `total[index]`, or returns False having done nothing. Nobody else may know of `total`."""
-    if (
-        values.dtype is not total.dtype
-        or widened(total.dtype) is not total.dtype
-        or not _can_write(total, values, *arrays)
-    ):
-        return False
     if SCATTER_ADD.update(total, (values, arrays, index)):
         return True
-    if _SPARSE_FROM * values.size >= total.size:
+    is_sparse = _SPARSE_FROM * values.size < total.size
+    if not is_sparse or widened(values.dtype) is not total.dtype or not _can_write(total, values, *arrays):
         return False
     host_index = join_index([storage.backend_array(array) for array in arrays], index)
     with np.errstate(all="ignore"):

@@ -1,12 +1,11 @@
 """Derivatives of the Fourier transforms. The transpose of each is the opposite transform, scaled as it is."""
 
+from autodiff.rules.support import Shape
 from autodiff.rules.table import define_linear, not_differentiable
 from tensor.engine.array import Tensor
 from tensor.ops.fft import FFT, FFTFREQ, IFFT, IRFFT, OPPOSITE_NORM, RFFT, RFFTFREQ, WEIGH_MIRRORED
 from tensor.ops.indexing import SCATTER_ADD, SLICE
 from tensor.ops.operands import along
-
-Shape = tuple[int, ...]
 
 
 def _resized(g: Tensor, x_shape: Shape, axis: int) -> Tensor:

@@ -1,1 +1,0 @@
-# Compiled only to spare small writes the interpreter's overhead.
