@@ -58,7 +58,6 @@ def reduced_count(shape: tuple, axes: tuple) -> Any:
 
 
 @cython.ccall
-@cython.exceptval(-1, check=False)
 def is_basic_index(index: Any) -> cython.bint:
     """Whether an index is plainly one that gives a view."""
     if type(index) is tuple:

@@ -10,7 +10,7 @@ cdef class Primitive(Operator)
 
 cdef class FastPath:
     cdef Tensor run(self, Primitive primitive, tuple arguments, DType dtype)
-    cdef bint update(self, Tensor x, object other) except -1
+    cdef bint update(self, Tensor x, object other)
 
 
 cdef class NumpyKernel(FastPath):
@@ -33,7 +33,7 @@ cdef class Primitive(Operator):
     cdef Py_ssize_t first_promoted
 
     cdef object apply(self, tuple arguments)
-    cpdef bint update(self, object x, object other) except -1
+    cpdef bint update(self, object x, object other)
     cdef tuple coerced(self, tuple arguments, Py_ssize_t count)
     cdef tuple promoted(self, tuple arguments, Py_ssize_t count)
     cdef object apply_widened(self, tuple arguments, Py_ssize_t count, DType dtype)
@@ -42,7 +42,7 @@ cdef class Primitive(Operator):
     cdef Tensor adopt(self, object value, tuple arguments, Py_ssize_t count)
 
 
-cpdef bint holds_tensors(object value, int depth) except -1
+cpdef bint holds_tensors(object value, int depth)
 cpdef Tensor as_tensor(object value)
 cpdef Tensor as_values(object value)
 cpdef object as_operand(object value)

@@ -26,7 +26,7 @@ from cython.cimports.tensor.host.allocation import enter_numpy_context, leave_nu
 
 from tensor.core.dtypes import DTYPES, DType
 from tensor.core.view import View
-from tensor.engine import aliases, backends, foreign
+from tensor.engine import aliases, backends
 from tensor.engine.array import Tensor, values_of
 from tensor.engine.importing import import_array
 from tensor.engine.operand_rules import AS_GIVEN, OperandRule
@@ -51,7 +51,6 @@ class FastPath:
         return None
 
     @cython.cfunc
-    @cython.exceptval(-1, check=False)
     def update(self, x: Tensor, other: Any) -> cython.bint:
         """Computes the op on `x` and `other` into the memory of `x`, or returns False having done nothing."""
         return False
@@ -165,7 +164,6 @@ class Primitive(Operator):
         return result
 
     @cython.ccall
-    @cython.exceptval(-1, check=False)
     def update(self, x: Any, other: Any) -> cython.bint:
         return self.fast_path is not None and self.fast_path.update(x, other)
 
@@ -298,7 +296,6 @@ def _cast(operand: Any, dtype: DType) -> Any:
 
 
 @cython.cfunc
-@cython.exceptval(-1, check=False)
 def _is_from_torch(value: Any) -> cython.bint:
     if type(value) is Tensor or cnp.PyArray_CheckExact(value) or kind_of_scalar(value) >= 0:
         return False
@@ -307,7 +304,6 @@ def _is_from_torch(value: Any) -> cython.bint:
 
 
 @cython.ccall
-@cython.exceptval(-1, check=False)
 def holds_tensors(value: Any, depth: cython.int) -> cython.bint:
     """Whether there is a Tensor in nested lists, down to `depth`."""
     if not isinstance(value, (list, tuple)):
@@ -326,8 +322,11 @@ def as_tensor(value: Any) -> Tensor:
 
     It refuses a tensor that torch is differentiating, since the result of an op could not carry that gradient.
     """
-    if _is_from_torch(value):
-        foreign.refuse_torch_gradient(value)
+    if _is_from_torch(value) and framework_of(value).is_differentiated(value):
+        raise RuntimeError(  # not a TypeError, which callers take to mean that this is no array
+            "torch is differentiating this operand, and a Tensor cannot carry its gradient; pass x.detach() or "
+            "interop.to_tensor(x) to take just its values, or wrap the function in interop.tensor_function to keep it"
+        )
     return as_values(value)
 
 

@@ -10,7 +10,6 @@ from tensor.engine.array import Tensor
 
 
 @cython.cfunc
-@cython.exceptval(-1, check=False)
 def join_family(view: Tensor, viewed: Tensor) -> cython.int:
     """Notes that `view` shows elements of `viewed`. It holds just their base, so views of views do not pile up."""
     base: Tensor = viewed if viewed._base is None else viewed._base
@@ -25,7 +24,6 @@ def join_family(view: Tensor, viewed: Tensor) -> cython.int:
 
 
 @cython.cfunc
-@cython.exceptval(-1, check=False)
 def append_weakly(references: list, member: Any) -> cython.bint:
     """Adds to a list of weak references. Returns whether it also dropped the dead ones, as it does now and then."""
     size: cython.Py_ssize_t = len(references)

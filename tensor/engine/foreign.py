@@ -4,7 +4,6 @@ Left alone, `array += tensor` would fall back on `tensor.__radd__`, rebind the n
 And `parameter * tensor` would end torch's graph without a word.
 """
 
-import sys
 from typing import Any
 
 import numpy as np
@@ -49,19 +48,6 @@ def run_ufunc(ufunc: Any, method: str, inputs: tuple, keywords: dict[str, Any]) 
     ):
         return all_primitives()[_OPERATORS[ufunc]](*inputs)
     return getattr(ufunc, method)(*_for_numpy(inputs), **{name: _for_numpy(value) for name, value in keywords.items()})
-
-
-def refuse_torch_gradient(operand: Any) -> None:
-    """Raises if torch is differentiating an operand of one of our ops, in either mode."""
-    if not (operand.requires_grad and sys.modules["torch"].is_grad_enabled()):
-        forward_ad = sys.modules["torch.autograd.forward_ad"]
-        may_have_tangent = getattr(forward_ad, "_current_level", 0) >= 0  # spares the slow call that follows
-        if not may_have_tangent or forward_ad.unpack_dual(operand).tangent is None:
-            return
-    raise RuntimeError(  # not a TypeError, which callers take to mean that this is no array
-        "torch is differentiating this operand, and a Tensor cannot carry its gradient; pass x.detach() or "
-        "interop.to_tensor(x) to take just its values, or wrap the function in interop.tensor_function to keep it"
-    )
 
 
 def run_torch_function(function: Any, arguments: Any, keywords: Any) -> Any:

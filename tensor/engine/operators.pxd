@@ -3,7 +3,7 @@ from tensor.engine.producer cimport Producer
 
 cdef class Operator:
     cdef object apply(self, tuple arguments)
-    cpdef bint update(self, object x, object other) except -1
+    cpdef bint update(self, object x, object other)
 
 
 cdef class Arithmetic(Producer):

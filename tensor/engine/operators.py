@@ -26,7 +26,6 @@ class Operator:
         raise NotImplementedError
 
     @cython.ccall
-    @cython.exceptval(-1, check=False)
     def update(self, x: Any, other: Any) -> cython.bint:
         """Does `x = self(x, other)` in place, or returns False having done nothing, as it does with no fast path."""
         return False
@@ -190,7 +189,6 @@ def primitive_named(name: str) -> Operator:
 
 
 @cython.cfunc
-@cython.exceptval(-1, check=False)
 def _is_operand(value: Any) -> cython.bint:
     if isinstance(value, (Arithmetic, float, int, complex, list, tuple)):
         return True

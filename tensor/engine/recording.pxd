@@ -28,8 +28,8 @@ cdef class seen_only_by:
 
 cpdef ThreadState thread_state()
 cpdef object current_trace()
-cpdef bint is_recorded(object key) except -1
+cpdef bint is_recorded(object key)
 cpdef notify(object primitive, tuple arguments, object result)
-cpdef bint has_recorders() except -1
+cpdef bint has_recorders()
 cpdef list recorders_elsewhere()
 cpdef tell_other_threads(object primitive, tuple arguments, object result)

@@ -145,7 +145,6 @@ def current_trace() -> Any:
 
 
 @cython.ccall
-@cython.exceptval(-1, check=False)
 def is_recorded(key: object) -> cython.bint:
     """Whether a recorder that is active on this thread follows the value."""
     recorder: Recorder
@@ -172,7 +171,6 @@ def notify(primitive: Any, arguments: tuple, result: Any) -> Any:
 
 
 @cython.ccall
-@cython.exceptval(-1, check=False)
 def has_recorders() -> cython.bint:
     """Whether any recorder, of this thread or another, would be told of an op."""
     state: ThreadState = thread_state()

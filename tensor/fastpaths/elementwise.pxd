@@ -16,7 +16,7 @@ cdef class Chained(FastPath):
 
 
 cdef class Elementwise(Chained):
-    cdef bint update(self, Tensor x, object other) except -1
+    cdef bint update(self, Tensor x, object other)
     cdef Tensor run(self, Primitive primitive, tuple arguments, DType dtype)
     cdef Tensor sweep(self, tuple operands, DType dtype, Tensor target)
 
@@ -36,8 +36,8 @@ cdef class Filling(FastPath):
 
 
 cdef class Assignment(FastPath):
-    cdef bint update(self, Tensor x, object other) except -1
+    cdef bint update(self, Tensor x, object other)
 
 
 cdef Elementwise copier()
-cdef int fill(Tensor x, object value) except -1
+cdef int fill(Tensor x, object value)

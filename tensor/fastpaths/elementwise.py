@@ -106,7 +106,6 @@ class Chained(FastPath):
 @cython.cclass
 class Elementwise(Chained):
     @cython.cfunc
-    @cython.exceptval(-1, check=False)
     def update(self, x: Tensor, other: Any) -> cython.bint:
         if not _is_plain_write(x, other) or _may_concern_recorders(x, other):
             return False
@@ -173,7 +172,6 @@ class Elementwise(Chained):
 
 
 @cython.cfunc
-@cython.exceptval(-1, check=False)
 def _run_elementwise(sweep: cython.pointer[Sweep], chain: Chain, count: cython.Py_ssize_t) -> cython.int:
     if not count:
         return 0
@@ -239,7 +237,6 @@ class Conversion(FastPath):
 
 
 @cython.cfunc
-@cython.exceptval(-1, check=False)
 def fill(x: Tensor, value: Any) -> cython.int:
     """Fills a new Tensor with a value that `store_scalar` takes."""
     scalar = cython.declare(cython.double)
@@ -302,7 +299,6 @@ def _may_repeat_elements(x: Tensor) -> cython.bint:
 
 
 @cython.cfunc
-@cython.exceptval(-1, check=False)
 def _is_plain_write(x: Tensor, values: Any) -> cython.bint:
     """Whether a write is of `x`'s own dtype, to host memory, and outside a trace."""
     if x.flags & (READ_ONLY | PACKED) or not is_on_host(x) or _may_repeat_elements(x):
@@ -316,7 +312,6 @@ def _is_plain_write(x: Tensor, values: Any) -> cython.bint:
 
 
 @cython.cfunc
-@cython.exceptval(-1, check=False)
 def _may_concern_recorders(x: Tensor, values: Any) -> cython.bint:
     has_key: cython.bint = x._key is not None or (
         type(values) is Tensor and cython.cast(Tensor, values)._key is not None
@@ -329,7 +324,6 @@ class Assignment(FastPath):
     """For `x[index] = values`, unless recorders must know. `other` is the values, the index arrays and the index."""
 
     @cython.cfunc
-    @cython.exceptval(-1, check=False)
     def update(self, x: Tensor, other: Any) -> cython.bint:
         values, arrays, index = other
         if not _is_plain_write(x, values) or _may_concern_recorders(x, values):

@@ -22,7 +22,7 @@ cdef class GatherRows(FastPath):
 
 
 cdef class ScatterAdd(FastPath):
-    cdef bint update(self, Tensor x, object other) except -1
+    cdef bint update(self, Tensor x, object other)
     cdef Tensor run(self, Primitive primitive, tuple arguments, DType dtype)
 
 

@@ -118,7 +118,6 @@ def _add_rows(job: cython.p_void, part: cython.int) -> cython.void:
 
 
 @cython.cfunc
-@cython.exceptval(-1, check=False)
 def _run(task: Task, rows: cython.pointer[Rows]) -> cython.int:
     if rows.index_count * rows.row_bytes >= _SHARED_FROM:
         return share_out(task, rows, rows.part_count)
@@ -144,7 +143,6 @@ class GatherRows(FastPath):
 
 
 @cython.cfunc
-@cython.exceptval(-1, check=False)
 def _add_at(total: Tensor, values: Tensor, arrays: tuple, index: Any) -> cython.bint:
     """Adds `values` to `total[index]`, or returns False having done nothing."""
     dtype: DType = total.element_type
@@ -188,7 +186,6 @@ def _float_zeros(dtype: DType, extents: tuple) -> Tensor | None:
 @cython.cclass
 class ScatterAdd(FastPath):
     @cython.cfunc
-    @cython.exceptval(-1, check=False)
     def update(self, x: Tensor, other: Any) -> cython.bint:
         """Adds to `x` in place of zeros. `other` is the values, the index arrays and the index."""
         values, arrays, index = other

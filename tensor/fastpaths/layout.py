@@ -35,7 +35,6 @@ def is_aligned(x: Tensor) -> cython.bint:
 
 
 @cython.cfunc
-@cython.exceptval(-1, check=False)
 def store_scalar(value: Any, dtype: DType, slot: cython.p_void) -> cython.bint:
     """Writes a Python scalar to `slot` as float32 or float64. It declines an integer that could be rounded twice."""
     if type(value) is not float and (type(value) not in (int, bool) or not -(1 << 24) <= value <= 1 << 24):

@@ -60,4 +60,4 @@ cdef class Chain:
 cdef void prepare_own(Sweep* sweep, LoopChain* program, Loop loop, void* data, int array_count) noexcept
 cdef void simplify(Sweep* sweep, int leader) noexcept
 cdef void plan_split(Sweep* sweep, Py_ssize_t work) noexcept
-cdef int run(Sweep* sweep, Py_ssize_t work) except -1
+cdef int run(Sweep* sweep, Py_ssize_t work)

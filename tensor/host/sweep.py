@@ -77,7 +77,6 @@ class Chain:
 
 
 @cython.cfunc
-@cython.exceptval(-1, check=False)
 def _find_loop(step: cython.pointer[LoopCall], operation: Any, dtypes: Any) -> cython.int:
     if operation == "copy":
         step.loop, step.data = _copy, step
@@ -365,7 +364,6 @@ def plan_split(sweep: cython.pointer[Sweep], work: cython.Py_ssize_t) -> cython.
 
 
 @cython.cfunc
-@cython.exceptval(-1, check=False)
 def run(sweep: cython.pointer[Sweep], work: cython.Py_ssize_t) -> cython.int:
     """Runs a simplified sweep that is not empty. A short one is not worth releasing the GIL for."""
     if work < _WORK_PER_PART:
