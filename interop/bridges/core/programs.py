@@ -158,7 +158,7 @@ class Program:
         if self.effects.are_possible:
             return _with_retries(self._record_with_state, recorder, operands, wanted, saves_state)
         outputs, graph = recorder(operands)
-        return outputs, ForwardPass(self.function, wanted, graph, 0, b"", {})
+        return outputs, ForwardPass(self.function, wanted, graph)
 
     def _recorder(self, wanted: Positions) -> Callable[[Arrays], tuple[list[Any], Any]]:
         if wanted:
@@ -182,10 +182,12 @@ class Program:
             (outputs, graph), state = run_first(effects, recorder, operands)
         if state:
             drop_idle_generators(effects, state)
-        fingerprint = effects.weights.fingerprint() if effects.weights else 0
-        sketch = b"" if self.rows else b"".join([self.callee.sketch_bytes(output) for output in outputs])
-        forward_pass = ForwardPass(self.function, wanted, graph, fingerprint, sketch, state)
-        forward_pass.numbers_hash = effects.numbers_hash()
+        forward_pass = ForwardPass(self.function, wanted, graph)
+        forward_pass.state, forward_pass.numbers_hash = state, effects.numbers_hash()
+        if effects.weights:
+            forward_pass.fingerprint = effects.weights.fingerprint()
+        if not self.rows:
+            forward_pass.sketch = b"".join([self.callee.sketch_bytes(output) for output in outputs])
         return outputs, forward_pass
 
     def pull_back(

@@ -14,7 +14,8 @@ import itertools
 import pickle
 import struct
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from types import MappingProxyType
 from typing import Any
 
 import numpy as np
@@ -45,30 +46,17 @@ def receipt_size(output_count: int, state_bytes: int) -> int:
 class ForwardPass:
     """One run of `function`. Its `graph` is None if it kept none."""
 
-    __slots__ = (
-        "__weakref__",
-        "fingerprint",
-        "function",
-        "graph",
-        "numbers_hash",
-        "origin",
-        "sketch",
-        "state",
-        "ticket",
-        "wanted",
-    )
+    # A function that can have no effects leaves these as they are.
+    fingerprint = 0  # of the weights
+    numbers_hash = 0
+    sketch = b""
+    state: Mapping[int, Any] = MappingProxyType({})
+    origin: Any = None  # for the caller's use
 
-    def __init__(
-        self, function: Callable[..., Any], wanted: Positions, graph: Any, fingerprint: int, sketch: bytes, state: State
-    ) -> None:
+    def __init__(self, function: Callable[..., Any], wanted: Positions, graph: Any) -> None:
         self.function = function
         self.wanted = wanted
         self.graph = graph
-        self.fingerprint = fingerprint
-        self.sketch = sketch
-        self.state = state
-        self.numbers_hash = 0
-        self.origin: Any = None  # for the caller's use
         self.ticket = next(_tickets)
 
     def to_bytes(self, size: int | None = None) -> bytes:

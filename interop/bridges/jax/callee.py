@@ -115,7 +115,7 @@ class JaxCallee(TracedCallee):
 
     def runner(self, function: Flat, effects: Effects, inputs: Sequence[Spec], is_derivative: bool) -> Runner:
         run, feeds = compiled(function, effects, inputs), [feed_for(spec) for spec in inputs]
-        return lambda operands: run(*map(operator.call, feeds, operands))
+        return lambda operands: run(list(map(operator.call, feeds, operands)))
 
     def recorder(self, function: Flat, effects: Effects, inputs: Sequence[Spec], wanted: Positions) -> Recorder:
         if not any(spec.is_symbolic for spec in inputs):

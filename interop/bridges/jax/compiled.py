@@ -11,7 +11,7 @@ import numpy as np
 from jax.interpreters import partial_eval
 
 from autodiff.compilation.xla import Compiled, is_eager
-from interop.bridges.core.callee import Flat, Graph
+from interop.bridges.core.callee import Flat, Graph, Runner
 from interop.bridges.core.effects import Effects
 from interop.bridges.core.locks import this_thread, unlocked
 from interop.bridges.core.signature import Arrays, jax_narrows
@@ -95,7 +95,7 @@ class _Shared:
         return Compiled(self._function).jitted
 
 
-def compiled(function: Flat, effects: Effects, inputs: Sequence[Spec] = ()) -> Flat:
+def compiled(function: Flat, effects: Effects, inputs: Sequence[Spec] = ()) -> Runner:
     """If `inputs` are given, the arguments have come through their feeds."""
     # JAX runs a custom derivative rule only now. If what it reads has changed, later calls must not get this program.
     effects.is_stale |= not effects.still_holds()
@@ -104,15 +104,16 @@ def compiled(function: Flat, effects: Effects, inputs: Sequence[Spec] = ()) -> F
     # The caller may overwrite a shared input on its next line, or read what the function has written.
     waits = effects.are_possible or not small or None in small
 
-    def run(*arguments: Any) -> list[Any]:
+    def run(arguments: Arrays) -> list[Any]:
         if not is_eager():  # the caller's arrays are constants of a trace, but it needs values
             with jax.core.eval_context():
-                return run(*arguments)
+                return run(arguments)
         if this_thread.holds_lock or this_thread.is_in_callback:  # XLA's threads may be waiting for this one
             return run_nested(program.jitted, arguments)
         outputs = program.run(*arguments)
-        for output in outputs if waits else ():
-            output.block_until_ready()
+        if waits:
+            for output in outputs:
+                output.block_until_ready()
         return outputs
 
     return functools.partial(unlocked, run) if effects.are_possible else run
@@ -128,7 +129,7 @@ class Linearization:
         self._feeds = [feed_for(spec) for spec in inputs]
         self._forward = compiled(self._trace_forward, effects, inputs)
         self._inputs = inputs
-        self._backward: dict[Positions, tuple[Flat, Positions]] = {}
+        self._backward: dict[Positions, tuple[Runner, Positions]] = {}
 
     def _linearize(self, *inputs: Any) -> tuple[list[Any], Any]:
         primals = selected(inputs, self._wanted)
@@ -155,7 +156,7 @@ class Linearization:
 
     def record(self, operands: Arrays) -> tuple[list[Any], Graph]:
         arguments = list(map(operator.call, self._feeds, operands))
-        outputs = self._forward(*arguments)
+        outputs = self._forward(arguments)
         count = len(self._cotangent_feeds)
         kept = outputs[count:]
         for position in self._residuals.needed_inputs:
@@ -169,10 +170,10 @@ class Linearization:
         for index, position in enumerate(seeded):
             arguments.append(self._cotangent_feeds[position](cotangents[index]))
         if len(used) == len(self._wanted):
-            return backward(*arguments)
-        return replaced([None] * len(self._wanted), used, backward(*arguments))
+            return backward(arguments)
+        return replaced([None] * len(self._wanted), used, backward(arguments))
 
-    def _compile_backward(self, seeded: Positions) -> tuple[Flat, Positions]:
+    def _compile_backward(self, seeded: Positions) -> tuple[Runner, Positions]:
         wanted = connected(self._function, self._inputs, self._wanted, seeded)
         used = tuple(map(self._wanted.index, wanted))
         self._backward[seeded] = compiled(functools.partial(self._trace_backward, seeded, used), self._effects), used

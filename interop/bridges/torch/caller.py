@@ -28,9 +28,12 @@ def dtype_of(spec: Spec, program: Program) -> torch.dtype:
 
 
 def _needing_gradient(tensors: Arrays) -> Positions:
-    if not torch.is_grad_enabled():
-        return ()
-    return tuple([position for position, tensor in enumerate(tensors) if tensor.requires_grad])
+    positions = []
+    if torch.is_grad_enabled():
+        for position, tensor in enumerate(tensors):  # a comprehension would take twice as long
+            if tensor.requires_grad:
+                positions.append(position)
+    return tuple(positions)
 
 
 def _wanted_gradients(ctx: Any, skipped: int) -> Positions:
