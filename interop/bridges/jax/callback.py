@@ -30,7 +30,7 @@ _NARROWED = {("int64", "int32"), ("uint64", "uint32")}
 _HOISTED = "and this release of JAX would move it out of a loop; upgrade JAX"
 _ON_SEVERAL_DEVICES = (
     "so it cannot run on several devices, whose calls come in no fixed order. Pass it random numbers as an argument, "
-    "and return what it updates, or call it in eval mode"
+    "and return what it updates, as a module's `apply_stateful` does, or call it in eval mode"
 )
 
 

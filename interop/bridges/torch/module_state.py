@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, Literal, overload
 
 import torch
@@ -34,10 +34,10 @@ class ModuleState:
     _module: torch.nn.Module
 
     def _parameter_values(self) -> Mapping[str, Any]:
-        return trainable_parameters(self._module)
+        return locked(_when_free, trainable_parameters, self._module)
 
     def _buffer_values(self) -> Mapping[str, Any]:
-        return dense_buffers(self._module)
+        return locked(_when_free, dense_buffers, self._module)
 
     @overload
     def parameters(self, to: Literal["jax"] = "jax") -> dict[str, jax.Array]: ...
@@ -62,6 +62,12 @@ class ModuleState:
             given.append((BUFFERS, buffers, dense_buffers))
         # Converting waits for JAX, which may need the lock to finish.
         locked(_load, self._module, [(kind, conversions.to_torch(values), names) for kind, values, names in given])
+
+
+def _when_free(read: Callable[[torch.nn.Module], Any], module: torch.nn.Module) -> Any:
+    """A step that JAX is still running may have other weights in the module's places."""
+    wait_for(module)
+    return read(module)
 
 
 def _copies(values: Mapping[str, Any], to: str) -> dict[str, Any]:

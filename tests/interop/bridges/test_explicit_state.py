@@ -206,3 +206,21 @@ def test_hugging_faces_containers_pass_through_jit():
     assert type(output) is type(expected)
     np.testing.assert_allclose(output.logits, expected.logits.detach(), atol=1e-6)
     assert output.loss is None
+
+
+def test_parameters_are_the_modules_own_while_a_step_is_running():
+    has_started, may_finish = threading.Event(), threading.Event()
+
+    def pause(module, args):
+        has_started.set()
+        may_finish.wait(0.2)
+
+    module = nn.Linear(1, 1)
+    module.register_forward_pre_hook(pause)
+    model, expected = torch_function(module), module.weight.item()
+    step = threading.Thread(target=model.apply, args=({"weight": np.full((1, 1), 7, "f")}, np.ones(1, "f")))
+    step.start()
+    has_started.wait()
+    assert model.parameters()["weight"].item() == expected
+    may_finish.set()
+    step.join()
