@@ -1,6 +1,6 @@
 """Runs a linear function, such as a backward pass, on a whole batch of inputs at once.
 
-The function runs once, and the ops that depend on its input are noted. Each is then replayed with one more axis in
+The function runs once, and the ops that depend on its input are recorded. Each is then replayed with one more axis in
 front: as a single op where `BATCHERS` says how, and otherwise row by row.
 """
 
@@ -20,28 +20,28 @@ from tensor.ops.manipulation import BROADCAST_TO, PERMUTE_DIMS, RESHAPE, STACK
 from tensor.ops.operands import WHOLE
 
 
-class Step:
-    """One noted op. `places` are those of its operands that depend on the input."""
+class RecordedOp:
+    """One recorded op. `places` are those of its operands that depend on the input."""
 
     def __init__(self, primitive: Primitive, arguments: tuple, places: list[int], result: Tensor) -> None:
         self.primitive, self.arguments, self.places, self.result = primitive, arguments, places, result
-        self.last_uses: set[Key] = set()  # the values that no later step needs
+        self.last_uses: set[Key] = set()  # the values that no later op needs
 
 
-class LinearProgram(Recorder):
+class LinearTrace(Recorder):
     """The ops by which `function`, which is linear and returns a list of Tensors or None, depends on `probe`."""
 
     def __init__(self, function: Callable[[Tensor], Sequence[Tensor | None]], probe: Tensor) -> None:
         self.input_key = key_of(probe)
-        self.steps: list[Step] = []
+        self.ops: list[RecordedOp] = []
         self.keys = {self.input_key}
         thread_state().start(self, False)
         try:
             self.outputs = function(probe)
         finally:
             thread_state().stop(self)
-        self.steps = _needed(self.steps, {output._key for output in self.outputs if output is not None})
-        self.largest_size = max([probe.size, *[step.result.size for step in self.steps]])
+        self.ops = _needed(self.ops, {output._key for output in self.outputs if output is not None})
+        self.largest_size = max([probe.size, *[op.result.size for op in self.ops]])
 
     def tracks(self, key: object) -> bool:
         return key in self.keys
@@ -51,33 +51,33 @@ class LinearProgram(Recorder):
         if not places or RULES[primitive] is None:  # such an op takes only the device of a gradient
             return
         self.keys.add(key_of(result))
-        self.steps.append(Step(primitive, arguments, places, result))
+        self.ops.append(RecordedOp(primitive, arguments, places, result))
 
     def __call__(self, batch: Tensor) -> list[Tensor | None]:
         """The outputs for each row of `batch`, as the rows of one array each."""
         count = len(batch)
         batches = {self.input_key: batch}
-        for step in self.steps:
-            arguments = list(step.arguments)
-            for place in step.places:
+        for op in self.ops:
+            arguments = list(op.arguments)
+            for place in op.places:
                 arguments[place] = batches[arguments[place]._key]
-            for key in step.last_uses:
+            for key in op.last_uses:
                 del batches[key]
-            batches[step.result._key] = _batcher_of(step.primitive)(step, arguments, count)
+            batches[op.result._key] = _batcher_of(op.primitive)(op, arguments, count)
         return [
             output if output is None else batches[output._key] if output._key in batches else _repeated(output, count)
             for output in self.outputs
         ]
 
 
-def _needed(steps: list[Step], wanted: set[Key]) -> list[Step]:
-    """The steps that lead to the `wanted` values, each with its `last_uses`."""
+def _needed(ops: list[RecordedOp], wanted: set[Key]) -> list[RecordedOp]:
+    """The ops that lead to the `wanted` values, each with its `last_uses`."""
     needed = []
-    for step in reversed(steps):
-        if step.result._key in wanted:
-            step.last_uses = {step.arguments[place]._key for place in step.places} - wanted
-            wanted |= step.last_uses
-            needed.append(step)
+    for op in reversed(ops):
+        if op.result._key in wanted:
+            op.last_uses = {op.arguments[place]._key for place in op.places} - wanted
+            wanted |= op.last_uses
+            needed.append(op)
     return needed[::-1]
 
 
@@ -91,99 +91,99 @@ def _aligned(batch: Tensor, ndim: int) -> Tensor:
     return batch if len(shape) > ndim else RESHAPE(batch, (shape[0], *(1,) * (ndim + 1 - len(shape)), *shape[1:]))
 
 
-def _all_batched(step: Step, arguments: list, count: int, operand_count: int) -> list:
-    return [x if place in step.places else _repeated(x, count) for place, x in enumerate(arguments[:operand_count])]
+def _all_batched(op: RecordedOp, arguments: list, count: int, operand_count: int) -> list:
+    return [x if place in op.places else _repeated(x, count) for place, x in enumerate(arguments[:operand_count])]
 
 
-def _row_by_row(step: Step, arguments: list, count: int) -> Tensor:
+def _row_by_row(op: RecordedOp, arguments: list, count: int) -> Tensor:
     rows = [
-        step.primitive(*[x[row, ...] if place in step.places else x for place, x in enumerate(arguments)])
+        op.primitive(*[x[row, ...] if place in op.places else x for place, x in enumerate(arguments)])
         for row in range(count)
     ]
     return STACK(*rows, 0)
 
 
-def _by_broadcasting(step: Step, arguments: list, count: int) -> Tensor:
-    for place in step.places:
-        arguments[place] = _aligned(arguments[place], step.result.ndim)
-    return step.primitive(*arguments)
+def _by_broadcasting(op: RecordedOp, arguments: list, count: int) -> Tensor:
+    for place in op.places:
+        arguments[place] = _aligned(arguments[place], op.result.ndim)
+    return op.primitive(*arguments)
 
 
-def _along_later_axes(step: Step, arguments: list, count: int) -> Tensor:
+def _along_later_axes(op: RecordedOp, arguments: list, count: int) -> Tensor:
     """For ops whose `axis` is counted from the front, and whose `shape`, if they have one, is that of the result."""
-    names = step.primitive.parameter_names
+    names = op.primitive.parameter_names
     for place, name in enumerate(names, len(arguments) - len(names)):
         value = arguments[place]
         if name == "axis":
             arguments[place] = value + 1 if type(value) is int else tuple([axis + 1 for axis in value])
         elif name == "shape":
-            arguments[place] = (count, *step.result.shape)
-    return step.primitive(*arguments)
+            arguments[place] = (count, *op.result.shape)
+    return op.primitive(*arguments)
 
 
-def _joined(step: Step, arguments: list, count: int) -> Tensor:
-    return step.primitive(*_all_batched(step, arguments, count, len(arguments) - 1), arguments[-1] + 1)
+def _joined(op: RecordedOp, arguments: list, count: int) -> Tensor:
+    return op.primitive(*_all_batched(op, arguments, count, len(arguments) - 1), arguments[-1] + 1)
 
 
-def _with_indices_for_each_row(step: Step, arguments: list, count: int) -> Tensor:
-    return _along_later_axes(step, [arguments[0], arguments[1][None], *arguments[2:]], count)
+def _with_indices_for_each_row(op: RecordedOp, arguments: list, count: int) -> Tensor:
+    return _along_later_axes(op, [arguments[0], arguments[1][None], *arguments[2:]], count)
 
 
-def _indexed(step: Step, arguments: list, count: int) -> Tensor:
+def _indexed(op: RecordedOp, arguments: list, count: int) -> Tensor:
     """For gathers and scatters. The batch goes last, since index arrays can move any other axis."""
-    name = step.primitive.name
-    operands = _all_batched(step, arguments, count, 2 if name == "scatter" else 1)
+    name = op.primitive.name
+    operands = _all_batched(op, arguments, count, 2 if name == "scatter" else 1)
     arguments[: len(operands)] = [PERMUTE_DIMS(x, (*range(1, x.ndim), 0)) for x in operands]
     place = -2 if name == "scatter_add" else -1
     if type(arguments[place]) is tuple and Ellipsis in arguments[place]:
         arguments[place] += (WHOLE,)
     if name == "scatter_add":
         arguments[-1] += (count,)
-    result = step.primitive(*arguments)
+    result = op.primitive(*arguments)
     return PERMUTE_DIMS(result, (result.ndim - 1, *range(result.ndim - 1)))
 
 
-def _scattered_and_added(step: Step, arguments: list, count: int) -> Tensor:
+def _scattered_and_added(op: RecordedOp, arguments: list, count: int) -> Tensor:
     if len(arguments) > 3:
-        return _indexed(step, arguments, count)
+        return _indexed(op, arguments, count)
     values, index, shape = arguments
-    return step.primitive(values, (WHOLE, *join_index((), index)), (count, *shape))
+    return op.primitive(values, (WHOLE, *join_index((), index)), (count, *shape))
 
 
-def _multiplied(step: Step, arguments: list, count: int) -> Tensor:
+def _multiplied(op: RecordedOp, arguments: list, count: int) -> Tensor:
     left, right = arguments
-    left_ndim, right_ndim = (x.ndim for x in step.arguments)
+    left_ndim, right_ndim = (x.ndim for x in op.arguments)
     left = left[..., None, :] if left_ndim == 1 else left
     right = right[..., None] if right_ndim == 1 else right
-    if step.places == [0]:
+    if op.places == [0]:
         product = MATMUL(_aligned(left, max(left_ndim, right_ndim)), right)
     elif right.shape[-1] == 1:  # as rows, the vectors make one product of matrices
         product = MATMUL(_aligned(RESHAPE(right, (*right.shape[:-2], 1, right.shape[-2])), left.ndim), left.mT)
     else:
         product = MATMUL(left, _aligned(right, left.ndim))
-    return RESHAPE(product, (count, *step.result.shape))
+    return RESHAPE(product, (count, *op.result.shape))
 
 
-_BY_NAME: dict[str, Callable[[Step, list, int], Tensor]] = {
+_BY_NAME: dict[str, Callable[[RecordedOp, list, int], Tensor]] = {
     "where astype conj real imag tril triu solve": _by_broadcasting,
-    "diagonal to_device": lambda step, arguments, count: step.primitive(*arguments),
+    "diagonal to_device": lambda op, arguments, count: op.primitive(*arguments),
     "sum mean reshape cumulative_sum roll repeat take fft ifft rfft irfft weigh_mirrored": _along_later_axes,
     "take_along_axis add_along_axis": _with_indices_for_each_row,
     "concat stack": _joined,
     "gather scatter": _indexed,
     "scatter_add": _scattered_and_added,
     "matmul": _multiplied,
-    "slice": lambda step, arguments, count: SLICE(arguments[0], (WHOLE, *join_index((), arguments[1]))),
-    "permute_dims": lambda step, arguments, count: PERMUTE_DIMS(
-        arguments[0], (0, *[axis % step.result.ndim + 1 for axis in arguments[1]])
+    "slice": lambda op, arguments, count: SLICE(arguments[0], (WHOLE, *join_index((), arguments[1]))),
+    "permute_dims": lambda op, arguments, count: PERMUTE_DIMS(
+        arguments[0], (0, *[axis % op.result.ndim + 1 for axis in arguments[1]])
     ),
-    "broadcast_to": lambda step, arguments, count: BROADCAST_TO(
-        _aligned(arguments[0], step.result.ndim), (count, *step.result.shape)
+    "broadcast_to": lambda op, arguments, count: BROADCAST_TO(
+        _aligned(arguments[0], op.result.ndim), (count, *op.result.shape)
     ),
 }
 BATCHERS = {all_primitives()[name]: batcher for names, batcher in _BY_NAME.items() for name in names.split()}
 
 
-def _batcher_of(primitive: Primitive) -> Callable[[Step, list, int], Tensor]:
+def _batcher_of(primitive: Primitive) -> Callable[[RecordedOp, list, int], Tensor]:
     rule = RULES[primitive]
     return _by_broadcasting if rule and rule.form is Form.ELEMENTWISE else BATCHERS.get(primitive, _row_by_row)

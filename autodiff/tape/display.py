@@ -1,13 +1,16 @@
 """A tape as text, and as a drawing of its graph."""
 
 import statistics
+from collections import Counter
 from typing import NamedTuple
 
+from autodiff.tape.graph import Node
 from tensor.core.formatting import abridged, aligned, counted
 from tensor.display import markup
 from tensor.display.markup import BLUE, GREEN, GREY, badge, element, note, rgba
 
 _MAX_COUNTED_OPS = 8
+_SHOWN_OF_A_LONG_TAPE = 16
 _MAX_LABEL = 24
 _USED = "It has given its one gradient and freed what it kept; only this outline is left."
 _EMPTY = "Nothing is watched yet: call watch() inside its with block."
@@ -37,16 +40,37 @@ class Summary(NamedTuple):
     is_persistent: bool
     length: int
     steps: list[Step]
-    op_counts: dict[str, int]
+    commonest_ops: list[tuple[str, int]]
 
     @property
     def is_abridged(self) -> bool:
         return len(self.steps) < self.length
 
-    @property
-    def commonest_ops(self) -> list[tuple[str, int]]:
-        ranked = sorted(self.op_counts.items(), key=lambda item: -item[1])
-        return [(abridged(name, _MAX_LABEL), count) for name, count in ranked[:_MAX_COUNTED_OPS]]
+
+def summarise(nodes: list[Node], state: str, is_persistent: bool, most_shown: int) -> Summary:
+    """`nodes` are all of a tape's, or the last ones of a tape that is used up, whose ops are then not counted."""
+    length = nodes[-1].index + 1 if nodes else 0
+    shown = nodes if length <= most_shown else nodes[-_SHOWN_OF_A_LONG_TAPE:]
+    earlier = length - len(shown) - 1  # the number of the step that stands for those that are left out
+    steps = [Step("earlier", earlier, "", "", "", ())] if earlier >= 0 else []
+    latest_op = earlier
+    for node in shown:
+        kind = "source" if node.is_source else "result" if node.label is None else "op"
+        latest_op = node.index if kind == "op" else latest_op
+        parents = {latest_op} if kind == "result" else {max(parent, earlier) for parent in _parents_of(node)}
+        label, dtype, shape = ("" if field is None else str(field) for field in (node.label, node.dtype, node.shape))
+        steps.append(Step(kind, node.index, label, dtype, shape, tuple(sorted(parents))))
+    counts = Counter(node.label for node in nodes if node.edges is not None and state != "used")
+    commonest = [(abridged(name, _MAX_LABEL), count) for name, count in counts.most_common(_MAX_COUNTED_OPS)]
+    return Summary(state, is_persistent, length, steps, commonest)
+
+
+def _parents_of(node: Node) -> list[int]:
+    parents, edge = [], node.edges
+    while edge is not None:
+        parents += edge.parents or [edge.parent]
+        edge = edge.sibling
+    return [parent for parent in parents if parent >= 0]
 
 
 def format_tape(tape: Summary) -> str:

@@ -18,20 +18,21 @@ cdef class Edge:
     cdef list arguments
     cdef bint conjugates
     cdef bint has_hidden_slices
-    cdef Py_ssize_t parent
-    cdef list parents
-    cdef Edge sibling
+    cdef readonly Py_ssize_t parent
+    cdef readonly list parents
+    cdef readonly Edge sibling
 
     cdef object pull(self, object gradient)
+    cdef void release(self) noexcept
     cdef int protect(self, dict snapshots) except -1
     cdef void hide_from_collector(self) noexcept
 
 
 @cython.final
-cdef class Keepers:
+cdef class CopyOnWrite:
     cdef list edges
 
 
-cpdef list select(tuple kept, Primitive primitive, tuple arguments, object result)
-cpdef Tensor fit(object gradient, tuple shape, DType dtype)
+cpdef list rule_arguments(tuple kept, Primitive primitive, tuple arguments, object result)
+cpdef Tensor unbroadcast(object gradient, tuple shape, DType dtype)
 cdef bint has_shape(Tensor x, tuple shape) except -1

@@ -1,4 +1,4 @@
-"""One step of the backward pass: a rule, the values that it needs, and their protection from writes."""
+"""An edge of a tape's graph: a derivative rule, the values that it needs, and their protection from writes."""
 
 from __future__ import annotations
 
@@ -42,7 +42,7 @@ class Edge:
 
     if TYPE_CHECKING:
         function: Any
-        arguments: list  # a place for the gradient, and then the kept values
+        arguments: Any  # a place for the gradient, and then the kept values; None once they are released
         conjugates: bool  # the function multiplies by a complex derivative, where its conjugate is wanted
         parent: int
         parents: Any  # for a function that returns a list; -1 stands for an operand that is not followed
@@ -50,9 +50,16 @@ class Edge:
         has_hidden_slices: bool
 
     def __dealloc__(self) -> None:
+        self.release()
+
+    @cython.cfunc
+    @cython.exceptval(check=False)
+    def release(self) -> cython.void:
+        """Frees the kept values. The parents stay, for the tape's display."""
         if self.has_hidden_slices:
             for value in self.arguments:
                 _show_slices(value)
+        self.function, self.arguments, self.has_hidden_slices = None, None, False
 
     @cython.cfunc
     def pull(self, gradient: Any) -> Any:
@@ -73,9 +80,10 @@ class Edge:
     @cython.cfunc
     @cython.exceptval(check=False)
     def hide_from_collector(self) -> cython.void:
-        """For the edges of a primitive, which hold only arrays and plain parameters, and so are in no cycle.
+        """Takes this edge, its siblings and their values off the list of Python's garbage collector.
 
-        Each object that survives brings the next full collection nearer, and that walks all of torch's objects too.
+        A long tape would otherwise set off full collections, which walk all of torch's objects too. It is safe for the
+        edges of a primitive, which hold only arrays and plain parameters, and so are in no cycle.
         """
         edge: Edge | None = self
         while edge is not None:
@@ -110,17 +118,17 @@ def _hide_kept(value: Any) -> cython.bint:
         _untrack(kept)
         _untrack(kept._base)
         _untrack(kept.held_memory)
-        keepers = None if kept.held_memory is None else kept.held_memory.before_write
-        if keepers is not None:
-            _untrack(keepers)
-            _untrack(cython.cast(Keepers, keepers).edges)
+        copy_on_write = None if kept.held_memory is None else kept.held_memory.before_write
+        if copy_on_write is not None:
+            _untrack(copy_on_write)
+            _untrack(cython.cast(CopyOnWrite, copy_on_write).edges)
     return has_slices
 
 
 @cython.cfunc
 @cython.exceptval(check=False)
 def _show_slices(value: Any) -> cython.void:
-    """Python may free the other objects while the collector does not know of them, but not a slice."""
+    """Puts slices back on the collector's list: unlike the other objects, one that is freed while off it crashes."""
     if type(value) is tuple:
         for part in cython.cast(tuple, value):
             _show_slices(part)
@@ -139,19 +147,19 @@ def _protected(value: Any, edge: Edge, snapshots: dict) -> Any:
     if memory.is_foreign or memory.export_count:  # a write could come at any time, and unannounced
         return _shared_snapshot(kept, snapshots)
     if memory.before_write is None:
-        keepers: Keepers = Keepers.__new__(Keepers)
+        copy_on_write: CopyOnWrite = CopyOnWrite.__new__(CopyOnWrite)
         reference = PyWeakref_NewRef(edge, None)
         _untrack(reference)
-        keepers.edges = [reference]
-        memory.before_write = keepers
+        copy_on_write.edges = [reference]
+        memory.before_write = copy_on_write
     else:
-        append_weakly(cython.cast(Keepers, memory.before_write).edges, edge)
+        append_weakly(cython.cast(CopyOnWrite, memory.before_write).edges, edge)
     return kept
 
 
 @cython.freelist(64)
 @cython.cclass
-class Keepers:
+class CopyOnWrite:
     """The edges that keep values in one private block. Called before it is written or lent, it gives them copies."""
 
     if TYPE_CHECKING:
@@ -163,7 +171,7 @@ class Keepers:
         with traced_by(None):  # an eager tape must not be left with traced copies
             for reference in self.edges:
                 edge = reference()
-                if edge is not None:
+                if edge is not None and edge.arguments is not None:
                     edge.arguments = [self._replaced(value, copies) for value in edge.arguments]
 
     def _replaced(self, value: Any, copies: dict) -> Any:
@@ -212,7 +220,7 @@ def _shared_snapshot(x: Tensor, snapshots: dict) -> Tensor:
 
 
 @cython.ccall
-def select(kept: tuple, primitive: Primitive, arguments: tuple, result: Any) -> list:
+def rule_arguments(kept: tuple, primitive: Primitive, arguments: tuple, result: Any) -> list:
     """The arguments of a rule, with None in the place of the gradient."""
     selected: list = [None] * (1 + len(kept))
     place: cython.Py_ssize_t
@@ -238,7 +246,7 @@ def _shape_of(operand: Any) -> tuple:
 
 
 @cython.ccall
-def fit(gradient: Any, shape: tuple, dtype: DType) -> Tensor:
+def unbroadcast(gradient: Any, shape: tuple, dtype: DType) -> Tensor:
     """What a rule returned, as the gradient of an operand of `shape` and `dtype`. Undoes broadcasting and casts."""
     fitted: Tensor = gradient
     if not has_shape(fitted, shape):

@@ -6,20 +6,19 @@ import weakref
 from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
-import cython
-from cython.cimports.autodiff.tape.edges import fit, has_shape, select
-from cython.cimports.autodiff.tape.keys import is_missed, key_of, mark_if_followed, mark_if_missed, require_seen
-from cython.cimports.tensor.engine.kinds import REAL, kind_of
-from cython.cimports.tensor.engine.recording import current_trace, has_recorders, thread_state
-from cython.cimports.tensor.engine.storage import is_on_host
-
 from autodiff.rules.table import Form, rule_for
+from autodiff.tape.backward import backward
+from autodiff.tape.edges import rule_arguments, unbroadcast
 from autodiff.tape.graph import Graph
-from autodiff.tape.leaves import as_seed, flatten_tensors, hand_over, matching_leaves, wants_zeros
+from autodiff.tape.keys import is_missed, key_of, mark_if_followed, mark_if_missed, require_seen
+from autodiff.tape.leaves import as_seed, flatten_tensors, matching_leaves, unshared, wants_zeros
 from autodiff.tape.written_tangents import WrittenTangent
 from tensor.engine.array import Tensor
 from tensor.engine.dispatch import Primitive
-from tensor.engine.recording import Recorder
+from tensor.engine.promotion import is_floating
+from tensor.engine.recording import Recorder, current_trace, has_recorders, thread_state
+from tensor.engine.storage import is_on_host
+from tensor.nests.splitting import present
 from tensor.ops.creation import FULL_LIKE
 from tensor.ops.data_types import ASTYPE
 from tensor.ops.indexing import GATHER, SCATTER, SLICE
@@ -27,10 +26,7 @@ from tensor.ops.manipulation import BROADCAST_TO
 
 PullBack = Callable[[list[Any]], Sequence[Any]]
 
-_GENERAL = cython.declare(object, Form.GENERAL)
-_PRODUCT = cython.declare(object, Form.PRODUCT)
-_LINEAR = cython.declare(object, Form.LINEAR)
-_INDEXING = cython.declare(tuple, (SLICE, GATHER, SCATTER))
+_INDEXING = (SLICE, GATHER, SCATTER)
 
 
 class ForwardAccumulator(Recorder):
@@ -52,11 +48,10 @@ class ForwardAccumulator(Recorder):
             primal = leaves[index]
             if type(primal) is not Tensor or tangent is None:
                 continue
-            if _tangent_of(self._tangents, primal) is not None:
+            if self._tangent_of(primal) is not None:
                 raise ValueError("a Tensor is among the primals twice; give it once, with the sum of its tangents")
             # A copy, since the caller may go on to write to theirs.
-            tangent = ASTYPE(as_seed(tangent, primal, "tangent", structure, index), primal.dtype)
-            _attach(self._tangents, primal, tangent)
+            self._tangents[key_of(primal)] = ASTYPE(as_seed(tangent, primal, "tangent", structure, index), primal.dtype)
         self._primal_keys = {leaf._key for leaf in leaves if type(leaf) is Tensor}
 
     def __enter__(self) -> ForwardAccumulator:
@@ -71,8 +66,8 @@ class ForwardAccumulator(Recorder):
         leaves, structure = flatten_tensors(primals, "result", floats_only=False)
         for leaf in leaves:
             require_seen(leaf, self._token)
-        tangents = [_tangent_of(self._tangents, leaf) for leaf in leaves]
-        return structure.unflatten(hand_over(tangents, leaves, wants_zeros(unconnected_gradients), tangents))
+        tangents = [self._tangent_of(leaf) for leaf in leaves]
+        return structure.unflatten(unshared(tangents, leaves, wants_zeros(unconnected_gradients), tangents))
 
     def tracks(self, key: object) -> bool:
         return key in self._tangents or is_missed(key, self._token)
@@ -86,102 +81,76 @@ class ForwardAccumulator(Recorder):
     def record(self, primitive: Any, arguments: tuple, result: Any) -> None:
         if mark_if_missed(self._token, primitive, arguments, result):
             return
-        results: tuple = result if type(result) is tuple else (result,)
-        if not any([_is_floating(part) for part in results]):
+        results = result if type(result) is tuple else (result,)
+        if not any(map(_is_floating, results)):
             return
-        count: cython.Py_ssize_t = len(arguments)
-        if type(primitive) is Primitive:
-            count -= len(cython.cast(Primitive, primitive).parameter_names)
-        known = self._tangents
-        may_work_in_place: cython.bint = primitive in _INDEXING and _is_unobserved(result)
-        if may_work_in_place and _follow_in_place(known, primitive, arguments, result):
+        may_work_in_place = primitive in _INDEXING and _is_unobserved(result)
+        if may_work_in_place and self._follow_in_place(primitive, arguments, result):
             return
-        tangents: list = [_tangent_of(known, operand) for operand in arguments[:count]]
-        if all([tangent is None for tangent in tangents]):
+        is_primitive = type(primitive) is Primitive
+        operands = arguments[: len(arguments) - len(primitive.parameter_names)] if is_primitive else arguments
+        tangents = list(map(self._tangent_of, operands))
+        if not present(tangents):
             return
-        if type(primitive) is not Primitive:
-            pushed = primitive.push_forward(arguments, results, tangents)
-        elif (rule := rule_for(primitive)) is not None:
-            pushed = _push_forward(primitive, rule, arguments, result, tangents)
+        if is_primitive:
+            pushed = _push_forward(primitive, arguments, result, tangents)
         else:
-            return
-        for place in range(len(results)):
-            part: Tensor | None = results[place]
-            tangent = pushed[place]
-            if tangent is not None and part is not None and _is_floating(part):
-                shape: tuple = part.extents()
-                if not has_shape(tangent, shape):
-                    tangent = BROADCAST_TO(tangent, shape)
-                tangent = fit(tangent, shape, part.element_type)
-                _attach(known, part, WrittenTangent(tangent) if may_work_in_place and primitive is SCATTER else tangent)
+            pushed = primitive.push_forward(arguments, results, tangents)
+        for part, tangent in zip(results, pushed, strict=False):
+            if tangent is not None and _is_floating(part):
+                shape = part.shape
+                tangent = tangent if tangent.shape == shape else BROADCAST_TO(tangent, shape)
+                tangent = unbroadcast(tangent, shape, part.dtype)
+                is_written = may_work_in_place and primitive is SCATTER
+                self._tangents[key_of(part)] = WrittenTangent(tangent) if is_written else tangent
+
+    def _tangent_of(self, value: Any) -> Tensor | None:
+        if type(value) is not Tensor or value._key is None:
+            return None
+        tangent = self._tangents.get(value._key)
+        return tangent.settled() if type(tangent) is WrittenTangent else tangent
+
+    def _follow_in_place(self, primitive: Primitive, arguments: tuple, result: Tensor) -> bool:
+        """Reads or writes some elements of a tangent that an earlier write has made, if that is the op's operand."""
+        values = self._tangent_of(arguments[1]) if primitive is SCATTER else None
+        key = arguments[0]._key
+        written = None if key is None else self._tangents.get(key)
+        if type(written) is not WrittenTangent or not written.is_writable:
+            return False
+        if primitive is SCATTER:
+            tangent: Any = written.after_write(0 if values is None else values, arguments[2:-1], arguments[-1])
+        else:
+            tangent = written.select(primitive, arguments[1:])
+        self._tangents[key_of(result)] = tangent
+        return True
 
 
-@cython.cfunc
-@cython.exceptval(-1, check=False)
-def _is_unobserved(result: Tensor) -> cython.bint:
+def _is_unobserved(result: Tensor) -> bool:
     """Whether the tangent of `result` is computed on the host, where no other recorder or trace sees it."""
     return is_on_host(result) and current_trace() is None and not has_recorders()
 
 
-@cython.cfunc
-@cython.exceptval(-1, check=False)
-def _follow_in_place(tangents: Any, primitive: Any, arguments: tuple, result: Tensor) -> cython.bint:
-    """Reads or writes some elements of a tangent that an earlier write has made, if that is the op's operand."""
-    values = _tangent_of(tangents, arguments[1]) if primitive is SCATTER else None
-    key = cython.cast(Tensor, arguments[0])._key
-    written = None if key is None else tangents.get(key)
-    if type(written) is not WrittenTangent or not written.is_writable:
-        return False
-    if primitive is SCATTER:
-        _attach(tangents, result, written.after_write(0 if values is None else values, arguments[2:-1], arguments[-1]))
-    else:
-        _attach(tangents, result, written.select(primitive, arguments[1:]))
-    return True
+def _is_floating(x: Tensor | None) -> bool:
+    return x is not None and is_floating(x.dtype)
 
 
-@cython.cfunc
-@cython.exceptval(-1, check=False)
-def _is_floating(x: Tensor | None) -> cython.bint:
-    return x is not None and kind_of(x.element_type) >= REAL
-
-
-@cython.cfunc
-def _tangent_of(tangents: Any, value: Any) -> Tensor | None:
-    if type(value) is not Tensor or cython.cast(Tensor, value)._key is None:
-        return None
-    tangent = tangents.get(cython.cast(Tensor, value)._key)
-    return tangent if tangent is None or type(tangent) is Tensor else tangent.settled()
-
-
-@cython.cfunc
-def _attach(tangents: Any, value: Tensor, tangent: Any) -> Any:
-    tangents[key_of(value)] = tangent
-
-
-@cython.cfunc
 def _applied(partial: Any, gradient: Any, primitive: Primitive, arguments: tuple, result: Any) -> Any:
-    selected: list = select(partial[1], primitive, arguments, result)
-    selected[0] = gradient
-    return partial[0](*selected)
+    return partial.function(gradient, *rule_arguments(partial.kept, primitive, arguments, result)[1:])
 
 
-@cython.cfunc
-def _push_forward(primitive: Primitive, rule: Any, arguments: tuple, result: Any, tangents: list) -> Any:
-    """The tangents of the results of one op."""
-    partials: tuple = rule[0]
-    form = rule[1]
-    last: cython.Py_ssize_t = len(partials) - 1  # it stands for all the operands of a variadic op from there on
-    place: cython.Py_ssize_t
-    moving: list = [
-        place
-        for place in range(len(tangents))
-        if tangents[place] is not None and partials[min(place, last)] is not None
-    ]
+def _push_forward(primitive: Primitive, arguments: tuple, result: Any, tangents: list) -> Any:
+    """The tangents of the results of one op, or an empty list if none has one."""
+    rule = rule_for(primitive)
+    if rule is None:
+        return []
+    partials, form = rule
+    last = len(partials) - 1  # it stands for all the operands of a variadic op from there on
+    moving = [place for place in present(tangents) if partials[min(place, last)] is not None]
     if not moving:
-        return [None] * (len(result) if type(result) is tuple else 1)
-    if form is _GENERAL:
+        return []
+    if form is Form.GENERAL:
         return _push_by_transposing(primitive, partials, arguments, result, tangents, moving)
-    if form is _LINEAR:
+    if form is Form.LINEAR:
         replaced: list = list(arguments)
         for place in range(len(tangents)):
             if partials[min(place, last)] is not None:
@@ -191,7 +160,7 @@ def _push_forward(primitive: Primitive, rule: Any, arguments: tuple, result: Any
 
     total = None
     for place in moving:
-        if form is _PRODUCT:
+        if form is Form.PRODUCT:
             term = primitive.apply((*arguments[:place], tangents[place], *arguments[place + 1 :]))
         else:  # the derivative is its own transpose
             term = _applied(partials[place], tangents[place], primitive, arguments, result)
@@ -221,7 +190,7 @@ def transpose(pull_back: PullBack, operands: Sequence[Any], results: Sequence[Te
 
     def fitted(seeds: list[Any]) -> list[Any]:
         return [
-            None if gradient is None or tangent is None else fit(gradient, operand.shape, operand.dtype)
+            None if gradient is None or tangent is None else unbroadcast(gradient, operand.shape, operand.dtype)
             for operand, gradient, tangent in zip(operands, pull_back(seeds), tangents, strict=False)
         ]
 
@@ -233,8 +202,7 @@ class Transpose:
 
     def __init__(self, pull_back: PullBack, results: Sequence[Tensor]) -> None:
         seeds = [FULL_LIKE(part, part.shape, 1, part.dtype) if _is_floating(part) else None for part in results]
-        graph: Graph = Graph(False)
-        self._graph = graph
+        self._graph = graph = Graph(False)
         self._seed_nodes = [None if seed is None else graph.follow(seed) for seed in seeds]
         thread_state().start(graph, True)
         try:
@@ -244,13 +212,12 @@ class Transpose:
 
     def __call__(self, tangents: list) -> list[Any]:
         """The tangent of each result, from one for each gradient. It can be called once."""
-        graph: Graph = self._graph
-        return graph.backward([graph.node_of(each) for each in self.gradients], tangents, self._seed_nodes, False)
+        return backward(self._graph, list(map(self._graph.node_of, self.gradients)), tangents, self._seed_nodes, False)
 
     def of_one(self, place: int) -> Callable[[Tensor], list[Any]]:
         """The function from a tangent for just the gradient at `place` to those of the results."""
         node = self._graph.node_of(self.gradients[place])
-        return lambda tangent: self._graph.backward([node], [tangent], self._seed_nodes, True)
+        return lambda tangent: backward(self._graph, [node], [tangent], self._seed_nodes, True)
 
 
 def _zero_like(operand: Any) -> Any:

@@ -7,18 +7,20 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, Literal
 
 import cython
+from cython.cimports.autodiff.tape.backward import backward
 from cython.cimports.autodiff.tape.keys import require_seen
-from cython.cimports.autodiff.tape.leaves import as_seed, flatten_tensors, hand_over, wants_zeros
-from cython.cimports.autodiff.tape.outline import leaf_keys, outline_of
+from cython.cimports.autodiff.tape.leaves import as_seed, flatten_tensors, leaf_keys, unshared, wants_zeros
 from cython.cimports.cpython.weakref import PyWeakref_NewRef
 from cython.cimports.tensor.engine.kinds import REAL, kind_of
 from cython.cimports.tensor.engine.recording import thread_state
 
+from autodiff.tape.edges import Edge
 from autodiff.tape.graph import Graph, Node
 from autodiff.tape.jacobians import jacobians_of
 from autodiff.tape.leaves import matching_leaves
-from autodiff.tape.outline import Outline
 from tensor.engine.array import Tensor
+
+_MOST_SHOWN_NODES = 48
 
 
 @cython.cclass
@@ -40,12 +42,12 @@ class GradientTape:
     if TYPE_CHECKING:
         _graph: Graph
         _watched: dict  # by id: a weak reference to each watched Tensor, and the node that it had then
-        _last_outline: Outline | None  # of what it had recorded, once it has given its one gradient
+        _spent_nodes: Any  # None until it has given its one gradient; then its last nodes, for display
 
     def __init__(self, persistent: bool = False) -> None:
         self._graph = Graph(persistent)
         self._watched = {}
-        self._last_outline = None
+        self._spent_nodes = None
 
     def __enter__(self) -> GradientTape:
         self._check_unused()
@@ -85,7 +87,7 @@ class GradientTape:
         """Forgets everything that was watched and recorded."""
         self._graph.clear()
         self._watched.clear()
-        self._last_outline = None
+        self._spent_nodes = None
 
     def gradient(
         self,
@@ -112,12 +114,11 @@ class GradientTape:
             else None
             for index, leaf in enumerate(targets)
         ]
-        outline = self._outline_if_spent()
         try:
             gradients = self._backward(targets, seeds, leaves, self._graph.is_persistent)
         finally:
-            self._finish(outline)
-        return structure.unflatten(hand_over(gradients, leaves, zeros, [] if output_gradients is None else seeds))
+            self._finish()
+        return structure.unflatten(unshared(gradients, leaves, zeros, [] if output_gradients is None else seeds))
 
     def jacobian(self, target: Any, sources: Any, unconnected_gradients: Literal["none", "zero"] = "none") -> Any:
         """For each target, a nest like `sources` of arrays of shape `target.shape + source.shape`."""
@@ -125,14 +126,13 @@ class GradientTape:
         zeros = wants_zeros(unconnected_gradients)
         targets, target_structure = flatten_tensors(target, "target", floats_only=True)
         leaves, structure = flatten_tensors(sources, "source", floats_only=True)
-        outline = self._outline_if_spent()
         try:
             blocks = [
                 structure.unflatten(self._jacobians(leaf, leaves, zeros)) if type(leaf) is Tensor else None
                 for leaf in targets
             ]
         finally:
-            self._finish(outline)
+            self._finish()
         return target_structure.unflatten(blocks)
 
     def __repr__(self) -> str:
@@ -146,10 +146,12 @@ class GradientTape:
         return tape_html(self._summary())
 
     def _summary(self) -> Any:
-        if self._last_outline is not None:
-            return self._last_outline.summary("used", False)
+        from autodiff.tape.display import summarise
+
+        if self._spent_nodes is not None:
+            return summarise(self._spent_nodes, "used", False, _MOST_SHOWN_NODES)
         state = "recording" if self._graph in thread_state().recorders else "stopped"
-        return outline_of(self._graph).summary(state, self._graph.is_persistent, self._graph)
+        return summarise(self._graph.nodes, state, self._graph.is_persistent, _MOST_SHOWN_NODES)
 
     def _jacobians(self, target: Tensor, sources: list[Any], zeros: bool) -> list[Any]:
         def pull_back(seed: Tensor) -> list[Any]:
@@ -168,23 +170,26 @@ class GradientTape:
         for source in sources:
             watched = self._watched.get(id(source))
             source_nodes.append(watched[1] if watched and watched[0]() is source else graph.node_of(source))
-        return graph.backward([graph.node_of(target) for target in targets], seeds, source_nodes, keep)
+        return backward(graph, [graph.node_of(target) for target in targets], seeds, source_nodes, keep)
 
     @cython.cfunc
-    def _outline_if_spent(self) -> Outline | None:
-        """What will be left to show of a tape that the coming backward pass uses up."""
-        return None if self._graph.is_persistent else outline_of(self._graph)
-
-    @cython.cfunc
-    def _finish(self, outline: Outline | None) -> Any:
-        if outline is not None:
-            self.reset()
-            outline.drop_edges()
-            self._last_outline = outline
+    def _finish(self) -> Any:
+        """Unless the tape is persistent, frees all that it has kept."""
+        if self._graph.is_persistent:
+            return
+        nodes: list = self._graph.nodes[-_MOST_SHOWN_NODES:]
+        self.reset()
+        self._spent_nodes = nodes
+        node: Node
+        for node in nodes:
+            edge: Edge | None = node.edges
+            while edge is not None:
+                edge.release()
+                edge = edge.sibling
 
     @cython.cfunc
     def _check_unused(self) -> Any:
-        if self._last_outline is not None:
+        if self._spent_nodes is not None:
             raise RuntimeError(
                 "this tape has given its one gradient and freed what it kept; "
                 "make it with GradientTape(persistent=True), or call reset() and record again"

@@ -9,13 +9,13 @@ from tensor.engine.recording cimport Recorder
 
 @cython.final
 cdef class Node:
-    cdef Py_ssize_t index
-    cdef tuple shape
-    cdef DType dtype
-    cdef Edge edges
+    cdef readonly Py_ssize_t index
+    cdef readonly tuple shape
+    cdef readonly DType dtype
+    cdef readonly Edge edges
     cdef Py_ssize_t result_count
-    cdef bint is_source
-    cdef object label
+    cdef readonly bint is_source
+    cdef readonly object label
 
 
 cdef class Graph(Recorder):
@@ -35,18 +35,3 @@ cdef class Graph(Recorder):
     cdef Node add_node(self, Tensor value)
     cdef Edge edges_of(self, Primitive primitive, tuple arguments, object result)
     cdef Edge joint_edge(self, object function, list arguments, tuple operands)
-    cpdef list backward(self, list targets, list seeds, list sources, bint keep)
-    cdef bytearray dependents(self, list sources, Py_ssize_t first, Py_ssize_t end)
-
-
-@cython.final
-cdef class Totals:
-    cdef list nodes
-    cdef Py_ssize_t first
-    cdef bytearray marks
-    cdef list gradients
-    cdef bint may_overwrite
-
-    cdef int add(self, Py_ssize_t index, object gradient) except -1
-    cdef int add_along(self, Edge edge, object gradient, unsigned char marks) except -1
-    cdef object take(self, Py_ssize_t index, Py_ssize_t result_count)

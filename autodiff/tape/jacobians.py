@@ -3,9 +3,9 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from autodiff.tape.batching import LinearProgram
+from autodiff.tape.batching import LinearTrace
 from autodiff.tape.forward import Transpose
-from autodiff.tape.leaves import hand_over
+from autodiff.tape.leaves import unshared
 from tensor.engine.array import Tensor
 from tensor.engine.promotion import is_complex
 from tensor.ops.creation import FULL_LIKE, RANGE_LIKE
@@ -37,7 +37,7 @@ def jacobians_of(target: Tensor, sources: list[Any], pull_back: Linear, zeros: b
                 matrices[place] = matrices[place] + imaginary * 1j
 
     jacobians = []
-    for source, matrix in zip(sources, hand_over(matrices, sources, False, []), strict=True):
+    for source, matrix in zip(sources, unshared(matrices, sources, False, []), strict=True):
         if matrix is not None:
             matrix = RESHAPE(matrix, target.shape + source.shape)
         elif type(source) is Tensor and (zeros or not target.size):
@@ -46,24 +46,24 @@ def jacobians_of(target: Tensor, sources: list[Any], pull_back: Linear, zeros: b
     return jacobians
 
 
-def _unit_vectors(model: Tensor, start: int, stop: int) -> Tensor:
-    """Some rows of the identity matrix, each with the shape and the dtype of `model`."""
-    positions = RANGE_LIKE(model, model.size)
-    rows = ASTYPE(positions[start:stop, None] == positions, model.dtype)
-    return RESHAPE(rows, (len(rows), *model.shape))
+def _unit_vectors(like: Tensor, start: int, stop: int) -> Tensor:
+    """Some rows of the identity matrix, each with the shape and the dtype of `like`."""
+    positions = RANGE_LIKE(like, like.size)
+    rows = ASTYPE(positions[start:stop, None] == positions, like.dtype)
+    return RESHAPE(rows, (len(rows), *like.shape))
 
 
-def _by_rows(model: Tensor, function: Linear, can_batch: bool) -> list[Any]:
-    """The outputs of `function` for each unit vector like `model`, stacked along a first axis."""
-    size = model.size
+def _by_rows(like: Tensor, function: Linear, can_batch: bool) -> list[Any]:
+    """The outputs of `function` for each unit vector like `like`, stacked along a first axis."""
+    size = like.size
     if size == 1:
-        return [None if row is None else row[None] for row in function(FULL_LIKE(model, model.shape, 1, model.dtype))]
+        return [None if row is None else row[None] for row in function(FULL_LIKE(like, like.shape, 1, like.dtype))]
     if size < _FEWEST_BATCHED_ROWS or not can_batch:
-        rows = [function(_unit_vectors(model, row, row + 1)[0, ...]) for row in range(size)]
+        rows = [function(_unit_vectors(like, row, row + 1)[0, ...]) for row in range(size)]
         return [None if parts[0] is None else STACK(*parts, 0) for parts in zip(*rows, strict=True)]
-    program = LinearProgram(function, FULL_LIKE(model, model.shape, 1, model.dtype))
-    count = max(1, _ELEMENTS_IN_A_BATCH // program.largest_size)
-    batches = [program(_unit_vectors(model, start, start + count)) for start in range(0, size, count)]
+    trace = LinearTrace(function, FULL_LIKE(like, like.shape, 1, like.dtype))
+    count = max(1, _ELEMENTS_IN_A_BATCH // trace.largest_size)
+    batches = [trace(_unit_vectors(like, start, start + count)) for start in range(0, size, count)]
     if len(batches) == 1:
         return batches[0]
     return [None if parts[0] is None else CONCAT(*parts, 0) for parts in zip(*batches, strict=True)]

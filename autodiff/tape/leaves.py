@@ -1,4 +1,7 @@
-"""The checks and conversions at the edge of a derivative: what goes in as a source or a seed, and what comes out."""
+"""Checks and converts the nests that go into a derivative, as sources or seeds, and those that come out.
+
+A *seed* is an output gradient or a tangent. A `role`, such as "source", is what an error calls the nest.
+"""
 
 from typing import Any
 
@@ -24,13 +27,13 @@ def place_of(role: str, structure: Structure, index: int) -> str:
 
 
 def is_numeric(leaf: Any) -> bool:
-    """Whether a leaf is an array or a number, rather than something that only rides along in a nest."""
+    """Whether a leaf is an array or a number, rather than a setting, such as a string, that has no derivative."""
     return isinstance(leaf, (Tensor, float, int, complex)) or is_array(leaf)
 
 
 @cython.ccall
 def refuse_hidden_weights(leaves: list, structure: Structure, role: str) -> Any:
-    """Raises for arrays that would ride along in a nest without being its leaves, and so without a gradient."""
+    """Raises for arrays that are inside a nest but are not its leaves, and so would get no gradient."""
     index: cython.Py_ssize_t
     for index, leaf in enumerate(leaves):
         if type(leaf) is not Tensor and not is_numeric(leaf) and hides_weights(leaf):
@@ -81,6 +84,18 @@ def flatten_tensors(nest: Any, role: str, floats_only: cython.bint) -> tuple:
     return leaves, structure
 
 
+@cython.cfunc
+def leaf_keys(structure: Structure, key: Any, keys: list) -> list:
+    """Appends to `keys` the innermost key above each leaf, or None."""
+    if structure.kind is None:
+        keys.append(key)
+        return keys
+    place: cython.Py_ssize_t
+    for place in range(len(structure.children)):
+        leaf_keys(structure.children[place], structure.keys[place] if structure.keys else key, keys)
+    return keys
+
+
 def matching_leaves(nest: Any, structure: Structure, role: str) -> list[Any]:
     """The leaves of a nest that pairs up with one of `structure`, in that one's order."""
     try:
@@ -90,14 +105,14 @@ def matching_leaves(nest: Any, structure: Structure, role: str) -> list[Any]:
 
 
 @cython.ccall
-def as_seed(value: Any, model: Tensor, role: str, structure: Any, index: cython.Py_ssize_t) -> Tensor:
-    """An output gradient or a tangent for `model`. A Python scalar stands for itself in every element."""
+def as_seed(value: Any, primal: Tensor, role: str, structure: Any, index: cython.Py_ssize_t) -> Tensor:
+    """An output gradient or a tangent for `primal`. A Python scalar stands for itself in every element."""
     value = as_operand(value) if isinstance(value, (float, int, complex, np.generic)) else as_values(value)
     if type(value) is not Tensor:
-        return FULL_LIKE(model, model.extents(), value, model.element_type)
-    if value.shape != model.shape:
-        raise ValueError(f"{place_of(role, structure, index)} has shape {value.shape}, but must have {model.shape}")
-    return astype(value, model.dtype, copy=False)
+        return FULL_LIKE(primal, primal.extents(), value, primal.element_type)
+    if value.shape != primal.shape:
+        raise ValueError(f"{place_of(role, structure, index)} has shape {value.shape}, but must have {primal.shape}")
+    return astype(value, primal.dtype, copy=False)
 
 
 @cython.ccall
@@ -109,19 +124,19 @@ def wants_zeros(unconnected_gradients: Any) -> cython.bint:
 
 
 @cython.ccall
-def hand_over(derivatives: list, models: list, zeros: cython.bint, held: list) -> list:
+def unshared(derivatives: list, primals: list, zeros: cython.bint, held: list) -> list:
     """Derivatives that the caller may write to and share: none is a broadcast, or an alias of another or of `held`."""
     taken = {cython.cast(Tensor, value).memory() for value in held if value is not None}
     results = []
     place: cython.Py_ssize_t
-    for place in range(len(models)):
-        derivative, model = derivatives[place], models[place]
+    for place in range(len(primals)):
+        derivative, primal = derivatives[place], primals[place]
         if derivative is not None:
             memory = cython.cast(Tensor, derivative).memory()
             if memory in taken or not is_shareable(derivative):
                 derivative = ASTYPE(derivative, derivative.dtype)
             taken.add(memory)
-        elif zeros and type(model) is Tensor:
-            derivative = FULL_LIKE(model, model.shape, 0, model.dtype)
+        elif zeros and type(primal) is Tensor:
+            derivative = FULL_LIKE(primal, primal.shape, 0, primal.dtype)
         results.append(derivative)
     return results
