@@ -1,14 +1,12 @@
 """Derivatives of Tensor programs: a tape, forward mode, and function transforms, all from one set of rules."""
 
-import tensor.namespace  # gives Tensor its methods and fast paths
+import tensor.namespace  # noqa: F401 (gives Tensor its methods and fast paths)
 from autodiff.checking import gradcheck
 from autodiff.compilation.jit import jit
 from autodiff.custom_gradients import custom_gradient
 from autodiff.tape.forward import ForwardAccumulator
 from autodiff.tape.gradient_tape import GradientTape
 from autodiff.transforms import grad, hessian, jacobian, jvp, stop_gradient, value_and_grad, vjp
-
-tensor.engine.recording.Key = __import__("autodiff.tape.keys").tape.keys.Key  # MOVED
 
 __all__ = [
     "ForwardAccumulator",

@@ -66,7 +66,8 @@ def summarise(nodes: list[Node], state: str, is_persistent: bool, most_shown: in
 
 
 def _parents_of(node: Node) -> list[int]:
-    parents, edge = [], node.edges
+    parents: list[int] = []
+    edge = node.edges
     while edge is not None:
         parents += edge.parents or [edge.parent]
         edge = edge.sibling

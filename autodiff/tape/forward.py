@@ -6,16 +6,18 @@ import weakref
 from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
-from autodiff.rules.table import Form, rule_for
+import cython
+from cython.cimports.autodiff.tape.edges import has_shape, rule_arguments, unbroadcast
+from cython.cimports.autodiff.tape.keys import is_missed, key_of, mark_if_followed, mark_if_missed, require_seen
+from cython.cimports.tensor.engine.kinds import REAL, kind_of
+
+from autodiff.rules.table import RULES, Form, rule_for
 from autodiff.tape.backward import backward
-from autodiff.tape.edges import rule_arguments, unbroadcast
 from autodiff.tape.graph import Graph
-from autodiff.tape.keys import is_missed, key_of, mark_if_followed, mark_if_missed, require_seen
 from autodiff.tape.leaves import as_seed, flatten_tensors, matching_leaves, unshared, wants_zeros
 from autodiff.tape.written_tangents import WrittenTangent
 from tensor.engine.array import Tensor
 from tensor.engine.dispatch import Primitive
-from tensor.engine.promotion import is_floating
 from tensor.engine.recording import Recorder, current_trace, has_recorders, thread_state
 from tensor.engine.storage import is_on_host
 from tensor.nests.splitting import present
@@ -26,6 +28,7 @@ from tensor.ops.manipulation import BROADCAST_TO
 
 PullBack = Callable[[list[Any]], Sequence[Any]]
 
+_GENERAL, _LINEAR, _PRODUCT = Form.GENERAL, Form.LINEAR, Form.PRODUCT  # reading an enum's member is slow
 _INDEXING = (SLICE, GATHER, SCATTER)
 
 
@@ -48,7 +51,7 @@ class ForwardAccumulator(Recorder):
             primal = leaves[index]
             if type(primal) is not Tensor or tangent is None:
                 continue
-            if self._tangent_of(primal) is not None:
+            if _tangent_of(self._tangents, primal) is not None:
                 raise ValueError("a Tensor is among the primals twice; give it once, with the sum of its tangents")
             # A copy, since the caller may go on to write to theirs.
             self._tangents[key_of(primal)] = ASTYPE(as_seed(tangent, primal, "tangent", structure, index), primal.dtype)
@@ -66,7 +69,7 @@ class ForwardAccumulator(Recorder):
         leaves, structure = flatten_tensors(primals, "result", floats_only=False)
         for leaf in leaves:
             require_seen(leaf, self._token)
-        tangents = [self._tangent_of(leaf) for leaf in leaves]
+        tangents = [_tangent_of(self._tangents, leaf) for leaf in leaves]
         return structure.unflatten(unshared(tangents, leaves, wants_zeros(unconnected_gradients), tangents))
 
     def tracks(self, key: object) -> bool:
@@ -81,38 +84,33 @@ class ForwardAccumulator(Recorder):
     def record(self, primitive: Any, arguments: tuple, result: Any) -> None:
         if mark_if_missed(self._token, primitive, arguments, result):
             return
-        results = result if type(result) is tuple else (result,)
-        if not any(map(_is_floating, results)):
+        results: tuple = result if type(result) is tuple else (result,)
+        if not any([_is_floating(part) for part in results]):
             return
         may_work_in_place = primitive in _INDEXING and _is_unobserved(result)
         if may_work_in_place and self._follow_in_place(primitive, arguments, result):
             return
         is_primitive = type(primitive) is Primitive
         operands = arguments[: len(arguments) - len(primitive.parameter_names)] if is_primitive else arguments
-        tangents = list(map(self._tangent_of, operands))
-        if not present(tangents):
+        tangents: list = [_tangent_of(self._tangents, operand) for operand in operands]
+        if all([tangent is None for tangent in tangents]):
             return
         if is_primitive:
             pushed = _push_forward(primitive, arguments, result, tangents)
         else:
             pushed = primitive.push_forward(arguments, results, tangents)
-        for part, tangent in zip(results, pushed, strict=False):
+        for place, tangent in enumerate(pushed):
+            part: Tensor = results[place]
             if tangent is not None and _is_floating(part):
-                shape = part.shape
-                tangent = tangent if tangent.shape == shape else BROADCAST_TO(tangent, shape)
-                tangent = unbroadcast(tangent, shape, part.dtype)
+                shape = part.extents()
+                tangent = tangent if has_shape(tangent, shape) else BROADCAST_TO(tangent, shape)
+                tangent = unbroadcast(tangent, shape, part.element_type)
                 is_written = may_work_in_place and primitive is SCATTER
                 self._tangents[key_of(part)] = WrittenTangent(tangent) if is_written else tangent
 
-    def _tangent_of(self, value: Any) -> Tensor | None:
-        if type(value) is not Tensor or value._key is None:
-            return None
-        tangent = self._tangents.get(value._key)
-        return tangent.settled() if type(tangent) is WrittenTangent else tangent
-
     def _follow_in_place(self, primitive: Primitive, arguments: tuple, result: Tensor) -> bool:
         """Reads or writes some elements of a tangent that an earlier write has made, if that is the op's operand."""
-        values = self._tangent_of(arguments[1]) if primitive is SCATTER else None
+        values = _tangent_of(self._tangents, arguments[1]) if primitive is SCATTER else None
         key = arguments[0]._key
         written = None if key is None else self._tangents.get(key)
         if type(written) is not WrittenTangent or not written.is_writable:
@@ -125,32 +123,47 @@ class ForwardAccumulator(Recorder):
         return True
 
 
+@cython.cfunc
+def _tangent_of(tangents: Any, value: Any) -> Tensor | None:
+    if type(value) is not Tensor or value._key is None:
+        return None
+    tangent = tangents.get(value._key)
+    return tangent if tangent is None or type(tangent) is Tensor else tangent.settled()
+
+
 def _is_unobserved(result: Tensor) -> bool:
     """Whether the tangent of `result` is computed on the host, where no other recorder or trace sees it."""
     return is_on_host(result) and current_trace() is None and not has_recorders()
 
 
+@cython.cfunc
 def _is_floating(x: Tensor | None) -> bool:
-    return x is not None and is_floating(x.dtype)
+    return x is not None and kind_of(x.element_type) >= REAL
 
 
+@cython.cfunc
 def _applied(partial: Any, gradient: Any, primitive: Primitive, arguments: tuple, result: Any) -> Any:
-    return partial.function(gradient, *rule_arguments(partial.kept, primitive, arguments, result)[1:])
+    values: list = rule_arguments(partial[1], primitive, arguments, result)
+    values[0] = gradient
+    return partial[0](*values)
 
 
+@cython.cfunc
 def _push_forward(primitive: Primitive, arguments: tuple, result: Any, tangents: list) -> Any:
     """The tangents of the results of one op, or an empty list if none has one."""
-    rule = rule_for(primitive)
+    rule = RULES.get(primitive) or rule_for(primitive)
     if rule is None:
         return []
-    partials, form = rule
-    last = len(partials) - 1  # it stands for all the operands of a variadic op from there on
-    moving = [place for place in present(tangents) if partials[min(place, last)] is not None]
+    partials: tuple = rule[0]
+    form = rule[1]
+    last: cython.Py_ssize_t = len(partials) - 1  # it stands for all the operands of a variadic op from there on
+    place: cython.Py_ssize_t
+    moving: list = [place for place in present(tangents) if partials[min(place, last)] is not None]
     if not moving:
         return []
-    if form is Form.GENERAL:
+    if form is _GENERAL:
         return _push_by_transposing(primitive, partials, arguments, result, tangents, moving)
-    if form is Form.LINEAR:
+    if form is _LINEAR:
         replaced: list = list(arguments)
         for place in range(len(tangents)):
             if partials[min(place, last)] is not None:
@@ -160,7 +173,7 @@ def _push_forward(primitive: Primitive, arguments: tuple, result: Any, tangents:
 
     total = None
     for place in moving:
-        if form is Form.PRODUCT:
+        if form is _PRODUCT:
             term = primitive.apply((*arguments[:place], tangents[place], *arguments[place + 1 :]))
         else:  # the derivative is its own transpose
             term = _applied(partials[place], tangents[place], primitive, arguments, result)

@@ -1,1 +1,0 @@
-from tensor.engine.array cimport Tensor

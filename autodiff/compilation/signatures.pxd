@@ -1,2 +1,0 @@
-# MOVED
-cpdef tuple static_key(object value)

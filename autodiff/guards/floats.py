@@ -1,1 +1,0 @@
-from autodiff.compilation.floats import lift_floats as lift_floats  # MOVED

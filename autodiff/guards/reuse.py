@@ -1,3 +1,0 @@
-from autodiff.compilation.executable_cache import ExecutableCache  # MOVED
-
-SharedPrograms = ExecutableCache
