@@ -1,21 +1,22 @@
 """Compiles once for traces that differ only in their constants, such as an annealed temperature or a NumPy weight."""
 
 import functools
-from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import jax
 import numpy as np
 import xxhash
-from jax.extend.core import ClosedJaxpr, Literal, Var, jaxpr_as_fun
+from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
+
+from autodiff.compilation import jax_internals
 
 Flat = Callable[..., list[Any]]  # from arrays to a list of arrays
 _MOST_EXECUTABLES = 32
 
 
 class ExecutableCache:
-    """Programs are told apart by their text as XLA gets it, so two that share an executable do compute the same."""
+    """Functions are told apart by their text as XLA gets it, so two that share an executable do compute the same."""
 
     def __init__(self) -> None:
         # An entry is a list, which is empty until its executable has been compiled.
@@ -41,19 +42,7 @@ class ExecutableCache:
 
 def _without_constants(traced: ClosedJaxpr) -> tuple[Flat, list[Any]]:
     """A function of the inputs and the constants, and those: the arrays, and a vector of scalars for each dtype."""
-    scalars: defaultdict[Any, dict[Var, Any]] = defaultdict(dict)
-
-    def as_variable(operand: Any) -> Any:
-        aval = operand.aval
-        if not isinstance(operand, Literal) or aval.shape or aval.dtype.kind in "biu":
-            return operand
-        variable = Var(aval)
-        scalars[aval.dtype][variable] = operand.val
-        return variable
-
-    equations = [equation.replace(invars=list(map(as_variable, equation.invars))) for equation in traced.jaxpr.eqns]
-    variables = [*traced.jaxpr.constvars, *[variable for group in scalars.values() for variable in group]]
-    jaxpr = traced.jaxpr.replace(eqns=equations, constvars=variables)
+    jaxpr, scalars = jax_internals.without_float_literals(traced.jaxpr) if jax_internals.work() else (traced.jaxpr, {})
     input_count, array_count = len(traced.in_avals), len(traced.consts)
 
     def general(*arrays: Any) -> list[Any]:
@@ -62,6 +51,6 @@ def _without_constants(traced: ClosedJaxpr) -> tuple[Flat, list[Any]]:
             constants += jax.numpy.unstack(vector)
         return jaxpr_as_fun(ClosedJaxpr(jaxpr, constants))(*arrays[:input_count])
 
-    vectors = [np.array(list(group.values()), dtype) for dtype, group in scalars.items()]
+    vectors = [np.array(values, dtype) for dtype, values in scalars.items()]
     with jax.core.eval_context():
         return general, [jax.numpy.array(constant) for constant in (*traced.consts, *vectors)]

@@ -1,6 +1,6 @@
 """Turns the Python floats that a JAX function is given into an input, so that a new value needs no new compilation.
 
-The function is traced with stand-ins. That trace is accepted only if it never asked for a value, ran the same Python
+The function is traced with FloatTracers. That trace is accepted only if it never asked for a value, ran the same Python
 instructions as a trace with the floats themselves, and gave the same types.
 """
 
@@ -14,11 +14,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import ClosedJaxpr, Literal, jaxpr_as_fun, subjaxprs
 
-from autodiff.compilation.float_tracers import Arithmetic, StandIn
-from autodiff.compilation.instruction_log import Route, run_recorded
+from autodiff.compilation import jax_internals
+from autodiff.compilation.float_tracers import Arithmetic, FloatTracer
+from autodiff.compilation.instruction_log import InstructionLog, run_logged
 from autodiff.guards.library import is_library, package_of
 
-# Traces the function, through a fresh lambda, with these in place of its floats. The second result is the caller's own.
+# Traces the function afresh with these values for its floats. Returns the jaxpr, and whatever else the caller needs.
 Trace = Callable[[list[Any]], tuple[ClosedJaxpr, Any]]
 
 # JAX folds these away for a constant, or adds them for one.
@@ -34,13 +35,13 @@ class Lifted:
 
     def __init__(self, traced: ClosedJaxpr, aux: Any, arithmetic: Arithmetic, pinned: tuple[int, ...]) -> None:
         self.aux, self.pinned, self._arithmetic = aux, pinned, arithmetic
-        self._registers = [constant._register for constant in traced.consts if type(constant) is StandIn]
+        self._registers = [constant.register for constant in traced.consts if type(constant) is FloatTracer]
         self._dtype = jax.typeof(1.0).dtype
         self._casts = _casts_of_weak_floats(traced.jaxpr) - {self._dtype, np.dtype(np.float32)}
 
         def evaluate(*inputs: Any) -> list[Any]:
-            scalars = (_weakly_typed(inputs[-1], place) for place in range(len(self._registers)))
-            constants = [next(scalars) if type(constant) is StandIn else constant for constant in traced.consts]
+            scalars = map(jax_internals.weakly_typed, jnp.unstack(inputs[-1]))
+            constants = [next(scalars) if type(constant) is FloatTracer else constant for constant in traced.consts]
             return jaxpr_as_fun(ClosedJaxpr(traced.jaxpr, constants))(*inputs[:-1])
 
         vector = jax.ShapeDtypeStruct((len(self._registers),), self._dtype)
@@ -60,10 +61,12 @@ class Lifted:
 def lift_floats(trace: Trace, values: Sequence[float]) -> Lifted | None:
     """Lifts as many of `values` as can be, or returns None if none can. An error of the function itself propagates.
 
-    The function should have been traced before, since filling its caches takes another route than finding them full.
+    The function should have been traced before, since a run that fills its caches has other instructions.
     """
-    (jaxpr, _), route = run_recorded(lambda: trace(list(values)))
-    concrete, places = _Concrete(jaxpr, route), list(range(len(values)))
+    if not jax_internals.work():
+        return None
+    (jaxpr, _), log = run_logged(lambda: trace(list(values)))
+    concrete, places = _Concrete(jaxpr, log), list(range(len(values)))
     lifted = _attempt(trace, values, places, concrete)
     if lifted is not None or len(values) == 1:
         return lifted
@@ -75,18 +78,19 @@ def lift_floats(trace: Trace, values: Sequence[float]) -> Lifted | None:
 
 class _Concrete(NamedTuple):
     jaxpr: ClosedJaxpr
-    route: Route
+    log: InstructionLog
 
 
 def _attempt(trace: Trace, values: Sequence[float], places: list[int], concrete: _Concrete) -> Lifted | None:
+    """Lifts just the floats at `places`, or returns None."""
     arithmetic = Arithmetic(len(values))
-    floats = [StandIn(arithmetic, place) if place in places else value for place, value in enumerate(values)]
+    floats = [FloatTracer(arithmetic, place) if place in places else value for place, value in enumerate(values)]
     try:
-        (traced, aux), route = run_recorded(lambda: trace(floats))
-        if arithmetic.needs_values or route != concrete.route or not _agrees(traced, concrete.jaxpr):
+        (traced, aux), log = run_logged(lambda: trace(floats))
+        if arithmetic.needs_values or log != concrete.log or not _agrees(traced, concrete.jaxpr):
             return None
         lifted = Lifted(traced, aux, arithmetic, tuple(place for place in range(len(values)) if place not in places))
-    except Exception:  # the concrete trace did not raise, so a stand-in is the cause
+    except Exception:  # the concrete trace did not raise, so a FloatTracer is the cause
         return None
     finally:
         arithmetic.is_open = False
@@ -95,11 +99,12 @@ def _attempt(trace: Trace, values: Sequence[float], places: list[int], concrete:
 
 
 def _agrees(traced: ClosedJaxpr, concrete: ClosedJaxpr) -> bool:
+    """Whether the trace with FloatTracers is the one with the floats themselves, apart from their values."""
     pairs = zip(traced.jaxpr.constvars, traced.consts, strict=True)
-    stand_ins = [variable for variable, constant in pairs if type(constant) is StandIn]
+    tracers = [variable for variable, constant in pairs if type(constant) is FloatTracer]
     return (
         traced.out_avals == concrete.out_avals
-        and not any(output is variable for output in traced.jaxpr.outvars for variable in stand_ins)
+        and not any(output is variable for output in traced.jaxpr.outvars for variable in tracers)
         and _operations(traced.jaxpr) == _operations(concrete.jaxpr)
         and _literals(traced.jaxpr) <= _literals(concrete.jaxpr)
         and not any(map(_calls_python_later, _equations(traced.jaxpr)))
@@ -113,7 +118,7 @@ def _equations(jaxpr: Any) -> Iterator[Any]:
 
 
 def _operations(jaxpr: Any) -> Counter[str]:
-    """`jnp.asarray` hands a stand-in back as it is, so arithmetic that belongs to JAX could move to Python."""
+    """`jnp.asarray` hands a FloatTracer back as it is, so arithmetic that belongs to JAX could move to Python."""
     return Counter(name for equation in _equations(jaxpr) if (name := equation.primitive.name) not in _PLUMBING)
 
 
@@ -124,7 +129,7 @@ def _literals(jaxpr: Any) -> set[str]:
 
 
 def _calls_python_later(equation: Any) -> bool:
-    """Such Python may hold a stand-in."""
+    """Whether the equation has Python code that runs after the trace, and which may have kept a FloatTracer."""
     name = equation.primitive.name
     if name in _WITH_DERIVATIVE_RULES or name == "custom_linear_solve":
         return False
@@ -133,7 +138,7 @@ def _calls_python_later(equation: Any) -> bool:
 
 
 def _trace_derivative_rules(jaxpr: ClosedJaxpr) -> None:
-    """JAX runs custom rules only when it differentiates. One that has closed over a stand-in is found by running it."""
+    """JAX runs custom rules only when it differentiates. This runs them, in case one holds a FloatTracer."""
     if not any(equation.primitive.name in _WITH_DERIVATIVE_RULES for equation in _equations(jaxpr.jaxpr)):
         return
 
@@ -156,11 +161,6 @@ def _trace_derivative_rules(jaxpr: ClosedJaxpr) -> None:
         with contextlib.suppress(Exception):  # a mode that the function lacks is an error only if it is asked for
             jax.make_jaxpr(differentiate, static_argnums=0)(forward, *jaxpr.in_avals)
             return
-
-
-def _weakly_typed(vector: Any, place: int) -> Any:
-    scalar = jax.lax.index_in_dim(vector, place, keepdims=False)
-    return jax.lax.convert_element_type_p.bind(scalar, new_dtype=vector.dtype, weak_type=True, sharding=None)
 
 
 def _casts_of_weak_floats(jaxpr: Any) -> set[np.dtype]:

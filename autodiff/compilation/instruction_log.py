@@ -1,4 +1,4 @@
-"""Records the route that a run takes through Python code, so that two runs can be shown to have branched alike."""
+"""Logs the instructions that a call runs in the user's code, so that two runs can be shown to have branched alike."""
 
 import gc
 import sys
@@ -7,31 +7,31 @@ from types import FrameType
 from typing import Any, TypeVar
 
 Result = TypeVar("Result")
-Route = list[tuple[Any, int]]  # each instruction that ran, as its code and its offset
+InstructionLog = list[tuple[Any, int]]  # each instruction that ran, as its code and its offset
 
 # What these run depends on their caches, and on whether JAX was given a number or a tracer.
-_NOT_RECORDED = sys.stdlib_module_names | {
+_NOT_LOGGED = sys.stdlib_module_names | {
     *("jax", "jaxlib", "numpy", "ml_dtypes", "opt_einsum", "torch", "tensor", "autodiff", "interop"),
     *("jaxtyping", "beartype", "typeguard"),
 }
 
 
-def is_recorded(frame: FrameType) -> bool:
+def is_logged(frame: FrameType) -> bool:
     package = str(frame.f_globals.get("__name__")).partition(".")[0]
-    return package not in _NOT_RECORDED and not package.startswith("namedtuple_")  # a generated constructor
+    return package not in _NOT_LOGGED and not package.startswith("namedtuple_")  # a generated constructor
 
 
-def run_recorded(function: Callable[[], Result]) -> tuple[Result, Route]:
-    """A debugger or a coverage tool on this thread is paused meanwhile."""
-    route: Route = []
+def run_logged(function: Callable[[], Result]) -> tuple[Result, InstructionLog]:
+    """The result of `function()`, and its log. A debugger or a coverage tool on this thread is paused meanwhile."""
+    log: InstructionLog = []
 
     def on_instruction(frame: FrameType, event: str, _: Any) -> Any:
         if event == "opcode":
-            route.append((frame.f_code, frame.f_lasti))
+            log.append((frame.f_code, frame.f_lasti))
         return on_instruction
 
     def on_call(frame: FrameType, _event: str, _: Any) -> Any:
-        if not is_recorded(frame):
+        if not is_logged(frame):
             return None
         frame.f_trace = on_instruction
         frame.f_trace_opcodes = True
@@ -42,7 +42,7 @@ def run_recorded(function: Callable[[], Result]) -> tuple[Result, Route]:
     try:
         gc.disable()  # a collection runs other people's finalizers and callbacks, at no fixed point
         sys.settrace(on_call)
-        return function(), route
+        return function(), log
     finally:
         sys.settrace(previous)
         if was_collecting:

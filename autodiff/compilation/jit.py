@@ -83,7 +83,7 @@ class _Jitted:
         try:
             traces = self._traces_at(signature)
         except TypeError as error:
-            raise TypeError(f"jit needs each argument to be an array, a number or hashable: {error}") from None
+            raise TypeError(f"jit needs each argument to be an array, a number or hashable: {error}") from error
         found = traces.find(statics) or self._specialize(traces, args, kwargs, inputs)
         if found is None:
             return self._call_uncompiled(args, kwargs)
@@ -119,8 +119,8 @@ class _Jitted:
         specs = [Spec(x.shape, x.dtype.name, x.device, is_scalar(leaf)) for x, leaf in zip(inputs, leaves, strict=True)]
         specialization = Specialization(self._function, layout, guards)
         outer_tensors = specialization.trace(inputs, specs, cache)
-        mortal = filter(is_held_weakly, layout.others())
-        specialization.watchers = [weakref.ref(static, lambda _: traces.clear()) for static in mortal]
+        weakly_held = filter(is_held_weakly, layout.others())
+        specialization.watchers = [weakref.ref(static, lambda _: traces.clear()) for static in weakly_held]
         traces.add(specialization)
         return specialization, outer_tensors
 

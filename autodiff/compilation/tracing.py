@@ -30,15 +30,15 @@ WRITES_OUTSIDE = "a jitted function cannot write to an array from outside it; re
 
 
 class Trace(TraceBackend):
-    """Also knows the Tensors with memory of their own that the function touches, and what its ops must check."""
+    """Stages ops in JAX. It also notes the Tensors with real memory that the function reads or writes."""
 
     def __init__(self, device: Device) -> None:
         super().__init__(device)
         self.read: weakref.WeakValueDictionary[int, Tensor] = weakref.WeakValueDictionary()
         self.addresses_seen: set[int] = set()  # of Tensors whose present values went into the program
-        self.written: list[tuple[weakref.ref, Tensor, Any]] = []
-        self.substitutes: dict[int, Any] = {}
-        self.forward_checks = 0  # how many come before the last backward pass
+        self.written: list[tuple[weakref.ref, Tensor, Any]] = []  # each, its elements before the write, and its key
+        self.substitutes: dict[int, Any] = {}  # by the id of a Tensor from outside, its tracer
+        self.forward_checks = 0  # how many of `checks` come before the last backward pass
 
     def substitute(self, outer: Tensor, value: Tensor) -> None:
         """From now on `outer`, which the caller keeps alive, stands for the traced `value`, also to recorders."""
@@ -77,9 +77,12 @@ class Trace(TraceBackend):
             self.written.append((weakref.ref(x), storage.alias_of(x), x._key))
 
     def undo_writes(self) -> bool:
-        """Gives the written Tensors that outlive the trace their own elements back. Returns whether there are any."""
+        """Gives the written Tensors that outlive the trace their own elements back. Returns whether there are any.
+
+        That a Tensor is gone does not show that its memory was the function's own. `jit` asks the guards for that.
+        """
         if any(reference() is not None for reference, _, _ in self.written):
-            gc.collect()
+            gc.collect()  # only spares an error, for one of the function's own Tensors that lies in a reference cycle
         survivors = [(x, before, key) for reference, before, key in self.written if (x := reference()) is not None]
         for x, before, key in survivors:
             storage.rebind(x, before)
@@ -88,7 +91,7 @@ class Trace(TraceBackend):
 
 
 class Traced:
-    """What a trace leaves.
+    """The jaxpr of a function, and what else its trace has found.
 
     The jaxpr returns the outputs that are not None, then the status of the checks up to the last backward pass, then
     that of the others. `errors` has what each of the two may raise.

@@ -10,9 +10,9 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.experimental.buffer_callback import buffer_callback
-from jax.extend.core import Primitive, find_top_trace, subjaxprs
-from jax.interpreters import mlir
+from jax.extend.core import find_top_trace, subjaxprs
+
+from autodiff.compilation import jax_internals
 
 Flat = Callable[..., list[Any]]  # from arrays to a list of arrays
 SmallType = tuple[tuple[int, ...], Any]  # a shape and a dtype
@@ -36,28 +36,11 @@ def is_eager() -> bool:
     return find_top_trace(()) is _EAGER
 
 
-def _lower_inline(context: Any, array: Any) -> list[Any]:
-    unused = buffer_callback(lambda *_: None, jax.ShapeDtypeStruct((), np.uint8))
-    mlir.lower_fun(unused, multiple_results=False)(
-        context.replace(avals_in=[], avals_out=[jax.core.ShapedArray((), np.uint8)])
-    )
-    return [array]
-
-
-# XLA hands a CPU computation to another thread, which takes longer to wake than a small one takes to run, unless the
-# computation has a host callback. This identity function declares one, which XLA then drops as unused.
-_inline_p = Primitive("run_on_calling_thread")
-_inline_p.def_impl(lambda array: array)
-_inline_p.def_abstract_eval(lambda aval: aval)
-mlir.register_lowering(_inline_p, lambda context, array: [array])
-mlir.register_lowering(_inline_p, _lower_inline, platform="cpu")
-
-
 def _inlined_if_small(function: Flat, *arguments: Any) -> list[Any]:
     outputs = list(function(*arguments))
     # A large computation gains nothing, and with a callback would miss JAX's persistent cache.
-    if outputs and sum(array.nbytes for array in (*arguments, *outputs)) < _INLINE_BYTES:
-        outputs[0] = _inline_p.bind(outputs[0])
+    if outputs and sum(array.nbytes for array in (*arguments, *outputs)) < _INLINE_BYTES and jax_internals.work():
+        outputs[0] = jax_internals.on_calling_thread(outputs[0])
     return outputs
 
 
@@ -92,10 +75,10 @@ _idle_blocks: weakref.WeakKeyDictionary["_WithWorkspace", list[Any]] = weakref.W
 
 
 class _WithWorkspace:
-    """A compiled function with some more outputs, which are donated to its next call.
+    """A compiled function that keeps the memory of its intermediate arrays from one call to the next.
 
-    They are written last, so until then XLA uses them for its intermediate arrays. One such function at a time keeps
-    them between calls.
+    It has some more outputs, which are donated to the next call. They are written last, so until then XLA uses them
+    for intermediate arrays. Only the function that ran last keeps its blocks.
     """
 
     def __init__(self, function: Flat, arguments: Sequence[Any], block_bytes: int, block_count: int) -> None:

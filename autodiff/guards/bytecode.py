@@ -29,14 +29,15 @@ class Path(NamedTuple):
     base: Path | None = None
     is_overwritten: bool = False  # the function has always assigned to it before this read
 
-    def steps(self) -> Iterator[Path]:
+    def prefixes(self) -> Iterator[Path]:
+        """This path, its base, and so on down to the variable."""
         path: Path | None = self
         while path is not None:
             yield path
             path = path.base
 
 
-class Call(NamedTuple):
+class CallSite(NamedTuple):
     callee: Path
     arguments: list[Path | None]
     keywords: dict[str, Path | None]
@@ -50,7 +51,7 @@ class Reads:
     compared: list[Path] = field(default_factory=list)  # with each other, by `is`
     tested: list[Path] = field(default_factory=list)  # for being None or another constant, or by `if` or `in`
     returns: list[Path | None] = field(default_factory=list)  # by the function itself
-    calls: list[Call] = field(default_factory=list)
+    calls: list[CallSite] = field(default_factory=list)
     assignments: list[tuple[Any, Path | None]] = field(default_factory=list)  # to locals
     names_read: set[str] = field(default_factory=set)  # attributes of any object, and strings that could name one
     names_written: set[str] = field(default_factory=set)
@@ -108,7 +109,7 @@ class _Scope:
         self.reassigned = {name for names in stored for name in (names if isinstance(names, tuple) else [names])}
         self.keyword_names: tuple[str, ...] = ()
         self.overwritten: set[Path] = set()
-        self.overwritten_on_entry: set[Path] = set()  # before the first branch, and so on every route
+        self.overwritten_on_entry: set[Path] = set()  # before the first branch, and so whichever way the code goes
         self.has_branched = bool(code.co_exceptiontable)
 
     def run(self) -> None:
@@ -255,7 +256,7 @@ class _Scope:
         return path and path._replace(is_overwritten=path in self.overwritten)
 
     def _note_names(self, path: Path) -> None:
-        steps = list(path.steps())
+        steps = list(path.prefixes())
         if steps[-1].kind in BUILT:
             for part in filter(None, steps[-1].key):
                 self._note_names(part)
@@ -314,7 +315,7 @@ class _Scope:
             result = Path("super", None, self.variables[self.code.co_varnames[0]])
         elif _is_variable(callee):
             split = len(values) - len(names)
-            self.reads.calls.append(Call(callee, values[:split], dict(zip(names, values[split:], strict=True))))
+            self.reads.calls.append(CallSite(callee, values[:split], dict(zip(names, values[split:], strict=True))))
         else:
             self.reads.escapes += filter(_is_variable, values)
         self.stack.append(result)
@@ -323,7 +324,7 @@ class _Scope:
         """A call with `*` or `**`. What the latter passes has escaped already."""
         callee, *unknown = [item for item in items[:2] if item is not _NULL]
         if _is_variable(callee) and not unknown:
-            self.reads.calls.append(Call(callee, list(_parts(items[2])), {}))
+            self.reads.calls.append(CallSite(callee, list(_parts(items[2])), {}))
         else:
             unknown += [callee, items[2]]
         self.reads.escapes += filter(_is_variable, [*unknown, *items[3:]])

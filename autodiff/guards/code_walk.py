@@ -1,30 +1,25 @@
 """Follows a function's reads through the objects that they reach now, and into the functions that it calls."""
 
-from __future__ import annotations
-
 import importlib.util
 import inspect
 import os
 import sys
 import warnings
 from collections import defaultdict
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from autodiff.guards import lookup
-from autodiff.guards.bytecode import BUILT, Call, Path, reads_of
+from autodiff.guards.builder import Guarded, is_plain
+from autodiff.guards.bytecode import BUILT, CallSite, Path, reads_of
 from autodiff.guards.checks import MISSING, read_attribute, read_cell, read_entry, read_global
 from autodiff.guards.fingerprints import METADATA, is_mutable_array
 from autodiff.guards.generators import makes_generators
 from autodiff.guards.library import package_of
 from autodiff.guards.lookup import Method
-from autodiff.guards.snapshot import Node, is_plain
+from autodiff.guards.walk import Value, Values, Walk, identity
 
-if TYPE_CHECKING:
-    from autodiff.guards.object_walk import Walk
-
-Value = Node | Method | None  # None is something that the function computed
-Values = list[Value]  # all that an expression may be
-
+_DEEPEST_GETTER = 4  # a property may read another without end, or itself
+_ABSTRACT_FORWARD = "_forward_unimplemented"  # torch's, which only raises
 _MOST_FORWARDED = 8  # a recursion may lengthen `*args` without end
 _REPORTING_PACKAGES = frozenset({"logging", "loguru", "absl", "rich", "tqdm", "wandb"})
 _REPORTING_FUNCTIONS = frozenset(
@@ -33,35 +28,27 @@ _REPORTING_FUNCTIONS = frozenset(
 )
 
 
-def identity(values: Values) -> tuple[Any, ...]:
-    """A hashable stand-in. A node's own hash would be that of its value."""
-    return tuple(
-        identity([value.function, value.owner]) if isinstance(value, Method) else value and value.place
-        for value in values
-    )
-
-
 class Frame:
     """One call of one of the user's functions, with what is known of its arguments."""
 
-    def __init__(self, walk: Walk, function: Node, arguments: list[Values], keywords: dict[str, Values]) -> None:
-        self.walk, self.snapshot, self.function = walk, walk.snapshot, function
+    def __init__(self, walk: Walk, function: Guarded, arguments: list[Values], keywords: dict[str, Values]) -> None:
+        self.walk, self.builder, self.function = walk, walk.builder, function
         self.locals: defaultdict[Any, dict[Any, Value]] = defaultdict(dict)
         self.varargs: Path | None = None
         self.extra: list[Values] = []  # what `varargs` starts with. It escapes if that is used, other than passed on.
-        self.snapshot.pin(self.snapshot.read(function, read_attribute, "__code__"))  # reloaders replace it
+        self.builder.pin(self.builder.read(function, read_attribute, "__code__"))  # reloaders replace it
         self.reads = reads_of(function.value.__code__)
         self._bind(arguments, dict(keywords))
 
     def _bind(self, arguments: list[Values], keywords: dict[str, Values]) -> None:
         function, code = self.function.value, self.function.value.__code__
         given = dict(zip(code.co_varnames[: code.co_argcount], arguments, strict=False))
-        defaults: dict[str, Node] = {}
+        defaults: dict[str, Guarded] = {}
         if function.__defaults__:
-            nodes = lookup.values(self.snapshot, self.snapshot.read(self.function, read_attribute, "__defaults__"))
+            nodes = lookup.values(self.builder, self.builder.read(self.function, read_attribute, "__defaults__"))
             defaults |= zip(reversed(code.co_varnames[: code.co_argcount]), reversed(nodes), strict=False)
         if function.__kwdefaults__:
-            nodes = lookup.values(self.snapshot, self.snapshot.read(self.function, read_attribute, "__kwdefaults__"))
+            nodes = lookup.values(self.builder, self.builder.read(self.function, read_attribute, "__kwdefaults__"))
             defaults |= zip(function.__kwdefaults__, nodes, strict=True)
         for name in code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]:
             if name not in given:
@@ -93,13 +80,13 @@ class Frame:
             self.evaluate(path)
         for path in reads.compared:
             for value in self.evaluate(path):
-                if isinstance(value, Node):
+                if isinstance(value, Guarded):
                     walk.compare(value)
         for call in reads.calls:
             self._call(call)
         return [value for path in reads.returns for value in self.evaluate(path)]
 
-    def _call(self, call: Call) -> None:
+    def _call(self, call: CallSite) -> None:
         callees = self.evaluate(call.callee) or [None]
         builtin = call.callee.key if call.callee.kind == "global" and callees == [None] else None
         if builtin == "print" or all(map(_only_reports, callees)):
@@ -114,17 +101,17 @@ class Frame:
         elif builtin in ("len", "bool") and arguments:
             arguments[0] = [self._measure(owner, builtin) for owner in arguments[0]]
         elif builtin in ("isinstance", "callable", "type") and arguments and len(constants) < 3:
-            nodes = [value for value in arguments[0] if isinstance(value, Node)]  # whose types are guarded already
-            arguments[0] = [lookup.class_of(self.snapshot, node) for node in nodes if builtin == "type"]
+            nodes = [value for value in arguments[0] if isinstance(value, Guarded)]  # whose types are guarded already
+            arguments[0] = [lookup.class_of(self.builder, node) for node in nodes if builtin == "type"]
         for callee in callees:
-            if isinstance(callee, Node) and callee.value is os.getenv:
-                self.walk.escape([self.snapshot.constant(os.environ)])
-            if isinstance(callee, Node) and makes_generators(callee.value):
+            if isinstance(callee, Guarded) and callee.value is os.getenv:
+                self.walk.escape([self.builder.constant(os.environ)])
+            if isinstance(callee, Guarded) and makes_generators(callee.value):
                 seeds = [value for values in (*arguments, *keywords.values()) for value in values]
                 self.walk.never_repeats |= None in constants or not seeds or any(map(_is_none, seeds))
             if _is_dict_get(callee) and constants and constants[0] is not MISSING:
                 assert isinstance(callee, Method) and callee.owner
-                self.walk.escape([self.snapshot.read(callee.owner, read_entry, constants[0])])
+                self.walk.escape([self.builder.read(callee.owner, read_entry, constants[0])])
                 callee = None
             self.walk.call(callee, arguments, keywords)
 
@@ -157,85 +144,96 @@ class Frame:
     def _variable(self, path: Path) -> Value:
         if path.kind == "import":
             return self._import(*path.key)
-        node = self.snapshot.read(self.function, read_cell if path.kind == "free" else read_global, path.key)
+        node = self.builder.read(self.function, read_cell if path.kind == "free" else read_global, path.key)
         return None if node.value is MISSING else node  # a builtin
 
     def _import(self, name: str, level: int, has_names: bool) -> Value:
         if level:
             package = self.function.value.__globals__.get("__package__")
             name = importlib.util.resolve_name("." * level + name, package) if package else name
-        modules = self.snapshot.constant(sys.modules)
-        module = self.snapshot.read(modules, read_entry, name)  # if the trace imports it, the next one will follow it
-        return module if has_names else self.snapshot.read(modules, read_entry, name.partition(".")[0])
+        modules = self.builder.constant(sys.modules)
+        module = self.builder.read(modules, read_entry, name)  # if the trace imports it, the next one will follow it
+        return module if has_names else self.builder.read(modules, read_entry, name.partition(".")[0])
 
     def _step(self, owner: Value, path: Path) -> Values:
-        if isinstance(owner, Node) and is_plain(owner.value):
+        if isinstance(owner, Guarded) and is_plain(owner.value):
             return [None]
         if path.kind == "attribute":
             return [self._attribute(owner, path.key, path.is_overwritten)]
         if path.kind == "truth":
             return [self._measure(owner, "bool")]
         found: Any = None
-        if isinstance(owner, Node):
+        if isinstance(owner, Guarded):
             if path.kind == "super":
                 found = self._inherited(owner, path.key) if path.key else None
             elif path.kind == "item":
-                found = lookup.item(self.snapshot, owner, path.key)
+                found = lookup.item(self.builder, owner, path.key)
             elif path.kind == "own item":
-                found = lookup.item(self.snapshot, owner, self.function.value.__globals__.get("__name__"))
+                found = lookup.item(self.builder, owner, self.function.value.__globals__.get("__name__"))
             elif path.kind == "any item":  # of a sequence it may be a slice, which is a new container
                 is_table = type(owner.value) is dict and owner.value is not sys.modules
                 found = self.walk.members(owner) if is_table else None
             elif path.kind == "membership":
                 if type(owner.value) in lookup.DICTS:
-                    self.snapshot.summarise(owner, list)
-                    self.walk.escape(lookup.keys(self.snapshot, owner))
+                    self.builder.summarise(owner, list)
+                    self.walk.escape(lookup.keys(self.builder, owner))
                     found = []
             elif type(owner.value) in lookup.SEQUENCES:
                 found = self.walk.members(owner)
             else:
-                found = lookup.submodules(self.snapshot, owner)
+                found = lookup.submodules(self.builder, owner)
         if found is None:
             self.walk.escape([owner])
         return found or [None]
 
     def _measure(self, owner: Value, builtin: str) -> Value:
         """Guards `len` or `bool` of an object, such as a dataset, and nothing that it holds."""
-        if not isinstance(owner, Node) or is_plain(owner.value):
+        if not isinstance(owner, Guarded) or is_plain(owner.value):
             return None
         if builtin == "bool" and (hasattr(type(owner.value), "__array__") or is_mutable_array(owner.value)):
             self.walk.escape([owner])
         else:
-            self.snapshot.read(owner, lookup.read_measure, builtin)
+            self.builder.read(owner, lookup.read_measure, builtin)
         return None
 
-    def _inherited(self, owner: Node, name: str) -> Values:
+    def _inherited(self, owner: Guarded, name: str) -> Values:
         is_class = isinstance(owner.value, type)
-        kind = owner if is_class else lookup.class_of(self.snapshot, owner)
-        members = lookup.overridden(self.snapshot, kind.value, name)
+        kind = owner if is_class else lookup.class_of(self.builder, owner)
+        members = lookup.overridden(self.builder, kind.value, name)
         if any(not lookup.is_library(member.value) for member in members[1:]):
             members = [member for member in members if getattr(member.value, "__name__", "") != _ABSTRACT_FORWARD]
-        bound = [lookup.bind(self.snapshot, member, None if is_class else owner, kind, name) for member in members]
+        bound = [lookup.bind(self.builder, member, None if is_class else owner, kind, name) for member in members]
         return [self._resolved(value) for value in bound]
 
     def _attribute(self, owner: Value, name: str, is_overwritten: bool = False) -> Value:
-        if not isinstance(owner, Node) or (name not in METADATA and is_mutable_array(owner.value)):
+        if not isinstance(owner, Guarded) or (name not in METADATA and is_mutable_array(owner.value)):
             self.walk.escape([owner])
-            if isinstance(owner, Node) and name == "grad":
-                return self.snapshot.read(owner, read_attribute, name)
+            if isinstance(owner, Guarded) and name == "grad":
+                return self.builder.read(owner, read_attribute, name)
             return None
         if name in METADATA and hasattr(type(owner.value), "__array__") and lookup.is_library(owner.value):
-            self.snapshot.read(owner, lookup.read_metadata, name)
+            self.builder.read(owner, lookup.read_metadata, name)
             return None
         if is_overwritten and lookup.read_class_attribute(type(owner.value), name) is MISSING:
             return None
-        return self._resolved(lookup.attribute(self.snapshot, owner, name))
+        return self._resolved(lookup.attribute(self.builder, owner, name))
 
     def _resolved(self, value: Value) -> Value:
-        return self.walk.result_of(value) if isinstance(value, Method) and value.is_getter else value
-
-
-_ABSTRACT_FORWARD = "_forward_unimplemented"  # torch's, which only raises
+        """For a property, what it gives, if that can be only one thing. Otherwise all that it may give escapes."""
+        if not (isinstance(value, Method) and value.is_getter):
+            return value
+        walk, key = self.walk, identity([value])
+        if key not in walk.getter_results:
+            if walk.getters_running == _DEEPEST_GETTER or not walk.is_users_function(value.function.value):
+                walk.call(value, [], {})
+                return None
+            walk.getters_running += 1
+            results = Frame(walk, value.function, [[value.owner]], {}).run()
+            walk.getters_running -= 1
+            if len(results) != 1:
+                walk.escape(results)
+            walk.getter_results[key] = results[0] if len(results) == 1 else None
+        return walk.getter_results[key]
 
 
 def _only_reports(callee: Value) -> bool:
@@ -248,7 +246,7 @@ def _only_reports(callee: Value) -> bool:
 
 
 def _is_none(value: Value) -> bool:
-    return isinstance(value, Node) and value.value is None
+    return isinstance(value, Guarded) and value.value is None
 
 
 def _is_dict_get(callee: Value) -> bool:

@@ -6,8 +6,8 @@
     if not guards.hold(statics):
         ...  # trace again, under new guards
 
-`statics` are the call's leaves that are not arrays, a method's `self` among them. The snapshot is taken before the
-trace. So a function that changes what it reads is traced again at its next call, as it must be to see the change.
+`statics` are the call's leaves that are not arrays, a method's `self` among them. The values are first read before
+the trace. So a function that changes what it reads is traced again at its next call, as it must be to see the change.
 """
 
 import contextlib
@@ -17,11 +17,11 @@ from collections.abc import Container, Mapping, Sequence
 from typing import Any, Self
 
 from autodiff.guards import checks, generators
+from autodiff.guards.builder import GuardBuilder, Guarded, is_plain
 from autodiff.guards.checks import read_attribute, read_element
-from autodiff.guards.code_walk import Values
 from autodiff.guards.fingerprints import metadata_of
-from autodiff.guards.object_walk import Walk
-from autodiff.guards.snapshot import Node, Snapshot, is_plain
+from autodiff.guards.object_walk import ObjectWalk
+from autodiff.guards.walk import Values
 from tensor.engine import storage
 from tensor.engine.array import Tensor
 from tensor.engine.dispatch import as_values
@@ -34,23 +34,23 @@ class Guards(checks.Checklist):
     def __init__(
         self, fn: Any, statics: list[Any], args: Sequence[Any] = (), kwargs: Mapping[str, Any] | None = None
     ) -> None:
-        snapshot = Snapshot(fn, statics)
-        walk = Walk(snapshot)
-        unplaced = [snapshot.read(snapshot.statics, read_element, n) for n, s in enumerate(statics) if not is_plain(s)]
-        arguments = [_place(walk, argument, unplaced) for argument in args]
-        walk.call(snapshot.fn, arguments, {name: _place(walk, v, unplaced) for name, v in (kwargs or {}).items()})
+        builder = GuardBuilder(fn, statics)
+        walk = ObjectWalk(builder)
+        unplaced = [builder.read(builder.statics, read_element, n) for n, s in enumerate(statics) if not is_plain(s)]
+        arguments = [_guarded_as(walk, argument, unplaced) for argument in args]
+        walk.call(builder.fn, arguments, {name: _guarded_as(walk, v, unplaced) for name, v in (kwargs or {}).items()})
         walk.escape(unplaced)
         walk.finish()
-        needed = snapshot.needed_checks()
+        needed = builder.needed_checks()
         self._fn, self._checks = fn, list(needed.values())
-        self._places = {old: new for new, old in enumerate(needed, 2)}
+        self._places = {old: new for new, old in enumerate(needed, 2)}  # after the function and the statics
         self._walk: Any = walk  # holds the objects themselves, so it goes when the trace ends
         self.have_expired = False
         if walk.never_repeats:
             self.expire()
 
     def __enter__(self) -> Self:
-        found = [*self._walk.snapshot.generators, *generators.global_generators()]
+        found = [*self._walk.builder.generators, *generators.global_generators()]
         self._states = [(generator, generators.position_of(generator)) for generator in found]
         self._module_count = len(sys.modules)
         return self
@@ -61,7 +61,8 @@ class Guards(checks.Checklist):
         for generator, state in states if error_type is None else ():
             if generators.position_of(generator) == state:
                 continue
-            is_named = generator in walk.snapshot.generators or (
+            # A generator that the code can reach is taken to have been drawn from by it.
+            is_named = generator in walk.builder.generators or (
                 type(generator).__module__.startswith("torch") and "torch" in walk.packages_called
             )
             self.expire()
@@ -92,19 +93,19 @@ class Guards(checks.Checklist):
         for node, contents in self._walk.arrays:
             if self._places[node.place] in places and node.place not in self._walk.compared:
                 contents.key, contents.expected = metadata_of, metadata_of(node.value)
-                identity = self._walk.snapshot.check_of(node)
+                identity = self._walk.builder.check_of(node)
                 identity.test, identity.expected = checks.TYPE, Tensor
 
 
-def _place(walk: Walk, argument: Any, unplaced: list[Node]) -> Values:
-    """The node of an argument that is one of the statics."""
+def _guarded_as(walk: ObjectWalk, argument: Any, unplaced: list[Guarded]) -> Values:
+    """What the walk knows of an argument. If it is one of the `unplaced` statics, that is taken from the list."""
     if argument is None:
-        return [walk.snapshot.constant(None)]
+        return [walk.builder.constant(None)]
     for number, node in enumerate(unplaced):
         if node.value is argument:
             return [unplaced.pop(number)]
     for kind in _classes_in(argument, {id(node.value) for node in unplaced}):
-        walk.open_namespace(walk.snapshot.constant(kind), is_constructed=False)
+        walk.open_namespace(walk.builder.constant(kind), is_constructed=False)
     return [None]
 
 

@@ -1,4 +1,4 @@
-"""Python's rules for attributes and items, applied to a snapshot without running the user's code."""
+"""Python's rules for attributes and items, which guard what they read, and run none of the user's code."""
 
 import collections
 import contextvars
@@ -10,6 +10,7 @@ import weakref
 from types import FunctionType, GetSetDescriptorType, MemberDescriptorType, ModuleType
 from typing import Any, NamedTuple
 
+from autodiff.guards.builder import GuardBuilder, Guarded, is_plain
 from autodiff.guards.checks import (
     MISSING,
     read_attribute,
@@ -20,19 +21,18 @@ from autodiff.guards.checks import (
     read_native_attribute,
 )
 from autodiff.guards.library import is_library
-from autodiff.guards.snapshot import Node, Snapshot, is_plain
 
 DICTS = (dict, collections.OrderedDict, collections.defaultdict)
 SEQUENCES = (list, tuple, collections.deque)
-_FIELDS = (MemberDescriptorType, GetSetDescriptorType, type(vars(Node)["place"]))  # the last: a named tuple's
+_FIELDS = (MemberDescriptorType, GetSetDescriptorType, type(vars(Guarded)["place"]))  # the last: a named tuple's
 _TORCH_TABLES = ("_parameters", "_buffers", "_modules")
 
 
 class Method(NamedTuple):
     """A function bound to `owner`. If `is_getter`, reading the attribute calls it."""
 
-    function: Node
-    owner: Node | None
+    function: Guarded
+    owner: Guarded | None
     name: str
     is_getter: bool = False
 
@@ -42,107 +42,109 @@ def is_torch_module(value: Any, *kinds: str) -> bool:
     return torch is not None and isinstance(value, tuple(getattr(torch.nn, kind) for kind in kinds or ["Module"]))
 
 
-def class_of(snapshot: Snapshot, node: Node) -> Node:
-    return snapshot.constant(type(node.value))
+def class_of(builder: GuardBuilder, node: Guarded) -> Guarded:
+    return builder.constant(type(node.value))
 
 
-def instance_dict(snapshot: Snapshot, node: Node) -> Node | None:
+def instance_dict(builder: GuardBuilder, node: Guarded) -> Guarded | None:
     if isinstance(node.value, threading.local):
-        return snapshot.read(node, read_native_attribute, "__dict__")
+        return builder.read(node, read_native_attribute, "__dict__")
     if not isinstance(read_attribute(node.value, "__dict__"), dict):
         return None
-    return snapshot.read(node, read_attribute, "__dict__")
+    return builder.read(node, read_attribute, "__dict__")
 
 
-def attribute(snapshot: Snapshot, node: Node, name: str) -> Node | Method:
+def attribute(builder: GuardBuilder, node: Guarded, name: str) -> Guarded | Method:
     value, kind = node.value, type(node.value)
     if issubclass(kind, ModuleType) and is_library(value):
-        return snapshot.constant(getattr(value, name, MISSING))
+        return builder.constant(getattr(value, name, MISSING))
     if issubclass(kind, type):
         if is_library(value):
-            return snapshot.constant(getattr(value, name, MISSING))
-        return bind(snapshot, snapshot.read(node, read_class_attribute, name), None, node, name)
+            return builder.constant(getattr(value, name, MISSING))
+        return bind(builder, builder.read(node, read_class_attribute, name), None, node, name)
 
     member = read_class_attribute(kind, name)
     if isinstance(member, _FIELDS) or not hasattr(type(member), "__get__"):
-        return _stored_attribute(snapshot, node, name)
-    members = None if hasattr(type(member), "__set__") else instance_dict(snapshot, node)
-    if members is not None and (own := snapshot.read(members, read_entry, name)).value is not MISSING:
+        return _stored_attribute(builder, node, name)
+    members = None if hasattr(type(member), "__set__") else instance_dict(builder, node)
+    if members is not None and (own := builder.read(members, read_entry, name)).value is not MISSING:
         return own
-    owner = class_of(snapshot, node)
-    return bind(snapshot, snapshot.read(owner, read_class_attribute, name), node, owner, name)
+    owner = class_of(builder, node)
+    return bind(builder, builder.read(owner, read_class_attribute, name), node, owner, name)
 
 
-def _stored_attribute(snapshot: Snapshot, node: Node, name: str) -> Node | Method:
+def _stored_attribute(builder: GuardBuilder, node: Guarded, name: str) -> Guarded | Method:
     kind = type(node.value)
     if issubclass(kind, threading.local):
-        return snapshot.read(node, read_native_attribute, name)
-    if is_torch_module(node.value) and (members := instance_dict(snapshot, node)):
+        return builder.read(node, read_native_attribute, name)
+    if is_torch_module(node.value) and (members := instance_dict(builder, node)):
         for table in _TORCH_TABLES:  # assigning to such a name updates or deletes its entry
             if name in members.value.get(table, ()):
-                return snapshot.read(snapshot.read(members, read_entry, table), read_entry, name)
-    found = snapshot.read(node, read_attribute, name)
+                return builder.read(builder.read(members, read_entry, table), read_entry, name)
+    found = builder.read(node, read_attribute, name)
     interceptor = read_class_attribute(kind, "__getattribute__")
     hook = "__getattribute__" if isinstance(interceptor, FunctionType) and not is_library(interceptor) else ""
     if not hook and found.value is MISSING:
         fallback = read_class_attribute(kind, "__getattr__")
         is_torchs = is_torch_module(node.value) and is_library(fallback)
-        if is_torchs and (members := instance_dict(snapshot, node)):
+        if is_torchs and (members := instance_dict(builder, node)):
             for table in _TORCH_TABLES:
-                snapshot.read(snapshot.read(members, read_entry, table), read_entry, name)
+                builder.read(builder.read(members, read_entry, table), read_entry, name)
         elif fallback is not MISSING:
             hook = "__getattr__"
     if hook:
-        return Method(snapshot.read(class_of(snapshot, node), read_class_attribute, hook), node, hook, is_getter=True)
+        return Method(builder.read(class_of(builder, node), read_class_attribute, hook), node, hook, is_getter=True)
     return found
 
 
-def bind(snapshot: Snapshot, member: Node, instance: Node | None, owner: Node, name: str) -> Node | Method:
+def bind(
+    builder: GuardBuilder, member: Guarded, instance: Guarded | None, owner: Guarded, name: str
+) -> Guarded | Method:
     """What reading `member` of the class `owner` gives, through `instance` or through the class itself."""
     value = member.value
     if isinstance(value, staticmethod):
-        return snapshot.read(member, read_attribute, "__func__")
+        return builder.read(member, read_attribute, "__func__")
     if isinstance(value, classmethod):
-        return Method(snapshot.read(member, read_attribute, "__func__"), owner, name)
+        return Method(builder.read(member, read_attribute, "__func__"), owner, name)
     if isinstance(value, property | functools.cached_property):
-        getter = snapshot.read(member, read_attribute, "fget" if isinstance(value, property) else "func")
+        getter = builder.read(member, read_attribute, "fget" if isinstance(value, property) else "func")
         return Method(getter, instance, name, is_getter=True)
     if instance is None or not hasattr(type(value), "__get__"):
         return member
     return Method(member, instance, name, is_getter=not callable(value))
 
 
-def overridden(snapshot: Snapshot, kind: type, name: str) -> list[Node]:
+def overridden(builder: GuardBuilder, kind: type, name: str) -> list[Guarded]:
     """Every definition of `name` in the class and its bases, any of which `super()` may reach."""
     bases = [base for base in kind.__mro__ if name in vars(base)]
-    return [snapshot.read(snapshot.constant(base), read_class_attribute, name) for base in bases]
+    return [builder.read(builder.constant(base), read_class_attribute, name) for base in bases]
 
 
-def item(snapshot: Snapshot, node: Node, key: Any) -> list[Node] | None:
+def item(builder: GuardBuilder, node: Guarded, key: Any) -> list[Guarded] | None:
     """What `node[key]` may be, or None if `node` is no plain container."""
     if type(node.value) in DICTS and not isinstance(key, slice):
-        return [snapshot.read(node, read_entry, key)]
+        return [builder.read(node, read_entry, key)]
     if type(node.value) in SEQUENCES:
-        return [snapshot.read(node, read_element, key)] if isinstance(key, int) else None
-    return submodules(snapshot, node) if isinstance(key, int | str) else None
+        return [builder.read(node, read_element, key)] if isinstance(key, int) else None
+    return submodules(builder, node) if isinstance(key, int | str) else None
 
 
-def submodules(snapshot: Snapshot, node: Node) -> list[Node] | None:
+def submodules(builder: GuardBuilder, node: Guarded) -> list[Guarded] | None:
     """The members of one of torch's containers of modules."""
     if not (is_torch_module(node.value, "ModuleList", "ModuleDict", "Sequential") and is_library(node.value)):
         return None
-    return values(snapshot, snapshot.read(node, read_attribute, "_modules"))
+    return values(builder, builder.read(node, read_attribute, "_modules"))
 
 
-def values(snapshot: Snapshot, node: Node) -> list[Node]:
+def values(builder: GuardBuilder, node: Guarded) -> list[Guarded]:
     """The values of a dict or the elements of a sequence, whose keys or length are then guarded."""
     if isinstance(node.value, dict):
-        snapshot.summarise(node, _keys)
-        return [snapshot.read(node, read_entry, key) for key in dict.keys(node.value)]
+        builder.summarise(node, _keys)
+        return [builder.read(node, read_entry, key) for key in dict.keys(node.value)]
     if type(node.value) not in SEQUENCES:
-        node = snapshot.read(node, read_by, _elements)
-    snapshot.summarise(node, len)
-    return [snapshot.read(node, read_element, place) for place in range(len(node.value))]
+        node = builder.read(node, read_by, _elements)
+    builder.summarise(node, len)
+    return [builder.read(node, read_element, place) for place in range(len(node.value))]
 
 
 def entries(container: Any) -> list[Any]:
@@ -166,29 +168,29 @@ def _elements(collection: Any) -> list[Any]:
     return list(base.__iter__(collection))
 
 
-def fields(snapshot: Snapshot, node: Node) -> list[Node]:
+def fields(builder: GuardBuilder, node: Guarded) -> list[Guarded]:
     """What an object keeps in slots."""
     members = [entry for base in type(node.value).__mro__ for entry in vars(base).items()]
     names = [name for name, member in members if type(member) is MemberDescriptorType and not name.startswith("__")]
-    return [snapshot.read(node, read_attribute, name) for name in names]
+    return [builder.read(node, read_attribute, name) for name in names]
 
 
-def held_natively(snapshot: Snapshot, node: Node) -> list[Node]:
+def held_natively(builder: GuardBuilder, node: Guarded) -> list[Guarded]:
     """What an object that is written in C refers to, such as the dict behind a view of it."""
     if isinstance(node.value, weakref.ref):
-        return [snapshot.read(node, read_by, weakref.ref.__call__)]
+        return [builder.read(node, read_by, weakref.ref.__call__)]
     if isinstance(node.value, contextvars.ContextVar):
-        return [snapshot.read(node, read_by, _value_in_context)]
-    return values(snapshot, snapshot.read(node, read_by, gc.get_referents))
+        return [builder.read(node, read_by, _value_in_context)]
+    return values(builder, builder.read(node, read_by, gc.get_referents))
 
 
 def _value_in_context(variable: Any) -> Any:
     return variable.get(MISSING)
 
 
-def keys(snapshot: Snapshot, node: Node) -> list[Node]:
+def keys(builder: GuardBuilder, node: Guarded) -> list[Guarded]:
     """The keys of a dict that have parts of their own."""
-    return [snapshot.constant(key) for key in dict.keys(node.value) if not is_plain(key)]
+    return [builder.constant(key) for key in dict.keys(node.value) if not is_plain(key)]
 
 
 def read_measure(value: Any, builtin: str) -> Any:

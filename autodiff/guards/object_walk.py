@@ -1,24 +1,24 @@
-"""Guards what happens to an object: a call guards what the callee reads, and an escape guards all that it holds."""
+"""For each kind of object, guards what a call of it reads, or all that it holds if it escapes."""
 
 import functools
 import queue
 import sys
 import threading
 import weakref
-from collections import defaultdict, deque
-from collections.abc import Callable, Collection, Iterable
+from collections import deque
 from types import BuiltinMethodType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 from autodiff.guards import lookup
+from autodiff.guards.builder import Guarded
 from autodiff.guards.bytecode import WRITING_METHODS
-from autodiff.guards.checks import MISSING, Check, read_attribute, read_by, read_cell, read_class_attribute, read_entry
-from autodiff.guards.code_walk import Frame, Value, Values, identity
+from autodiff.guards.checks import MISSING, read_attribute, read_by, read_cell, read_class_attribute, read_entry
+from autodiff.guards.code_walk import Frame
 from autodiff.guards.fingerprints import contents_of, is_mutable_array
 from autodiff.guards.generators import is_generator
-from autodiff.guards.library import is_installed, is_library, package_of, packages_behind
+from autodiff.guards.library import is_library, package_of
 from autodiff.guards.lookup import Method
-from autodiff.guards.snapshot import Node, Snapshot, is_plain, is_plain_type
+from autodiff.guards.walk import Value, Values, Walk
 
 _CONTAINERS = (dict, list, tuple, deque, set, frozenset)
 # The objects of these packages take output or keep books, and change all the time.
@@ -27,112 +27,16 @@ _NOT_OPENED = frozenset(
     | {"unittest", "tqdm", "rich", "loguru", "wandb", "matplotlib", "IPython", "_pytest", "jax", "jaxlib"}
     | {"tensor", "autodiff", "interop"}
 )
-# Python and libraries call these without the user's code naming them. So they do other special methods, except:
-_CALLED_BY_LIBRARIES = frozenset({"forward", "call", "setup", "tree_flatten", "tree_unflatten"})
+# Python calls a class's special methods without the user's code naming them, except for these.
 _NOT_CALLED = frozenset(
     {"__init__", "__new__", "__post_init__", "__del__", "__init_subclass__"}
     | {"__repr__", "__str__", "__getstate__", "__setstate__"}
 )
 # Where `jax.custom_vjp`, `jax.custom_jvp` and `functools.singledispatch` keep more of the user's functions.
 _RULES = ("fwd", "bwd", "jvp", "registry")
-_DEEPEST_GETTER = 4  # a property may read another without end, or itself
 
 
-class Walk:
-    def __init__(self, snapshot: Snapshot) -> None:
-        self.snapshot = snapshot
-        self.arrays: list[tuple[Node, Check]] = []  # each with the check of its contents
-        self.compared: set[int] = set()  # the places of objects whose identity the code asks for
-        self.packages_called: set[str] = set()
-        self.never_repeats = False  # whether the code may advance an iterator, or seed a generator from the system
-        roots = [snapshot.fn.value, *snapshot.statics.value]
-        self._is_own = {package: True for root in roots for package in packages_behind(root)}
-        self._done: set[Any] = set()
-        self._results: dict[Any, Value] = {}
-        self._getters_running = 0
-        self._members: dict[int, Values] = {}
-        self._tasks: deque[Callable[[], None]] = deque()
-        self._last_tasks: deque[Callable[[], None]] = deque()  # these gain from knowing all the names
-        self._names_read: set[str] = set(_CALLED_BY_LIBRARIES)
-        self._names_written: set[str] = set()
-        self._reads_any_name = False
-        self._waiting: defaultdict[str, list[Callable[[], None]]] = defaultdict(list)
-
-    def finish(self) -> None:
-        while self._tasks or self._last_tasks:
-            (self._tasks or self._last_tasks).popleft()()
-        self._waiting.clear()  # they refer to the walk, which would then outlive the trace
-
-    def _is_new(self, *key: Any) -> bool:
-        count = len(self._done)
-        self._done.add(key)
-        return len(self._done) > count
-
-    def _is_users(self, value: Any) -> bool:
-        """Whether its code is followed. That of other installed packages can lead to tens of thousands of functions."""
-        package = package_of(value)
-        if package not in self._is_own:
-            self._is_own[package] = not is_installed(package)
-        return self._is_own[package] and not is_library(value)
-
-    def _is_users_function(self, value: Any) -> bool:
-        return isinstance(value, FunctionType) and self._is_users(value)
-
-    def note_names(self, read: Collection[str], written: Iterable[str] = ()) -> None:
-        self._names_written.update(written)
-        if "__dict__" in read and not self._reads_any_name:
-            self.note_any_name()
-        for name in read:
-            self._names_read.add(name)
-            self._tasks.extend(self._waiting.pop(name, ()))
-
-    def note_any_name(self) -> None:
-        """Some code computes the name of an attribute."""
-        self._reads_any_name = True
-        self.note_names(list(self._waiting))
-
-    def _once_named(self, name: str, task: Callable[[], None]) -> None:
-        (self._tasks if self._reads_any_name or name in self._names_read else self._waiting[name]).append(task)
-
-    def compare(self, node: Node) -> None:
-        self.compared.add(node.place)
-        self.snapshot.pin(node)
-
-    def members(self, node: Node) -> Values:
-        """The values of a container. If all are numbers or strings, as in a history of losses, one check has them."""
-        if node.place not in self._members:
-            entries = lookup.entries(node.value)
-            kinds = set(map(type, entries))
-            if type(None) in kinds or not all(map(is_plain_type, kinds)):
-                self._members[node.place] = list(lookup.values(self.snapshot, node))
-            else:
-                self._members[node.place] = []
-                self.snapshot.compare_all(node, lookup.entries)
-                texts = entries[len(entries) // 2 :] if isinstance(node.value, dict) else entries
-                self.note_names([name for text in texts if type(text) is str for name in text.split(".")])
-        return self._members[node.place]
-
-    def result_of(self, getter: Method) -> Value:
-        """What a property gives, if that can be only one thing. Otherwise all that it may give escapes."""
-        key = identity([getter])
-        if key in self._results:
-            return self._results[key]
-        if self._getters_running == _DEEPEST_GETTER or not self._is_users_function(getter.function.value):
-            self.call(getter, [], {})
-            return None
-        self._getters_running += 1
-        results = Frame(self, getter.function, [[getter.owner]], {}).run()
-        self._getters_running -= 1
-        if len(results) != 1:
-            self.escape(results)
-        self._results[key] = results[0] if len(results) == 1 else None
-        return self._results[key]
-
-    def call(self, callee: Value, arguments: list[Values], keywords: dict[str, Values]) -> None:
-        key = identity([callee]), *map(identity, arguments), *[(n, identity(v)) for n, v in keywords.items()]
-        if self._is_new("call", key):
-            self._tasks.append(lambda: self._call(callee, arguments, keywords))
-
+class ObjectWalk(Walk):
     def _call(self, callee: Value, arguments: list[Values], keywords: dict[str, Values]) -> None:
         if isinstance(callee, Method):
             if self._call_method(callee, arguments, keywords):
@@ -145,11 +49,11 @@ class Walk:
     def _call_method(self, method: Method, arguments: list[Values], keywords: dict[str, Values]) -> bool:
         """Returns whether the arguments were followed into the callee."""
         function, owner = method.function, method.owner
-        if self._is_users_function(function.value):
+        if self.is_users_function(function.value):
             self.call(function, [[owner], *arguments], keywords)
             return True
         if owner and isinstance(owner.value, threading.Event):
-            self.snapshot.read(owner, read_by, threading.Event.is_set)
+            self.builder.read(owner, read_by, threading.Event.is_set)
         elif owner and isinstance(owner.value, queue.Queue | queue.SimpleQueue):
             self.never_repeats |= not method.name.startswith("put")  # taking from it is like `next`
         if (wrapped := self._wrapped(function)) is not None:  # a decorator passes `self` on as it is
@@ -159,27 +63,27 @@ class Walk:
             self.escape([function, owner])
         return False
 
-    def _call_object(self, callee: Node, arguments: list[Values], keywords: dict[str, Values]) -> bool:
-        value, read = callee.value, self.snapshot.read
+    def _call_object(self, callee: Guarded, arguments: list[Values], keywords: dict[str, Values]) -> bool:
+        value, read = callee.value, self.builder.read
         self.packages_called.add(str(getattr(value, "__module__", "")) if is_library(value) else "")
-        if self._is_users_function(value):
+        if self.is_users_function(value):
             self.escape(Frame(self, callee, arguments, keywords).run())
         elif type(value) is MethodType:
             function, owner = read(callee, read_attribute, "__func__"), read(callee, read_attribute, "__self__")
             self.call(Method(function, owner, ""), arguments, keywords)
         elif isinstance(value, functools.partial):
-            given = lookup.values(self.snapshot, read(callee, read_attribute, "args"))
-            nodes = lookup.values(self.snapshot, read(callee, read_attribute, "keywords"))
+            given = lookup.values(self.builder, read(callee, read_attribute, "args"))
+            nodes = lookup.values(self.builder, read(callee, read_attribute, "keywords"))
             named = {name: [node, *keywords.get(name, ())] for name, node in zip(value.keywords, nodes, strict=True)}
             first: list[Values] = [[node] for node in given]
             self.call(read(callee, read_attribute, "func"), first + arguments, keywords | named)
-        elif not isinstance(value, type) and self._is_users_function(read_class_attribute(type(value), "__call__")):
-            kind = lookup.class_of(self.snapshot, callee)
+        elif not isinstance(value, type) and self.is_users_function(read_class_attribute(type(value), "__call__")):
+            kind = lookup.class_of(self.builder, callee)
             self.call(Method(read(kind, read_class_attribute, "__call__"), callee, ""), arguments, keywords)
-        elif callee is self.snapshot.fn and package_of(value) == "autodiff" and (wrapped := self._wrapped(callee)):
+        elif callee is self.builder.fn and package_of(value) == "autodiff" and (wrapped := self._wrapped(callee)):
             self.call(wrapped, arguments, keywords)  # statics are leaves, which our transforms pass on unopened
         elif lookup.is_torch_module(value) and not is_library(value):
-            self.call(lookup.attribute(self.snapshot, callee, "forward"), arguments, keywords)
+            self.call(lookup.attribute(self.builder, callee, "forward"), arguments, keywords)
             for table in ("_forward_pre_hooks", "_forward_hooks"):
                 hooks = read(callee, read_attribute, table)
                 self.escape([hooks, callee] if hooks.value else [hooks])
@@ -190,7 +94,7 @@ class Walk:
             return False
         return True
 
-    def _wrapped(self, node: Node) -> Node | None:
+    def _wrapped(self, node: Guarded) -> Guarded | None:
         """What a library's wrapper calls. One that runs its function afresh at each call says so in `__unguarded__`."""
         if isinstance(node.value, type | ModuleType) or not is_library(node.value):
             return None
@@ -198,30 +102,21 @@ class Walk:
         if wrapped is MISSING:
             return None
         if wrapped is read_attribute(node.value, "__unguarded__"):
-            return self.snapshot.constant(None)
-        return self.snapshot.read(node, read_attribute, "__wrapped__")
+            return self.builder.constant(None)
+        return self.builder.read(node, read_attribute, "__wrapped__")
 
-    def escape(self, values: Iterable[Value]) -> None:
-        for value in values:
-            if isinstance(value, Method):
-                self.call(value, [], {})
-            elif value is not None and type(value.value) is str:
-                self.note_names(value.value.split("."))  # a library may look it up
-            elif value is not None and not is_plain(value.value) and self._is_new("escape", value.place):
-                self._tasks.append(functools.partial(self._open, value))
-
-    def _open(self, node: Node) -> None:
+    def _open(self, node: Guarded) -> None:
         value = node.value
         if value is sys.modules:  # it leads to all the code in the process
             return
         if read_class_attribute(type(value), "__eq__") is object.__eq__:  # for others, an equal one is as good
-            self.snapshot.pin(node)
+            self.builder.pin(node)
         if is_mutable_array(value):
-            self.snapshot.pin(node)  # a trace may keep the array itself
-            self.arrays.append((node, self.snapshot.summarise(node, contents_of)))
+            self.builder.pin(node)  # a trace may keep the array itself
+            self.arrays.append((node, self.builder.summarise(node, contents_of)))
         elif isinstance(value, type | ModuleType):
             self.open_namespace(node, is_constructed=True)
-        elif self._is_users_function(value):
+        elif self.is_users_function(value):
             self.call(node, [], {})
             for name in vars(value).keys() - {"__wrapped__"}:
                 self._once_named(name, functools.partial(self._open_member, node, read_attribute, name))
@@ -229,44 +124,44 @@ class Walk:
             self.call(node, [], {})
         elif isinstance(value, BuiltinMethodType):
             if not isinstance(value.__self__, ModuleType) and value.__name__ not in WRITING_METHODS:
-                self.escape([self.snapshot.read(node, read_attribute, "__self__")])
+                self.escape([self.builder.read(node, read_attribute, "__self__")])
         elif _is_library_function(read_attribute(value, "__wrapped__")):
-            self.snapshot.pin(node)
+            self.builder.pin(node)
         elif (wrapped := self._wrapped(node)) is not None:
-            self.snapshot.pin(node)
+            self.builder.pin(node)
             self.escape([wrapped])
             members = read_attribute(value, "__dict__")
             rules = [name for name in _RULES if members is not MISSING and name in members]
-            self.escape([self.snapshot.read(node, read_attribute, name) for name in rules])
+            self.escape([self.builder.read(node, read_attribute, name) for name in rules])
         elif isinstance(value, FunctionType):
             for place in range(len(value.__closure__ or ())):
                 held = read_cell(value, place)
                 if callable(held) or isinstance(held, tuple) or is_mutable_array(held) or not is_library(held):
-                    self.escape([self.snapshot.read(node, read_cell, place)])
+                    self.escape([self.builder.read(node, read_cell, place)])
         elif _is_closed(value):
-            self.snapshot.pin_or_compare(node)
+            self.builder.pin_or_compare(node)
         elif _is_opaque_iterator(value):
             self.never_repeats = True
         elif not is_generator(value):
             self._open_instance(node)
 
-    def _open_instance(self, node: Node) -> None:
+    def _open_instance(self, node: Guarded) -> None:
         is_container = isinstance(node.value, _CONTAINERS)
-        self.escape([*lookup.fields(self.snapshot, node), *(self.members(node) if is_container else ())])
+        self.escape([*lookup.fields(self.builder, node), *(self.members(node) if is_container else ())])
         if isinstance(node.value, dict):
-            self.escape(lookup.keys(self.snapshot, node))
+            self.escape(lookup.keys(self.builder, node))
         if not is_library(node.value):
-            self.open_namespace(lookup.class_of(self.snapshot, node), is_constructed=False)
-        members = lookup.instance_dict(self.snapshot, node)
+            self.open_namespace(lookup.class_of(self.builder, node), is_constructed=False)
+        members = lookup.instance_dict(self.builder, node)
         if members is not None:
             self._last_tasks.append(lambda: self._open_attributes(members))
         if isinstance(node.value, weakref.ref) or (members is None and not is_container and is_library(node.value)):
-            self.snapshot.pin_or_compare(node)
-            self.escape(lookup.held_natively(self.snapshot, node))
+            self.builder.pin_or_compare(node)
+            self.escape(lookup.held_natively(self.builder, node))
 
-    def _open_attributes(self, members: Node) -> None:
+    def _open_attributes(self, members: Guarded) -> None:
         """All of them, except those that the code writes and never reads by name, such as a count of its calls."""
-        self.snapshot.summarise(members, len)
+        self.builder.summarise(members, len)
         for name, value in list(members.value.items()):
             task = functools.partial(self._open_member, members, read_entry, name)
             if name in self._names_written or _is_opaque_iterator(value):
@@ -274,7 +169,7 @@ class Walk:
             else:
                 task()
 
-    def open_namespace(self, node: Node, is_constructed: bool) -> None:
+    def open_namespace(self, node: Guarded, is_constructed: bool) -> None:
         """The members of a user's class or module that any code names, or that Python calls by itself."""
         if not self._is_users(node.value) or not self._is_new("namespace", node.place, is_constructed):
             return
@@ -283,7 +178,7 @@ class Walk:
             if not self._is_users(base):
                 self.note_names(() if is_library(base) else list(vars(base)))  # it may call what overrides its methods
                 continue
-            owner, reader = (self.snapshot.constant(base), read_class_attribute) if is_class else (node, read_attribute)
+            owner, reader = (self.builder.constant(base), read_class_attribute) if is_class else (node, read_attribute)
             for name, member in list(vars(base).items()):
                 task = functools.partial(self._open_member, owner, reader, name)
                 if name.startswith("__") and isinstance(member, FunctionType | staticmethod | classmethod):
@@ -294,10 +189,10 @@ class Walk:
                 elif not name.startswith("__"):
                     self._once_named(name, task)
 
-    def _open_member(self, owner: Node, reader: Any, name: str) -> None:
-        member = self.snapshot.read(owner, reader, name)
+    def _open_member(self, owner: Guarded, reader: Any, name: str) -> None:
+        member = self.builder.read(owner, reader, name)
         if isinstance(member.value, staticmethod | classmethod | property | functools.cached_property):
-            self.escape([lookup.bind(self.snapshot, member, None, owner, name)])
+            self.escape([lookup.bind(self.builder, member, None, owner, name)])
         else:
             self.escape([member])
 

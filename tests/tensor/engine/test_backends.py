@@ -8,7 +8,7 @@ import autodiff
 import interop
 import tensor as xp
 from tensor.engine.storage import on_producer
-from tests.autodiff.test_writes import POINT, WRITING_PROGRAMS
+from tests.autodiff.writing_programs import POINT, WRITING_PROGRAMS
 
 CUBE = np.arange(24.0).reshape(2, 3, 4)
 INDICES = [

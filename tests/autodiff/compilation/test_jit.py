@@ -9,7 +9,7 @@ import autodiff
 import interop
 import tensor as xp
 from autodiff import GradientTape, grad, jit
-from tests.autodiff.test_writes import POINT, WRITING_PROGRAMS
+from tests.autodiff.writing_programs import POINT, WRITING_PROGRAMS
 
 
 def test_nests_static_arguments_and_the_cache():

@@ -23,7 +23,7 @@ _PLAIN_VALUES = (
 _COMMON_PLAIN_TYPES = (str, int, float, bool)
 
 
-class Node(NamedTuple):
+class Guarded(NamedTuple):
     """A value, and its place among those that the checks read."""
 
     place: int
@@ -39,17 +39,20 @@ def is_plain_type(kind: type) -> bool:
     return kind in _COMMON_PLAIN_TYPES or (issubclass(kind, _PLAIN_VALUES) and is_library(kind))
 
 
-class Snapshot:
-    """The checks hold an object only by a weak reference, wherever it has one, or not at all."""
+class GuardBuilder:
+    """Places 0 and 1 are the function and its statics, and each check adds one.
+
+    The checks hold an object only by a weak reference, wherever it has one, or not at all.
+    """
 
     def __init__(self, fn: Any, statics: list[Any]) -> None:
         self.checks: list[Check] = []
         self.generators: list[Any] = []
-        self.fn, self.statics = Node(0, fn), Node(1, statics)
-        self._objects: dict[int, Node] = {id(fn): self.fn}
-        self._reads: dict[tuple[Any, ...], Node] = {}
+        self.fn, self.statics = Guarded(0, fn), Guarded(1, statics)
+        self._objects: dict[int, Guarded] = {id(fn): self.fn}
+        self._reads: dict[tuple[Any, ...], Guarded] = {}
 
-    def read(self, owner: Node, reader: Callable[[Any, Any], Any], key: Any) -> Node:
+    def read(self, owner: Guarded, reader: Callable[[Any, Any], Any], key: Any) -> Guarded:
         """Guards a plain value, or the type of an object. An object that is reached twice must stay one object."""
         identity = owner.place, reader, type(key), key if is_plain(key) else id(key)
         if identity in self._reads:
@@ -71,20 +74,20 @@ class Snapshot:
         self._reads[identity] = node
         return node
 
-    def constant(self, value: Any) -> Node:
+    def constant(self, value: Any) -> Guarded:
         """A part of a library, which is trusted to stay, or the class of an object whose type is guarded."""
         return self.read(self.fn, _read_key, value)
 
-    def summarise(self, owner: Node, summary: Callable[[Any], Any]) -> Check:
+    def summarise(self, owner: Guarded, summary: Callable[[Any], Any]) -> Check:
         """Guards that `summary(owner)` stays equal."""
         self._add(owner, read_by, summary, checks.SUMMARY, summary(owner.value), None)
         return self.checks[-1]
 
-    def compare_all(self, owner: Node, entries: Callable[[Any], list[Any]]) -> None:
+    def compare_all(self, owner: Guarded, entries: Callable[[Any], list[Any]]) -> None:
         """Guards a list of plain values with one check."""
         self._add(owner, read_by, entries, checks.VALUE, list(entries(owner.value)), None)
 
-    def pin(self, node: Node) -> None:
+    def pin(self, node: Guarded) -> None:
         """Guards the identity of an object."""
         check = self.check_of(node)
         if check is not None and check.test == checks.TYPE:
@@ -93,7 +96,7 @@ class Snapshot:
             except TypeError:
                 check.test, check.expected = checks.OBJECT, node.value
 
-    def pin_or_compare(self, node: Node) -> None:
+    def pin_or_compare(self, node: Guarded) -> None:
         """Guards a library's object by equality if it is a value, as a `torch.device` is, and otherwise by identity."""
         check, kind = self.check_of(node), type(node.value)
         is_value = kind is slice or kind.__hash__ not in (None, object.__hash__)
@@ -117,12 +120,12 @@ class Snapshot:
                 check.expected = places[check.expected]
         return dict(reversed(needed.items()))
 
-    def check_of(self, node: Node) -> Check | None:
+    def check_of(self, node: Guarded) -> Check | None:
         return self.checks[node.place - 2] if node.place >= 2 else None
 
-    def _add(self, owner: Node, reader: Any, key: Any, test: int, expected: Any, value: Any) -> Node:
+    def _add(self, owner: Guarded, reader: Any, key: Any, test: int, expected: Any, value: Any) -> Guarded:
         self.checks.append(Check(owner.place, reader, key, test, expected))
-        return Node(len(self.checks) + 1, value)
+        return Guarded(len(self.checks) + 1, value)
 
 
 def _referent(proxy: Any) -> Any:
