@@ -1,4 +1,9 @@
-"""`custom_gradient`, and what it takes to know which further derivatives a user's gradient function can serve."""
+"""`custom_gradient`, and the checks of which further derivatives a user's gradient function can serve.
+
+A first derivative only calls that function. A higher one differentiates it, which is wrong if it reads a value that was
+computed from the arguments *off the tape*, in NumPy for instance. So recorders note when values are taken off the tape,
+and what the gradient function then returns is wrapped in an op that raises if it is differentiated by those.
+"""
 
 import contextlib
 import functools
@@ -28,7 +33,7 @@ Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")
 
 
-class _Exits(Recorder):
+class _ValuesTaken(Recorder):
     """Runs with a user's function, and notes the Tensors whose values it takes off the tapes in `recorders`."""
 
     def __init__(self, recorders: tuple, own_keys: set[Any]) -> None:
@@ -68,15 +73,15 @@ class _Exits(Recorder):
         thread_state().close(self)
 
 
-class _ForwardPass(_Exits):
+class _ForwardPass(_ValuesTaken):
     """Also raises when the function uses a followed value that is not an argument, whose gradient would be lost."""
 
     def __init__(self, name: str, recorders: tuple, inputs: list[Tensor], given: tuple) -> None:
         super().__init__(recorders, {value._key for value in inputs} | {None})
         self.given = given  # the function, and all that it was called with
-        self.older: dict[int, tuple[Any, Any]] = {}  # what those held before any value left the tape, and its contents
+        self.state_before: dict[int, tuple[Any, Any]] = {}  # what those held just before a value first left the tape
         self.name = name
-        self.sound_keys = self.own_keys - {None}  # of the values computed before any left the tape
+        self.differentiable_keys = self.own_keys - {None}  # of the values computed before any left the tape
 
     def tracks(self, key: object) -> bool:
         return key not in self.own_keys and self.follows(key)
@@ -88,7 +93,7 @@ class _ForwardPass(_Exits):
         if x._key not in self.own_keys:
             return False
         if not self.taken:
-            self.older = _state_of(self.given)
+            self.state_before = _state_of(self.given)
         return super().note_values_taken(x, False)
 
     def record(self, primitive: Any, arguments: tuple, result: Any) -> None:
@@ -103,21 +108,21 @@ class _ForwardPass(_Exits):
         keys = {part._key for part in results} - {None}
         self.own_keys |= keys
         if not self.taken:
-            self.sound_keys |= keys
+            self.differentiable_keys |= keys
 
     def constants_of(self, gradient_function: Any, results: list[Tensor]) -> list[Any]:
         """What the gradient function can read that has no derivative, if any values have left the tape."""
         return [
             value
-            for value, _ in (_state_of(gradient_function).values() if self.taken else ())
+            for value in (_reached_by(gradient_function) if self.taken else ())
             if _has_floats(value)
-            and not (type(value) is Tensor and value._key in self.sound_keys)
+            and not (type(value) is Tensor and value._key in self.differentiable_keys)
             and not any(value is result for result in results)
         ]
 
     def has_made(self, value: Any) -> bool:
         """Whether a value was made or changed after some left the tape, so that it could be computed from those."""
-        return id(value) not in self.older or self.older[id(value)][1] != _contents(value)
+        return id(value) not in self.state_before or self.state_before[id(value)][1] != _contents(value)
 
 
 def _parts_of(result: Any) -> list[Tensor]:
@@ -128,11 +133,15 @@ def _has_floats(value: Any) -> bool:
     return isinstance(value, (float, complex, bytes)) or is_float_array(value)
 
 
-def _state_of(root: Any) -> dict[int, tuple[Any, Any]]:
-    """By identity, each array and float that can be reached from `root`, with a summary of its contents."""
+def _reached_by(root: Any) -> Iterator[Any]:
     from autodiff.guards.referents import reached_by  # the guards are slow to import
 
-    values = (value for value in reached_by(root) if _has_floats(value) or is_array(value))
+    return reached_by(root)
+
+
+def _state_of(root: Any) -> dict[int, tuple[Any, Any]]:
+    """By identity, each array and float that can be reached from `root`, with a summary of its contents."""
+    values = (value for value in _reached_by(root) if _has_floats(value) or is_array(value))
     return {id(value): (value, _contents(value)) for value in values}
 
 
@@ -154,28 +163,30 @@ class _Call(Operation):
         self.output_keys: list[Key] = []
         self.own_keys: set[Any] = set()  # of the function's own values, which the closure may hold
         self.own_results: dict[int, Tensor] = {}  # as the closure may hold them, by their place among the outputs
-        self.unseen_causes: list[Tensor] = []  # the inputs, if the closure may depend on them behind the tape's back
-        self.depends_on_those: Callable[[], bool] = _always
+        self.hidden_inputs: list[Tensor] = []  # the inputs, if the closure may depend on them behind the tape's back
+        self.depends_on_hidden_inputs: Callable[[], bool] = _always
 
     def push_forward(self, inputs: tuple, outputs: tuple, tangents: list[Any]) -> list[Any]:
         self.output_keys = [output._key for output in outputs]
         return super().push_forward(inputs, outputs, tangents)
 
     def pull_back(self, gradients: Sequence[Any], inputs: Any, is_wanted: list[bool]) -> list[Any]:
-        model = next(gradient for gradient in gradients if gradient is not None)
+        like = next(gradient for gradient in gradients if gradient is not None)
         upstream = [  # copies, which the gradient function may write to
-            FULL_LIKE(model, shape, 0, dtype) if gradient is None else ASTYPE(gradient, dtype)
+            FULL_LIKE(like, shape, 0, dtype) if gradient is None else ASTYPE(gradient, dtype)
             for gradient, (shape, dtype) in zip(gradients, self.output_types, strict=True)
         ]
         recorders = thread_state().recorders
         if not recorders:
             return self._input_gradients(upstream)
-        exits = _Exits(recorders, {*self.own_keys, *self.output_keys, *[x._key for x in upstream]})
-        with exits, self._results_standing_for_outputs():
+        watcher = _ValuesTaken(recorders, {*self.own_keys, *self.output_keys, *[x._key for x in upstream]})
+        with watcher, self._results_as_outputs():
             pulled = self._input_gradients(upstream)
-        for causes, depends in ([*exits.taken.values()], _always), (self.unseen_causes, self.depends_on_those):
-            if causes:
-                pulled = [x if x is None else _without_derivative_by(causes, depends, x, self.name) for x in pulled]
+        if watcher.taken:
+            pulled = [_without_derivative_by([*watcher.taken.values()], _always, x, self.name) for x in pulled]
+        if self.hidden_inputs:
+            depends = self.depends_on_hidden_inputs
+            pulled = [_without_derivative_by(self.hidden_inputs, depends, x, self.name) for x in pulled]
         return pulled
 
     def _input_gradients(self, upstream: list[Tensor]) -> list[Any]:
@@ -183,7 +194,7 @@ class _Call(Operation):
         return [_checked(returned[place], shape, self.name) for place, shape in self.input_shapes.items()]
 
     @contextlib.contextmanager
-    def _results_standing_for_outputs(self) -> Iterator[None]:
+    def _results_as_outputs(self) -> Iterator[None]:
         """Gives a result that the gradient function reads the custom derivative, however it was computed."""
         keys = [(result, result._key) for result in self.own_results.values()]
         for place, result in self.own_results.items():
@@ -211,10 +222,13 @@ def _as_it_is_now(x: Tensor) -> Tensor:
     return alias
 
 
-def _without_derivative_by(causes: list[Tensor], depends: Callable[[], bool], gradient: Tensor, name: str) -> Tensor:
-    """`gradient`, which raises if a recorder ever differentiates it by one of `causes`, and `depends()` is true."""
+def _without_derivative_by(inputs: list[Tensor], depends: Callable[[], bool], gradient: Any, name: str) -> Any:
+    """`gradient`, which raises if a recorder ever differentiates it by one of `inputs`, and `depends()` is true."""
+    if gradient is None:
+        return None
 
     def pass_on(derivatives: Derivatives, positions: Positions) -> Derivatives:
+        # Position 0 is that of the gradient, and the others those of `inputs`.
         if any(position > 0 for position in positions) and depends():
             raise TypeError(
                 f"the custom gradient of {name} uses values that have left the tape, so it cannot serve forward mode "
@@ -224,7 +238,7 @@ def _without_derivative_by(causes: list[Tensor], depends: Callable[[], bool], gr
         if 0 not in derivatives:
             return {}
         is_recorded = bool(thread_state().recorders)
-        return {0: _without_derivative_by(causes, depends, derivatives[0], name) if is_recorded else derivatives[0]}
+        return {0: _without_derivative_by(inputs, depends, derivatives[0], name) if is_recorded else derivatives[0]}
 
     def vjp(_inputs: Any, gradients: Derivatives, wanted: Positions) -> Derivatives:
         return pass_on(gradients, wanted)
@@ -232,10 +246,10 @@ def _without_derivative_by(causes: list[Tensor], depends: Callable[[], bool], gr
     def jvp(_inputs: Any, tangents: Derivatives) -> Derivatives:
         return pass_on(tangents, tuple(tangents))
 
-    return Operation(vjp, jvp, keeps_inputs=False, name=name).record([gradient, *causes], [gradient])[0]
+    return Operation(vjp, jvp, keeps_inputs=False, name=name).record([gradient, *inputs], [gradient])[0]
 
 
-def _keeps_what_it_makes(
+def _keeps_off_tape_values(
     name: str, function: Callable[..., Any], arguments: tuple, keywords: dict[str, Any], gradient_function: Any
 ) -> bool:
     """Whether a call at new arguments, close to these, hands its gradient function values from off the tape.
@@ -257,7 +271,7 @@ def _keeps_what_it_makes(
         if before.keys() != after.keys() or any(before[each][1] != after[each][1] for each in before):
             function(*_copied(arguments), **keywords)  # calls share that state, and first derivatives need it back
             return True
-    return bool(call.unseen_causes) and call.depends_on_those is _always
+    return bool(call.hidden_inputs) and call.depends_on_hidden_inputs is _always
 
 
 def _nearby(x: Tensor) -> Tensor:
@@ -304,13 +318,13 @@ def _record_call(
         call.own_results = {place: x for place, x in enumerate(results) if not any(x is copy for copy in copies)}
         constants = forward.constants_of(gradient_function, results)
         if any(map(forward.has_made, constants)):
-            call.unseen_causes = list(map(_as_it_is_now, inputs))
+            call.hidden_inputs = list(map(_as_it_is_now, inputs))
         elif constants and current_trace() is None:  # a trace has no values to keep from one call to the next
-            call.unseen_causes = list(map(_as_it_is_now, inputs))
+            call.hidden_inputs = list(map(_as_it_is_now, inputs))
             with seen_only_by():
                 kept = _copied(arguments)
-            check = functools.partial(_keeps_what_it_makes, name, function, kept, keywords, gradient_function)
-            call.depends_on_those = functools.cache(check)
+            check = functools.partial(_keeps_off_tape_values, name, function, kept, keywords, gradient_function)
+            call.depends_on_hidden_inputs = functools.cache(check)
     outputs = call.record(inputs, outputs)
     call.output_keys = [output._key for output in outputs]
     return result_layout.fill(outputs), call

@@ -1,3 +1,4 @@
+# Compiled, since it runs for each leaf of each call: a tenth of a small call otherwise.
 from tensor.nests.splitting cimport Splitter
 
 

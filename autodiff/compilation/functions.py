@@ -14,7 +14,6 @@ from autodiff.tape.operations import Derivatives, Operation, by_position, follow
 from tensor.core.devices import Device
 from tensor.core.dtypes import DTYPES
 from tensor.engine.array import Tensor
-from tensor.engine.promotion import is_floating
 from tensor.engine.recording import current_trace, tell_other_threads
 from tensor.nests.specs import Spec
 from tensor.nests.splitting import Positions, selected
@@ -57,10 +56,11 @@ class CompiledFunction:
         # One trace gives both the outputs and their gradients, so the two agree whatever the function reads.
         reverse = self._derivative(self._reverse, start, followed)
         specs = self.traced.output_specs[start:]
+        floats = self._float_outputs(start)
         outputs = reverse._run(inputs, 0, len(specs))
 
         def vjp(inputs: Any, gradients: Derivatives, _wanted: Positions) -> Derivatives:
-            seeds = [gradients[place] if place in gradients else _zeros(spec) for place, spec in _floats_among(specs)]
+            seeds = [gradients[place] if place in gradients else _zeros(specs[place]) for place in floats]
             pulled = reverse([*inputs, *seeds], statics, len(specs))
             return dict(zip(followed, pulled, strict=True))
 
@@ -97,10 +97,10 @@ class CompiledFunction:
                 tape.watch(selected(inputs, varied))
                 outputs = self.function(inputs)[start:]
             current_trace().start_backward_pass()
-            targets = [output for output in outputs if output is not None and is_floating(output.dtype)]
+            targets = selected(outputs, self._float_outputs(start))
             return [*outputs, *tape.gradient(targets, selected(inputs, varied), list(seeds))]
 
-        return function, [spec for _, spec in _floats_among(self.traced.output_specs[start:])]
+        return function, selected(self.traced.output_specs[start:], self._float_outputs(start))
 
     def _forward(self, start: int, varied: Positions) -> tuple[FlatFunction, list[Spec]]:
         """From the inputs and the tangents of the varied ones, to the tangents of the outputs."""
@@ -113,10 +113,10 @@ class CompiledFunction:
 
         return function, selected(self.input_specs, varied)
 
+    def _float_outputs(self, start: int) -> list[int]:
+        """Their positions, counted from `start`."""
+        return [place - start for place in self.traced.float_outputs if place >= start]
 
-def _floats_among(specs: Sequence[Spec | None]) -> list[tuple[int, Spec]]:
-    return [(place, spec) for place, spec in enumerate(specs) if spec is not None and spec.is_differentiable]
 
-
-def _zeros(spec: Spec) -> Tensor:
+def _zeros(spec: Any) -> Tensor:
     return zeros(spec.shape, dtype=DTYPES[spec.dtype], device=spec.device)

@@ -30,8 +30,8 @@ class Specialization:
         self._static_positions = arguments.other_positions()
         self._static_references = list(map(reference_to, arguments.others()))
         self._arguments = arguments.with_statics(self._static_positions, [None] * len(self._static_positions))
-        self._outer: list[Any] = []  # weak references, to the outer Tensors that the first trace read
-        self._outer_places: list[int | None] = []  # where the guards find each, if it is within their reach
+        # For each outer Tensor, a weak reference, and where the guards find it if it is within their reach.
+        self._outer: list[tuple[weakref.ref, int | None]] = []
         self._has_run = False
         self.is_outdated = False
         self.watchers: list[Any] = []  # weak references to statics, whose callbacks take this out of its cache
@@ -58,8 +58,7 @@ class Specialization:
             guarded = guards.tensors()
             if outer:
                 places = {id(x): place for place, x in guarded.items()}
-                self._outer = list(map(weakref.ref, outer))
-                self._outer_places = [places.get(id(x)) for x in outer]
+                self._outer = [(weakref.ref(x), places.get(id(x))) for x in outer]
                 specs = specs + [Spec.of(x, device) for x in outer]
                 self.compiled = CompiledFunction(self._call_flat, specs, device, self._require_unchanged, cache)
             seen = self.compiled.traced.addresses_seen
@@ -72,11 +71,13 @@ class Specialization:
         values = None if self.is_outdated else self._guards.read(statics)
         if values is None:
             return None
-        if not self._outer:
-            return self, []
-        pairs = zip(self._outer, self._outer_places, strict=True)
-        outer = [reference() if place is None else values[place] for reference, place in pairs]
-        return None if any(x is None for x in outer) else (self, outer)
+        outer = []
+        for reference, place in self._outer:
+            x = reference() if place is None else values[place]
+            if x is None:
+                return None
+            outer.append(x)
+        return self, outer
 
     def __call__(self, inputs: list[Tensor], statics: list[Any]) -> Any:
         try:
@@ -92,7 +93,7 @@ class Specialization:
         """The user's function, as it is traced."""
         input_count = len(self._arguments.positions)
         matched = self.match(self._statics) if self._has_run else None
-        outer = [reference() for reference in self._outer] if matched is None else matched[1]
+        outer = [reference() for reference, _ in self._outer] if matched is None else matched[1]
         for x, value in zip(outer, values[input_count:], strict=True):
             if x is None:
                 raise RuntimeError("a Tensor that a jitted function read was replaced before this derivative of it")

@@ -20,6 +20,7 @@ from tensor.core.dtypes import DTYPES
 from tensor.engine import storage
 from tensor.engine.array import Tensor, values_of
 from tensor.engine.backends import TraceBackend
+from tensor.engine.promotion import is_floating
 from tensor.engine.recording import notify, seen_only_by, traced_by
 from tensor.nests.specs import Spec
 from tensor.ops.manipulation import RESHAPE
@@ -99,6 +100,7 @@ class Traced:
 
     def __init__(self, function: FlatFunction, input_specs: Sequence[Spec], device: Device) -> None:
         self.output_specs: list[Spec | None] = []
+        self.float_outputs: list[int] = []
         self.errors: list[list[tuple[type[Exception], str]]] = []
         trace = Trace(device)
 
@@ -110,6 +112,7 @@ class Traced:
                 ]
             )
             self.output_specs = [None if x is None else Spec.of(x, device) for x in outputs]
+            self.float_outputs = [n for n, x in enumerate(outputs) if x is not None and is_floating(x.dtype)]
             passes = trace.checks[: trace.forward_checks], trace.checks[trace.forward_checks :]
             self.errors = [[(check.error, check.message) for check in checks] for checks in passes]
             return [*[trace.array_of(x) for x in outputs if x is not None], *map(status_of, passes)]

@@ -15,12 +15,12 @@ cdef class Totals:
     cdef bint may_overwrite
 
     cdef start(self, list nodes, list sources, list targets)
-    cdef bint wants(self, Py_ssize_t index) except -1
-    cdef bint wants_from(self, Edge edge) except -1
+    cdef bint wants(self, Py_ssize_t index)
+    cdef bint wants_from(self, Edge edge)
     cdef take(self, Py_ssize_t index)
     cdef add(self, Py_ssize_t index, object gradient)
     cdef add_along(self, Edge edge, object gradient, Py_ssize_t result)
-    cdef bint update_in_place(self, Edge edge, object gradient, Py_ssize_t result) except -1
+    cdef bint update_in_place(self, Edge edge, object gradient, Py_ssize_t result)
 
 
 cpdef list backward(Graph graph, list targets, list seeds, list sources, bint keep)

@@ -89,12 +89,10 @@ class Totals:
                     self.flags[result - self.first] |= _WANTED
 
     @cython.cfunc
-    @cython.exceptval(-1, check=False)
     def wants(self, index: cython.Py_ssize_t) -> cython.bint:
         return index >= self.first and self.flags[index - self.first] & _WANTED
 
     @cython.cfunc
-    @cython.exceptval(-1, check=False)
     def wants_from(self, edge: Edge) -> cython.bint:
         """Whether the edge leads on to a source."""
         if edge.parents is None:
@@ -147,7 +145,6 @@ class Totals:
             self.add(edge.parent, edge.pull(gradient))
 
     @cython.cfunc
-    @cython.exceptval(-1, check=False)
     def update_in_place(self, edge: Edge, gradient: Any, result: cython.Py_ssize_t) -> cython.bint:
         """For indexing and writes, whose plain rules would take the whole array's time. Returns whether it could."""
         if edge.function in _OVERWRITERS:

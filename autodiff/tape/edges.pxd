@@ -24,7 +24,7 @@ cdef class Edge:
 
     cdef object pull(self, object gradient)
     cdef void release(self) noexcept
-    cdef int protect(self, dict snapshots) except -1
+    cdef protect(self, dict snapshots)
     cdef void hide_from_collector(self) noexcept
 
 
@@ -35,4 +35,4 @@ cdef class CopyOnWrite:
 
 cpdef list rule_arguments(tuple kept, Primitive primitive, tuple arguments, object result)
 cpdef Tensor unbroadcast(object gradient, tuple shape, DType dtype)
-cdef bint has_shape(Tensor x, tuple shape) except -1
+cdef bint has_shape(Tensor x, tuple shape)

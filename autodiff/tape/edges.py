@@ -69,13 +69,11 @@ class Edge:
         return conj(pulled) if self.conjugates and pulled is not None else pulled
 
     @cython.cfunc
-    @cython.exceptval(-1, check=False)
-    def protect(self, snapshots: dict) -> cython.int:
+    def protect(self, snapshots: dict) -> Any:
         """Makes sure that no write reaches the kept values. `snapshots` has the tape's earlier ones, by address."""
         position: cython.Py_ssize_t
         for position in range(1, len(self.arguments)):
             self.arguments[position] = _protected(self.arguments[position], self, snapshots)
-        return 0
 
     @cython.cfunc
     @cython.exceptval(check=False)
@@ -266,7 +264,6 @@ def unbroadcast(gradient: Any, shape: tuple, dtype: DType) -> Tensor:
 
 
 @cython.cfunc
-@cython.exceptval(-1, check=False)
 def has_shape(x: Tensor, shape: tuple) -> cython.bint:
     if x.dl.ndim != len(shape):
         return False

@@ -151,18 +151,16 @@ class Graph(Recorder):
                 return None
             partials: tuple = cython.cast(tuple, rule)[0]
             is_variadic: cython.bint = primitive.is_variadic and position >= len(partials) - 1
-            partial = partials[min(position, len(partials) - 1)]
+            partial: tuple | None = cython.cast(tuple, partials[min(position, len(partials) - 1)])
             if partial is None:
                 continue
-            kept: list = rule_arguments(cython.cast(tuple, partial)[1], primitive, arguments, result)
+            kept: list = rule_arguments(partial[1], primitive, arguments, result)
             if is_variadic:
-                edge = cython.cast(
-                    Edge, self.joint_edge(cython.cast(tuple, partial)[0], kept, arguments[len(partials) - 1 : count])
-                )
+                edge = cython.cast(Edge, self.joint_edge(partial[0], kept, arguments[len(partials) - 1 : count]))
                 edge.sibling = edges
                 return edge
             edge = cython.cast(Edge, Edge.__new__(Edge))
-            edge.function = cython.cast(tuple, partial)[0]
+            edge.function = partial[0]
             edge.arguments = kept
             edge.conjugates = kind_of(parent.dtype) == COMPLEX and rule.form is _ELEMENTWISE
             edge.parent = parent.index

@@ -11,7 +11,7 @@ cdef class Key:
 
 
 cpdef Key key_of(Tensor x)
-cpdef bint is_missed(object key, object token) except -1
-cpdef int mark_if_followed(Recorder recorder, object token, object primitive, tuple arguments, object result) except -1
-cpdef bint mark_if_missed(object token, object primitive, tuple arguments, object result) except -1
-cpdef int require_seen(object value, object token) except -1
+cpdef bint is_missed(object key, object token)
+cpdef mark_if_followed(Recorder recorder, object token, object primitive, tuple arguments, object result)
+cpdef bint mark_if_missed(object token, object primitive, tuple arguments, object result)
+cpdef require_seen(object value, object token)

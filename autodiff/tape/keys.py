@@ -34,25 +34,22 @@ def key_of(x: Tensor) -> Key:
 
 
 @cython.ccall
-@cython.exceptval(-1, check=False)
 def is_missed(key: Any, token: Any) -> cython.bint:
     known: Key | None = key
     return known is not None and known.missed_by is not None and token in known.missed_by
 
 
 @cython.ccall
-@cython.exceptval(-1, check=False)
-def mark_if_followed(recorder: Recorder, token: Any, primitive: Any, arguments: tuple, result: Any) -> cython.int:
+def mark_if_followed(recorder: Recorder, token: Any, primitive: Any, arguments: tuple, result: Any) -> Any:
     """For an op on another thread."""
     for argument in arguments:
         key = cython.cast(Tensor, argument)._key if type(argument) is Tensor else None
         if key is not None and recorder.tracks(key):
-            return _mark(token, primitive, result)
-    return 0
+            _mark(token, primitive, result)
+            return
 
 
 @cython.ccall
-@cython.exceptval(-1, check=False)
 def mark_if_missed(token: Any, primitive: Any, arguments: tuple, result: Any) -> cython.bint:
     """For an op on the recorder's own thread. Returns whether an operand was marked."""
     for argument in arguments:
@@ -63,26 +60,22 @@ def mark_if_missed(token: Any, primitive: Any, arguments: tuple, result: Any) ->
 
 
 @cython.cfunc
-@cython.exceptval(-1, check=False)
-def _mark(token: Any, primitive: Any, result: Any) -> cython.int:
+def _mark(token: Any, primitive: Any, result: Any) -> Any:
     if RULES.get(primitive, True) is None:  # no gradient passes through this op
-        return 0
+        return
     part: Tensor | None
     for part in result if type(result) is tuple else (result,):
         if part is None or kind_of(part.element_type) < REAL or is_missed(part._key, token):
             continue
         key: Key = key_of(part)
         key.missed_by = (token,) if key.missed_by is None else (*key.missed_by, token)
-    return 0
 
 
 @cython.ccall
-@cython.exceptval(-1, check=False)
-def require_seen(value: Any, token: Any) -> cython.int:
+def require_seen(value: Any, token: Any) -> Any:
     if type(value) is Tensor and is_missed(cython.cast(Tensor, value)._key, token):
         raise RuntimeError(
             "this result depends on terms that another thread computed from the Tensors being differentiated, and "
             "only this thread's ops are recorded; compute them here, take a gradient in each thread and add those, "
             "or wrap the terms in stop_gradient"
         )
-    return 0

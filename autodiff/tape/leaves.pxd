@@ -5,5 +5,5 @@ cpdef refuse_hidden_weights(list leaves, Structure structure, str role)
 cpdef tuple flatten_tensors(object nest, str role, bint floats_only)
 cdef list leaf_keys(Structure structure, object key, list keys)
 cpdef Tensor as_seed(object value, Tensor primal, str role, object structure, Py_ssize_t index)
-cpdef bint wants_zeros(object unconnected_gradients) except -1
+cpdef bint wants_zeros(object unconnected_gradients)
 cpdef list unshared(list derivatives, list primals, bint zeros, list held)

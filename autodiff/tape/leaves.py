@@ -116,7 +116,6 @@ def as_seed(value: Any, primal: Tensor, role: str, structure: Any, index: cython
 
 
 @cython.ccall
-@cython.exceptval(-1, check=False)
 def wants_zeros(unconnected_gradients: Any) -> cython.bint:
     if unconnected_gradients not in ("none", "zero"):
         raise ValueError(f"unconnected_gradients must be 'none' or 'zero', not {unconnected_gradients!r}")

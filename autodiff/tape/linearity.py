@@ -13,14 +13,8 @@ from tensor.ops.data_types import finfo
 
 PullBack = Callable[[list[Any]], Sequence[Any]]
 
-_STEPS = (
-    "ceil",
-    "floor",
-    "round",
-    "trunc",
-    "nextafter",
-    "remainder",
-)  # a constant derivative does not make these linear
+# A constant derivative does not make these linear.
+_STAIRCASES = ("ceil", "floor", "round", "trunc", "nextafter", "remainder")
 _READ_NO_VALUES = ("_like", "positions", "is_last_write")  # how the names of such ops end
 _SCALE = -1024.0  # a power of two scales floats exactly
 
@@ -60,7 +54,7 @@ class _LinearityCheck(Recorder):
     def _keeps_linear(self, primitive: Primitive, arguments: tuple, varying: list[int]) -> bool:
         """An op is linear in the operands at `varying` if its derivatives by them depend on none of them."""
         rule = RULES.get(primitive)
-        if rule is None or primitive.name in _STEPS:
+        if rule is None or primitive.name in _STAIRCASES:
             return False
         if primitive.name == "solve":  # its one rule serves both operands
             return varying == [1]

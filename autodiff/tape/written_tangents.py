@@ -14,7 +14,8 @@ from tensor.ops.indexing import GATHER
 class WrittenTangent:
     """The tangent of an array on the host after a write. Until it is `settled`, nobody else has its memory.
 
-    The next write takes that memory over, and notes how to undo itself, since a tape may have kept the old value.
+    The next write then reuses that memory, and notes how to undo itself. If the old tangent is ever asked for, as for
+    a value that a tape has kept, it is rebuilt by undoing the later writes on a copy.
     """
 
     def __init__(self, elements: Tensor) -> None:

@@ -12,6 +12,7 @@ from cython.cimports.cpython.pystate import PyThreadState_Get, PyThreadState_Get
 from cython.cimports.libc.stdint import uint64_t
 from cython.cimports.tensor.core.capi import PyThreadState_GetID
 
+
 @cython.cclass
 class Recorder:
     """Is told of each op that has an operand with a key, and gives keys to the results that it follows."""

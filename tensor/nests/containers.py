@@ -214,6 +214,8 @@ def kind_of(node: Any) -> Kind | None:
         return _ORDERED_DICT if type(node) is OrderedDict else DICT
     if isinstance(node, tuple) and (hasattr(node, "_fields") or type(node).__module__.startswith("torch")):
         return SEQUENCE
+    if isinstance(node, UserDict) and type(node).__module__.startswith("transformers."):
+        return DICT  # the bridges register a tokenizer's batch with JAX by its keys alone, which drops its encodings
     for pytrees in _PYTREES:
         if pytrees.is_registered(node):
             return pytrees

@@ -21,8 +21,8 @@ cdef class Splitter:
 
 
 cpdef tuple flatten_call(tuple args, dict kwargs)
-cpdef bint is_scalar(object leaf) except -1
-cpdef bint is_held_weakly(object static) except -1
+cpdef bint is_scalar(object leaf)
+cpdef bint is_held_weakly(object static)
 cpdef tuple static_key(object value)
 cpdef list selected(object items, object positions)
 cpdef list replaced(object items, object positions, object values)

@@ -158,14 +158,12 @@ def _add_to_key(key: list, array: Any, was_scalar: cython.bint) -> Any:
 
 
 @cython.ccall
-@cython.exceptval(-1, check=False)
 def is_scalar(leaf: Any) -> cython.bint:
     """Whether a leaf is a number of Python or NumPy, which takes the dtype of the arrays that it meets."""
     return isinstance(leaf, _SCALAR_TYPES)
 
 
 @cython.ccall
-@cython.exceptval(-1, check=False)
 def is_held_weakly(static: Any) -> cython.bint:
     """An object that is hashed by identity, as a method's `self` is, cannot come again once its user has dropped it."""
     kind = type(static)
