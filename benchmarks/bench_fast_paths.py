@@ -43,6 +43,11 @@ def gelu_layer(weights, inputs):
     return xp.mean(xp.nn.gelu(inputs @ weights))
 
 
+def leaky_layer(weights, inputs):
+    hidden = inputs @ weights
+    return xp.mean(xp.where(hidden > 0, hidden, hidden * 0.01))
+
+
 def polynomial_fit(c, x):
     return xp.mean((c[0] + c[1] * x + c[2] * x**2 + c[3] * x**3 + c[4] * x**4 - xp.sin(x)) ** 2)
 
@@ -76,7 +81,7 @@ SMALL, MEDIUM, LARGE = range(3)
 PROGRAMS = {
     "ufuncs": [model(models.elementwise_chain, SMALL)],
     "fused": [model(models.transformer_block, LARGE), gradient_of("a GELU layer", gelu_layer, (64, 256), (4096, 64))],
-    "selections": [model(models.mlp, SMALL), model(models.mlp, MEDIUM)],
+    "selections": [model(models.mlp, SMALL), gradient_of("a leaky ReLU layer", leaky_layer, (64, 256), (4096, 64))],
     "powers": [gradient_of("a polynomial fit", polynomial_fit, (5,), (100_000,))],
     "logaddexp": [gradient_of("logistic regression", logistic_regression, (10,), (100_000, 10))],
     "casts": [gradient_of("a float16 layer", mixed_precision_layer, (64, 64), (4096, 64), dtype="float16")],

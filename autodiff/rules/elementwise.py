@@ -155,6 +155,7 @@ define_elementwise(
 define_elementwise(
     "clip_above", lambda g, x, bound: WHERE(x <= bound, g, 0), lambda g, x, bound: WHERE(x > bound, g, 0)
 )
+define_elementwise("clip_between", lambda g, x, low, high: WHERE((x >= low) & (x <= high), g, 0))
 
 define_elementwise(UNDEFINED_SLOPE, not_smooth_at_zero, lambda g, size: WHERE(size == 0, g * math.nan, 0))
 define("abs", _abs_gradient)

@@ -48,7 +48,7 @@ GROUPS: dict[str, dict[str, FastPath]] = {  # by the name of the primitive
     "powers": {"pow": _POWER, "norm_power": _POWER},
     "logaddexp": {"logaddexp": Elementwise(kernels.logaddexp)},
     "casts": {"astype": Conversion()},
-    "filling": {"full": Filling(), "full_like": Filling()},
+    "filling": {"full": Filling(), "full_like": Filling()},  # below 1.3, but every backward pass starts with it
     "assignment": {"scatter": Assignment()},
     "views": {"reshape": Reshape(), "permute_dims": Permute(), "broadcast_to": Broadcast(), "slice": Slice()},
     "reductions": {

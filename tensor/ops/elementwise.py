@@ -9,7 +9,7 @@ from tensor.engine import storage
 from tensor.engine.array import Tensor
 from tensor.engine.backends import library_of
 from tensor.engine.dispatch import Primitive, as_operand, as_tensor
-from tensor.engine.operand_rules import ARITHMETIC, COMPARED, FLOATING, OperandRule
+from tensor.engine.operand_rules import ARITHMETIC, COMPARED, FLOATING, WIDENED, OperandRule
 from tensor.engine.promotion import INT64, is_complex, is_floating
 from tensor.ops.data_types import astype
 from tensor.ops.searching import WHERE
@@ -201,6 +201,8 @@ not_equal = _binary("not_equal", "`x1 != x2`", COMPARED)
 # `maximum` and `minimum` again, for a derivative that goes to `x` alone where it meets the bound.
 CLIP_BELOW = Primitive("clip_below", lambda xp, x, bound: xp.maximum(x, bound), ARITHMETIC)
 CLIP_ABOVE = Primitive("clip_above", lambda xp, x, bound: xp.minimum(x, bound), ARITHMETIC)
+# Both at once, for numbers as bounds. NumPy vectorises this, but not a `maximum` with a scalar.
+CLIP_BETWEEN = Primitive("clip_between", lambda xp, x, *, low, high: xp.clip(x, low, high), WIDENED)
 TANH_GRADIENT = Primitive("tanh_gradient", lambda xp, values, tanh: (1 - tanh * tanh) * values, FLOATING)
 
 
@@ -219,6 +221,8 @@ def clip(x: Any, /, min: Any = None, max: Any = None) -> Tensor:
         raise TypeError("clip needs real numbers: complex ones have no order")
     if min is None and max is None:
         return astype(x, x.dtype)
+    if type(min) in (int, float) and type(max) in (int, float) and is_floating(x.dtype):
+        return CLIP_BETWEEN(x, float(min), float(max))
     result = x
     for primitive, bound in ((CLIP_BELOW, min), (CLIP_ABOVE, max)):
         if bound is not None:

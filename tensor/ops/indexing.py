@@ -146,7 +146,10 @@ def _scatter_add(xp: Any, values: Any, *arrays: Any, index: Any, shape: tuple[in
     if library == "torch":
         return total.put_(_read(xp, _positions(xp, total), index), values, accumulate=True)
     # `add.at` is quick only along one axis.
-    positions = arrays[0] if len(index) == len(shape) == 1 else _positions(xp, total)[index]
+    if len(arrays) == len(index) == len(shape) and all(array.dtype != xp.bool for array in arrays):
+        positions = xp.ravel_multi_index(arrays, shape, mode="wrap")  # the read that this undoes has checked them
+    else:
+        positions = _positions(xp, total)[index]
     xp.add.at(total.reshape(-1), positions.ravel(), xp.broadcast_to(values, positions.shape).ravel())
     return total
 
