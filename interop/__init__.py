@@ -1,7 +1,9 @@
 """Moves arrays and gradients between NumPy, PyTorch, JAX and Tensor."""
 
+import importlib
 from typing import TYPE_CHECKING, Any
 
+from interop import report
 from interop.bridges import jax_function, tensor_function, torch_function
 from interop.inspection import explain
 from interop.mapping import map_arrays
@@ -23,6 +25,8 @@ if TYPE_CHECKING:
     to_like: ConversionByExample
 else:
     from interop.conversions import to_jax, to_like, to_numpy, to_tensor, to_torch
+
+report.load_display = lambda: importlib.import_module("interop.display.report")
 
 __all__ = [
     "Report",

@@ -11,9 +11,8 @@ from cython.cimports.tensor.exchange.frameworks.registry import framework_named,
 from cython.cimports.tensor.exchange.plan import comes_back_unread, make_plan, make_request
 from cython.cimports.tensor.nests.walk import flatten
 
-from interop.leaves import at_path
 from tensor.core.dtypes import as_dtype, find_dtype
-from tensor.core.errors import NotNumericError
+from tensor.core.errors import NotNumericError, located, refusal
 from tensor.core.view import View
 from tensor.exchange.frameworks.base import Framework
 from tensor.exchange.frameworks.numpy import is_without_numbers
@@ -79,22 +78,22 @@ def to_like(x: Any, reference: Any, /, *, copy: Any = None) -> Any:
     """
     target: Framework = _framework_of_reference(reference)
     if target is not None:
-        dtype, device = _traits(reference, target)
+        dtype, device = _dtype_and_device(reference, target)
         return _convert(x, target, dtype, device, copy)
-    models: list
+    references: list
     leaves: list
     leaves, structure = flatten(x)
-    models, reference_structure = open_nest(reference)
+    references, reference_structure = open_nest(reference)
     if reference_structure != structure:
-        models = structure.leaves_of(reference)
-    ties: Ties = Ties(len(leaves))
+        references = structure.leaves_of(reference)
+    ties: Ties = Ties()
     requests: dict = {}  # one for each kind of reference, which keeps its leaves tied
     for index in range(len(leaves)):
         source: Framework = framework_of(leaves[index])
-        target = _framework_of_reference(models[index])
-        if source is not None and target is not None and not _are_opaque_alike(leaves[index], models[index]):
+        target = _framework_of_reference(references[index])
+        if source is not None and target is not None and not _are_opaque_alike(leaves[index], references[index]):
             try:
-                dtype, device = _traits(models[index], target)
+                dtype, device = _dtype_and_device(references[index], target)
                 request = requests.get((target, dtype, device))
                 if request is None:
                     request = requests[target, dtype, device] = make_request(dtype, device, copy, False)
@@ -102,7 +101,7 @@ def to_like(x: Any, reference: Any, /, *, copy: Any = None) -> Any:
             except NotNumericError:
                 continue
             except BufferError as error:
-                raise at_path(error, structure.path(index)) from error.__cause__
+                raise located(error, f"at {structure.path(index)}") from error.__cause__
     return structure.unflatten(leaves)
 
 
@@ -119,22 +118,22 @@ def _is_abstract(reference: Any) -> cython.bint:
 
 
 @cython.cfunc
-def _are_opaque_alike(leaf: Any, model: Any) -> cython.bint:
+def _are_opaque_alike(leaf: Any, reference: Any) -> cython.bint:
     """Whether both are, say, JAX random keys: arrays of one dtype that DLPack lacks."""
     return (
-        (type(leaf) is type(model) or (framework_of(model) is None and framework_of(leaf).name == "jax"))
-        and hasattr(model, "dtype")
-        and leaf.dtype == model.dtype
-        and not find_dtype(model.dtype)
+        (type(leaf) is type(reference) or (framework_of(reference) is None and framework_of(leaf).name == "jax"))
+        and hasattr(reference, "dtype")
+        and leaf.dtype == reference.dtype
+        and not find_dtype(reference.dtype)
     )
 
 
 @cython.cfunc
-def _traits(reference: Any, framework: Framework) -> tuple:
+def _dtype_and_device(reference: Any, framework: Framework) -> tuple:
     """What to pass as `dtype=` and `device=`."""
     if framework_of(reference) is None:  # an abstract array, whose sharding may be absent or name no devices
         if is_without_numbers(reference.dtype):
-            raise NotNumericError(f"DLPack has no {reference.dtype} arrays; pass another reference")
+            raise refusal(f"DLPack has no {reference.dtype} arrays", "pass another reference", NotNumericError)
         mesh = getattr(reference.sharding, "mesh", None)
         is_placed = not isinstance(mesh, sys.modules["jax"].sharding.AbstractMesh)
         return as_dtype(reference.dtype), reference.sharding if is_placed else None
@@ -154,7 +153,7 @@ def _convert(x: Any, target: Framework, dtype: Any, device: Any, copy: Any) -> A
         return convert_array(x, source, target, request)
     leaves: list
     leaves, structure = open_nest(x)
-    ties: Ties = Ties(len(leaves))
+    ties: Ties = Ties()
     for index in range(len(leaves)):
         source = framework_of(leaves[index])
         if source is not None:
@@ -163,7 +162,7 @@ def _convert(x: Any, target: Framework, dtype: Any, device: Any, copy: Any) -> A
             except NotNumericError:
                 continue
             except BufferError as error:
-                raise at_path(error, structure.path(index)) from error.__cause__
+                raise located(error, f"at {structure.path(index)}") from error.__cause__
     return structure.unflatten(leaves)
 
 

@@ -9,7 +9,7 @@ from cython.cimports.tensor.exchange.frameworks.registry import framework_named,
 from cython.cimports.tensor.exchange.plan import comes_back_unread, make_plan, make_request
 
 from interop.report import Report, Row
-from tensor.core.errors import NotNumericError
+from tensor.core.errors import NotNumericError, cause_of
 from tensor.core.view import View
 from tensor.exchange import causes
 from tensor.exchange.frameworks.base import CopyOnWriteView, Framework
@@ -34,7 +34,7 @@ def explain(x: Any, /, to: str = "jax", *, dtype: Any = None, device: Any = None
     if is_nest:
         leaves, structure = open_nest(x)
         paths = structure.paths()
-    ties = Ties(len(leaves))
+    ties = Ties()
     rows = [_row(leaf, index, paths, target, request, ties) for index, leaf in enumerate(leaves) if framework_of(leaf)]
     return Report(to, [row for row in rows if row is not None])
 
@@ -50,11 +50,11 @@ def _row(leaf: Any, index: cython.Py_ssize_t, paths: list, target: Framework, re
         view = source.peek(leaf, request.copy is False)
         plan: Plan = make_plan(leaf, view, source, target, request)
         check_values(plan)
-    except BufferError as refusal:
-        if path and isinstance(refusal, NotNumericError):  # a leaf like any other without numbers
+    except BufferError as error:
+        if path and isinstance(error, NotNumericError):  # a leaf like any other without numbers
             return None
         status: Any = "shared" if is_unread else "refused"
-        cause, _, cure = ("" if is_unread else str(refusal)).partition("; ")
+        cause, cure = ("", "") if is_unread else cause_of(error)
         if view is not None:
             return Row(path, view.dtype.name, view.shape, view.nbytes, status, cause, cure)
         return Row(

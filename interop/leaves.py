@@ -48,7 +48,7 @@ def _hides_array(container: Any) -> bool:
     roots = [container]
     if hasattr(type(container), "keys") and hasattr(type(container), "__getitem__"):
         roots += [container[key] for key in container.keys()]  # noqa: SIM118 (it need not be a Mapping)
-    found = reachable(roots, lambda item: [] if _is_machinery(item) else gc.get_referents(item), _SEARCH_DEPTH)
+    found = reachable(roots, lambda item: [] if _is_library_state(item) else gc.get_referents(item), _SEARCH_DEPTH)
     return _has_array([item for item in found if not isinstance(item, np.generic)])
 
 
@@ -62,11 +62,6 @@ def _is_only_numbers(node: Any) -> cython.bint:
     return True
 
 
-def _is_machinery(item: Any) -> bool:
+def _is_library_state(item: Any) -> bool:
     """Whether arrays behind it would be none of the user's data, like those in a random generator or a mesh."""
     return isinstance(item, _CODE) or str(type(item).__module__).startswith(("numpy", "jax", "logging"))
-
-
-def at_path(error: BufferError, path: str) -> BufferError:
-    """The same refusal, naming the leaf."""
-    return type(error)(f"at {path}: {error}")

@@ -34,17 +34,21 @@ def map_arrays(fn: Callable[..., Any], nest: Any, /, *others: Any) -> Any:
     """
     leaves: list
     leaves, structure = open_nest(nest) if framework_of(nest) is None else flatten(nest)
-    companions = [structure.leaves_of(other) for other in others]
+    other_leaves = [structure.leaves_of(other) for other in others]
     firsts: list = _first_places(leaves)
     for index, first in enumerate(firsts):  # before any call, since `fn` may write
-        if first is not None and first != index and not all([_agree(each[first], each[index]) for each in companions]):
+        if (
+            first is not None
+            and first != index
+            and not all([_agree(each[first], each[index]) for each in other_leaves])
+        ):
             raise ValueError(
                 f"{structure.path(first)} and {structure.path(index)} are tied, but another nest has different values "
                 "there; add them up first if they are parts of one gradient, or untie the leaves with a copy"
             )
     for index, first in enumerate(firsts):
         if first == index:
-            leaves[index] = fn(leaves[index], *[each[index] for each in companions])
+            leaves[index] = fn(leaves[index], *[each[index] for each in other_leaves])
         elif first is not None:
             leaves[index] = leaves[first]
     return structure.unflatten(leaves)
@@ -53,7 +57,7 @@ def map_arrays(fn: Callable[..., Any], nest: Any, /, *others: Any) -> Any:
 @cython.cfunc
 def _first_places(leaves: list) -> list:
     """For each array, the index of the first one that it is tied to, or its own. None for any other leaf."""
-    ties: Ties = Ties(len(leaves))
+    ties: Ties = Ties()
     requests: dict = {}  # one for each type, since arrays of two types are not tied
     by_identity: dict = {}
     firsts: list = []

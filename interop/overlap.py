@@ -5,17 +5,17 @@ from typing import Any
 import cython
 import numpy as np
 from cython.cimports import numpy as cnp
-from cython.cimports.tensor.core.abi import MAX_RANK
 from cython.cimports.tensor.core.devices import has_addresses, is_host
-from cython.cimports.tensor.core.memory import ndarray_over
 from cython.cimports.tensor.core.view import PACKED
 from cython.cimports.tensor.exchange.frameworks.registry import framework_of
+from cython.cimports.tensor.host.packing import retyped
 
+from tensor.core.dtypes import as_dtype
 from tensor.core.view import View
 from tensor.exchange.frameworks.base import Framework
 
 cnp.import_array()
-_RAW_ELEMENTS = cython.declare(dict, {size: np.dtype((np.void, size)) for size in (1, 2, 4, 8, 16)})
+_DTYPE_OF_SIZE = {as_dtype(code).itemsize: as_dtype(code) for code in ("u1", "u2", "u4", "u8", "c16")}
 _have_common_byte = cython.declare(object, np.shares_memory)
 
 
@@ -57,16 +57,8 @@ def _footprint(view: View) -> tuple:
     space: Any = "host" if is_host(view.dl.device) else view.device
     if not has_addresses(view.dl.device):
         space = (space, cython.cast(cython.size_t, view.dl.data))
-    shape = cython.declare(cnp.npy_intp[MAX_RANK])
-    byte_strides = cython.declare(cnp.npy_intp[MAX_RANK])
-    ndim: cython.int = view.dl.ndim
-    for axis in range(ndim):
-        shape[axis] = view.dl.shape[axis]
-        byte_strides[axis] = view.dl.strides[axis] * view.element_type.itemsize
     if view.flags & PACKED:
-        start: cython.size_t
-        stop: cython.size_t
-        start, stop = view.span()
-        ndim, shape[0], byte_strides[0] = 1, stop - start, 1
-    first: cython.p_char = cython.cast(cython.p_char, view.dl.data) + view.dl.byte_offset
-    return space, ndarray_over(first, _RAW_ELEMENTS[view.element_type.itemsize], ndim, shape, byte_strides, False, view)
+        return space, view.raw_bytes(view)
+    elements: View = retyped(view, _DTYPE_OF_SIZE[view.element_type.itemsize])  # NumPy may lack the view's own
+    elements.dl.data = cython.cast(cython.p_char, view.dl.data) + view.dl.byte_offset
+    return space, elements.ndarray_on(view)

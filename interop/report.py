@@ -1,8 +1,9 @@
 """The result of `explain`."""
 
 from collections.abc import Iterator
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
+load_display: Any = None  # a slot: `interop/__init__.py` fills it with what imports the module that shows a Report
 _URGENCY = {"refused": 0, "copied": 1, "shared": 2}
 
 
@@ -54,14 +55,10 @@ class Report:
         return sorted(self.rows, key=lambda row: (_URGENCY[row.status], -row.nbytes))
 
     def __repr__(self) -> str:
-        from interop.report_display import format_report
-
-        return format_report(self)
+        return load_display().format_report(self)
 
     def _repr_html_(self) -> str:
-        from interop.report_display import report_html
-
-        return report_html(self)
+        return load_display().report_html(self)
 
     def __len__(self) -> int:
         return len(self.rows)

@@ -6,8 +6,7 @@ import graphlib
 import re
 from pathlib import Path
 
-from importlinter import Contract, ContractCheck, fields, output
-from importlinter.application import contract_utils
+from importlinter import Contract, ContractCheck, output
 from importlinter.contracts.layers import LayersContract
 
 CIMPORT = re.compile(r"^(?:from ([\w.]+) cimport|cimport ([\w.]+))", re.MULTILINE)
@@ -80,13 +79,8 @@ class Layers(LayersContract):
 
 
 class NoCycles(Contract):
-    ignored_imports = fields.SetField(subfield=fields.ImportExpressionField(), required=False)  # TEMPORARY
-
     def check(self, graph, verbose):
         add_hidden_imports(graph)
-        contract_utils.remove_ignored_imports_and_report(
-            graph, self.ignored_imports, contract_utils.AlertLevel.NONE
-        )  # TEMPORARY
         importers = {module: graph.find_modules_that_directly_import(module) - {module} for module in graph.modules}
         try:
             graphlib.TopologicalSorter(importers).prepare()

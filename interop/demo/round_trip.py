@@ -15,7 +15,7 @@ from rich.table import Column, Table
 
 import interop
 from tensor.core import extras
-from tensor.core.formatting import format_bytes, printable
+from tensor.core.formatting import counted, format_bytes, printable
 
 State = dict[str, Any]
 _TITLES = {"torch": "torch", "numpy": "NumPy", "tensor": "Tensor", "jax": "JAX"}
@@ -74,7 +74,7 @@ class Hop:
             yield f"copied {format_bytes(sum(row.nbytes for row in rows))} of {which}, because {cause}."
         if self.peer_refusals:
             others = "; its time is for the others" if self.peer_seconds else ""
-            yield f"from_dlpack refuses {_tensors(self.peer_refusals)}{others}."
+            yield f"from_dlpack refuses {counted(self.peer_refusals, 'tensor')}{others}."
 
 
 class RoundTrip:
@@ -99,7 +99,7 @@ class RoundTrip:
     def show(self, console: Console) -> bool:
         """Prints the totals. Returns whether every tensor came back unchanged."""
         numbers = [Column(name, justify="right") for name in ("shared", "copied", "time", "from_dlpack")]
-        table = Table("hop", *numbers, title=f"A round trip of {_tensors(self.tensor_count)}")
+        table = Table("hop", *numbers, title=f"A round trip of {counted(self.tensor_count, 'tensor')}")
         for hop in self.hops:
             table.add_row(*hop.cells())
         console.print(table)
@@ -113,10 +113,6 @@ class RoundTrip:
         else:
             console.print("Every tensor came back with its dtype and bits.", style="green")
         return not self.changed
-
-
-def _tensors(count: int) -> str:
-    return "1 tensor" if count == 1 else f"{count:,} tensors"
 
 
 def _first_of(paths: list[str]) -> str:

@@ -1,4 +1,7 @@
-"""What DLPack and the array API require of `from_dlpack`."""
+"""What DLPack and the array API require of `from_dlpack`.
+
+No standard says how to refuse a dtype or a layout, so any exception will do.
+"""
 
 import contextlib
 import gc
@@ -21,6 +24,7 @@ from interop.testing.rules import (
     optional,
     raised_by,
     require,
+    unless_refused,
 )
 
 RULES = RuleBook()
@@ -41,18 +45,10 @@ class _Scripted(RawProducer):
         return self.answer
 
 
-def _imported(from_dlpack: Subject, producer: RawProducer) -> Any:
-    """The result. No standard says how to refuse a dtype or a layout, so any exception will do."""
-    try:
-        return from_dlpack(producer)
-    except Exception as error:
-        raise NotSupported(describe_error(error)) from error
-
-
 def _acceptable(from_dlpack: Subject, recipe: Recipe) -> RawProducer:
     """A producer whose twin the consumer has accepted, and whose `requests` begin with those made of that twin."""
     twin, producer = RawProducer(recipe.descriptor()), RawProducer(recipe.descriptor())
-    _imported(from_dlpack, twin)
+    unless_refused(from_dlpack, twin)
     producer.requests += twin.requests
     return producer
 
@@ -87,7 +83,7 @@ def _require_released_once(from_dlpack: Subject, recipe: Recipe, producer: RawPr
 @RULES.add(layouts=[*SHAPE_LAYOUTS, "transposed", "offset", "unaligned"])
 def values(from_dlpack: Subject, recipe: Recipe) -> None:
     """The result has the producer's elements, in order and bit for bit."""
-    assert_same_bits(_imported(from_dlpack, RawProducer(recipe.descriptor())), recipe.build())
+    assert_same_bits(unless_refused(from_dlpack, RawProducer(recipe.descriptor())), recipe.build())
 
 
 @RULES.add(layouts=["stepped", "sliced", "broadcast", "reversed"])
@@ -108,7 +104,7 @@ def subbyte(from_dlpack: Subject, recipe: Recipe) -> None:
     padded, refusals = recipe.descriptor(), []
     for descriptor in (padded.packed(), padded):
         try:
-            assert_same_bits(_imported(from_dlpack, RawProducer(descriptor)), recipe.build())
+            assert_same_bits(unless_refused(from_dlpack, RawProducer(descriptor)), recipe.build())
         except NotSupported as refusal:
             refusals.append(refusal)
     if len(refusals) == 2:
@@ -155,7 +151,7 @@ def null_deleter(from_dlpack: Subject, recipe: Recipe) -> None:
 @RULES.add()
 def device(from_dlpack: Subject, recipe: Recipe) -> None:
     """Without `device=`, the result is on the producer's device."""
-    result = _imported(from_dlpack, RawProducer(recipe.descriptor()))
+    result = unless_refused(from_dlpack, RawProducer(recipe.descriptor()))
     if not hasattr(result, "__dlpack_device__"):
         raise NotSupported("the result has no __dlpack_device__")
     found = result.__dlpack_device__()
@@ -239,7 +235,7 @@ def copy_false(from_dlpack: Subject, recipe: Recipe) -> None:
 def copy_none(from_dlpack: Subject, recipe: Recipe) -> None:
     """By default the memory is shared wherever `copy=False` can share it."""
     producer = RawProducer(recipe.descriptor())
-    if address_of(_imported(from_dlpack, producer)) != producer.address:
+    if address_of(unless_refused(from_dlpack, producer)) != producer.address:
         with contextlib.suppress(BufferError, TypeError, ValueError):
             can_share = address_of(from_dlpack(producer, copy=False)) == producer.address
             require(not can_share, "it copied memory that it shares with copy=False")
@@ -265,7 +261,7 @@ def read_only_flag(from_dlpack: Subject, recipe: Recipe) -> None:
 def lifetime(from_dlpack: Subject, recipe: Recipe) -> None:
     """The deleter is not called while the result still uses the memory."""
     producer = RawProducer(recipe.descriptor())
-    result = _imported(from_dlpack, producer)
+    result = unless_refused(from_dlpack, producer)
     gc.collect(1)
     is_held = not all(export.deleter_calls for export in producer.exports)
     require(is_held or address_of(result) != producer.address, "the deleter was called, and the result is a view")
@@ -299,7 +295,7 @@ def capsule_renamed(from_dlpack: Subject, recipe: Recipe) -> None:
     """The consumer takes ownership by putting `used_` before the capsule's name."""
     capsule = _capsule_for(from_dlpack, recipe)
     expected = b"used_" + abi.capsule_name(capsule)
-    _imported(from_dlpack, _Scripted(recipe, capsule))
+    unless_refused(from_dlpack, _Scripted(recipe, capsule))
     require(abi.capsule_name(capsule) == expected, f"the capsule is left with the name {abi.capsule_name(capsule)!r}")
 
 

@@ -27,6 +27,7 @@ from interop.testing.rules import (
     optional,
     raised_by,
     require,
+    unless_refused,
 )
 
 RULES = RuleBook()
@@ -59,10 +60,7 @@ def _made(make: Subject, source: np.ndarray) -> Any:
 
 def _exported(array: Any) -> Any:
     """A capsule. What is wrong with a refusal is the business of `error_type` alone."""
-    try:
-        return export(array)
-    except Exception as error:
-        raise NotSupported(describe_error(error)) from error
+    return unless_refused(export, array)
 
 
 def _exportable(make: Subject, recipe: Recipe) -> Any:

@@ -1,13 +1,17 @@
-"""What a check found, as plain data."""
+"""What a check found, as plain data that shows itself as text and in a notebook."""
 
 import dataclasses
+from collections import Counter
 from collections.abc import Iterator
 
 from interop.testing.recipe import Recipe
 from interop.testing.rules import Status
-from tensor.core.formatting import abridged
+from tensor.core.formatting import abridged, aligned
+from tensor.display import markup
+from tensor.display.markup import GREEN, GREY, RED, badge, code
 
-_DETAIL_WIDTH = 2000
+_COLOURS: dict[Status, markup.Colour] = {"passed": GREEN, "failed": RED, "not supported": GREY}
+_LINE_WIDTH, _CELL_WIDTH, _DETAIL_WIDTH = 72, 400, 2000
 
 
 @dataclasses.dataclass(frozen=True)
@@ -60,11 +64,40 @@ class Result:
         return {row.rule: row for row in self.rows}[rule]
 
     def __repr__(self) -> str:
-        from interop.testing.result_display import format_result
-
-        return format_result(self)
+        counts = Counter(row.status for row in self)
+        tally = ", ".join(f"{count} {status}" for status, count in sorted(counts.items()))
+        lines = [f"DLPack {self.role}: {tally}", ""]
+        lines += aligned([(row.rule, row.status.replace("failed", "FAILED"), _note(row, _LINE_WIDTH)) for row in self])
+        for row in self.failures:
+            lines += ["", f"{row.rule} failed", *(f"  {line}" for line in row.explain().splitlines())]
+        return "\n".join(lines)
 
     def _repr_html_(self) -> str:
-        from interop.testing.result_display import result_html
+        counts = Counter(row.status for row in self)
+        verdict = badge("passed", GREEN) if self.passed else badge("failed", RED)
+        bar = markup.bar(
+            [(colour, counts[status], f"{counts[status]} {status}") for status, colour in _COLOURS.items()]
+        )
+        rows = sorted(self, key=lambda row: row.status != "failed")
+        table = markup.table(["rule", "", "requirement and finding"], map(_cells, rows))
+        return markup.card(f"DLPack {self.role}", [verdict], bar, table)
 
-        return result_html(self)
+
+def _note(row: Row, width: int) -> str:
+    if row.status == "passed":
+        return f"{row.skipped} of {row.inputs} inputs skipped" if row.skipped else ""
+    return abridged(row.detail, width)
+
+
+def _with_code(requirement: str) -> markup.Markup:
+    """A requirement, which has code between backticks."""
+    return markup.joined(code(part) if place % 2 else part for place, part in enumerate(requirement.split("`")))
+
+
+def _cells(row: Row) -> list[str]:
+    findings = [markup.note(_note(row, _CELL_WIDTH))]
+    if row.status == "failed":
+        found = markup.element("strong", _note(row, _CELL_WIDTH))
+        findings = [markup.block(found), markup.note(code(abridged(row.reproduce, _CELL_WIDTH)))]
+    verdict = badge(row.status, _COLOURS[row.status])
+    return [code(row.rule), verdict, markup.joined([_with_code(row.requirement), *findings])]

@@ -47,6 +47,14 @@ def optional(function: Callable[..., Any], /, *arguments: Any, **keywords: Any) 
         raise
 
 
+def unless_refused(function: Callable[..., Any], argument: Any) -> Any:
+    """The result of a call that a library may decline with any exception."""
+    try:
+        return function(argument)
+    except Exception as error:
+        raise NotSupported(describe_error(error)) from error
+
+
 def raised_by(function: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Exception | None:
     try:
         function(*arguments, **keywords)

@@ -7,7 +7,7 @@ import numpy as np
 from cython.cimports import numpy as cnp
 from cython.cimports.tensor.core.abi import DLDataType
 
-from tensor.core.errors import DLPackError
+from tensor.core.errors import DLPackError, refusal
 
 _BUILT_INTO_NUMPY = {np.dtype(code).name for code in "?bhiqBHIQefdFD"}
 
@@ -137,6 +137,7 @@ def dtype_from_dl(dl: DLDataType) -> DType:
         if dtype.dl.bits == dl.bits and dtype.dl.lanes == dl.lanes:
             return dtype
     widths = sorted({dtype.dl.bits for dtype in same_code})
+    cure = ""
     if dl.code == _OPAQUE_HANDLE_CODE:
         problem = "an opaque handle has no values to exchange"
     elif not same_code:
@@ -144,8 +145,9 @@ def dtype_from_dl(dl: DLDataType) -> DType:
     elif dl.bits not in widths:
         problem = f"the code of {same_code[0].name} allows only these numbers of bits: {widths}"
     else:
-        problem = "vector lanes are supported only for torch's float4 pair; export one lane and a trailing dimension"
-    raise DLPackError(f"invalid dtype (code {dl.code}, bits {dl.bits}, lanes {dl.lanes}): {problem}")
+        problem = "vector lanes are supported only for torch's float4 pair"
+        cure = "export one lane and a trailing dimension"
+    raise refusal(f"invalid dtype (code {dl.code}, bits {dl.bits}, lanes {dl.lanes}): {problem}", cure, DLPackError)
 
 
 @cython.cfunc

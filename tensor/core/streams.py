@@ -4,6 +4,7 @@ from typing import Any
 
 from tensor.core import drivers
 from tensor.core.devices import Device
+from tensor.core.errors import refusal
 
 NO_SYNCHRONISATION = -1
 
@@ -55,7 +56,7 @@ class Streams:
     def _driver(self) -> drivers.Driver | None:
         driver = drivers.driver_for(self.device.type == "rocm", self.device.index) if self.writers else None
         if driver is None and self.allocator_stream is not None:  # the device is real, so ordering cannot be skipped
-            raise BufferError(f"the driver of {self.device} cannot be loaded to order its streams; use the default one")
+            raise refusal(f"the driver of {self.device} cannot be loaded to order its streams", "use the default one")
         return driver
 
     def hand_to(self, stream: Any) -> None:

@@ -7,6 +7,7 @@ from cython.cimports.tensor.core.view import TRACED
 from cython.cimports.tensor.engine.array import tensor_on
 from cython.cimports.tensor.engine.recording import current_trace
 
+from tensor.core.errors import refusal
 from tensor.core.view import View
 from tensor.engine import aliases, storage
 from tensor.engine.array import Tensor
@@ -34,7 +35,7 @@ class TensorFramework(Framework):
             self.on_read(array)
         view: View = array
         if view.flags & TRACED:
-            raise BufferError(f"a Tensor inside autodiff.jit is a tracer, and has no values yet; {USE_A_BRIDGE}")
+            raise refusal("a Tensor inside autodiff.jit is a tracer, and has no values yet", USE_A_BRIDGE)
         return view
 
     @cython.cfunc

@@ -1,14 +1,6 @@
 """Every reason for a copy, with what the user can do about it."""
 
-from typing import NamedTuple
-
-
-class Cause(NamedTuple):
-    """Why an array cannot be shared, and how to get one that can."""
-
-    reason: str
-    cure: str
-
+from tensor.core.errors import Cause
 
 REQUESTED = Cause("copy=True was asked for", "leave out copy=")
 CAST = Cause("dtype= asks for a cast", "leave out dtype=")

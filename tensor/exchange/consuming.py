@@ -1,4 +1,4 @@
-"""Capsules and managed tensors in. Each is owned before it is validated, so a refused one is released too."""
+"""Imports DLPack capsules and managed tensors. Each is owned before it is validated, so a refused one is released."""
 
 from typing import Any
 
@@ -22,7 +22,7 @@ from cython.cimports.tensor.core.devices import is_host
 from cython.cimports.tensor.core.memory import foreign_memory
 from cython.cimports.tensor.core.validation import validated_view
 
-from tensor.core.errors import DLPackError
+from tensor.core.errors import DLPackError, refusal
 from tensor.core.memory import Memory
 from tensor.core.streams import Streams
 from tensor.core.view import View
@@ -110,5 +110,7 @@ def _legacy_tensor(capsule: Any) -> cython.pointer[DLManagedTensor]:
         raise DLPackError(f"__dlpack__ must return a capsule, not {type(capsule).__name__}")
     name: bytes = PyCapsule_GetName(capsule) if PyCapsule_GetName(capsule) else b""
     if name.startswith(b"used_dltensor"):
-        raise DLPackError("this capsule has been used already, and a capsule is consumed only once; export a new one")
+        raise refusal(
+            "this capsule has been used already, and a capsule is consumed only once", "export a new one", DLPackError
+        )
     raise DLPackError(f"a capsule named {name!r} is not a DLPack tensor")

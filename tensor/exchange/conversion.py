@@ -1,4 +1,4 @@
-"""The road that every conversion of one array takes: read, plan, copy if the plan says so, build."""
+"""The steps of every conversion of one array: read, plan, copy if the plan says so, build."""
 
 from typing import Any
 
@@ -36,11 +36,12 @@ def convert_array(array: Any, source: Framework, target: Framework, request: Req
 
 
 def read_array(array: Any) -> View:
-    """For callers that are not compiled."""
+    """The view of any array, for callers that are not compiled."""
     return source_of(array).read(array, False)
 
 
 def descriptor_of(x: Any) -> Descriptor:
+    """`tensor.dlpack.describe`."""
     view: View = source_of(x).peek(x, False)
     byte_offset = view.dl.byte_offset
     is_packed = bool(view.flags & PACKED)
@@ -69,6 +70,7 @@ def read_for(array: Any, source: Framework, target: Framework, request: Request)
 def carry_out(plan: Plan, target: Framework) -> Any:
     """The target's new array."""
     if plan.cause is not None and type(plan.view) is not View and target.name == "tensor":
+        # A Tensor that a tape or a trace follows is copied by an op, which keeps its gradient.
         converted = cython.cast(object, target).convert_by_ops(plan.view, plan.dtype, plan.device)
         if converted is not None:
             return converted

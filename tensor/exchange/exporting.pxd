@@ -8,7 +8,7 @@ from tensor.core.view cimport View
 
 ctypedef struct Export:  # followed in memory by its shape and strides
     DLManagedTensorVersioned versioned
-    DLManagedTensor legacy
+    DLManagedTensor legacy  # filled in only for a legacy capsule
     PyObject* holder
     size_t start
     size_t stop

@@ -1,4 +1,4 @@
-"""Capsules and managed tensors out, and what we remember of those that are still alive."""
+"""Exports views as DLPack capsules and managed tensors, and keeps a table of the exports that are still alive."""
 
 import atexit
 import time
@@ -17,7 +17,6 @@ from cython.cimports.tensor.core.abi import (
     MAJOR_VERSION,
     MINOR_VERSION,
     DLManagedTensor,
-    DLManagedTensorVersioned,
     DLPackVersion,
     DLTensor,
 )
@@ -31,7 +30,7 @@ from tensor.core.view import View
 
 # Live exports, by address and newest first. The GIL guards the buckets.
 _buckets = cython.declare(cython.pointer[Export][16381])
-_SEARCH_DEPTH = cython.declare(cython.int, 8)
+_SEARCH_DEPTH = cython.declare(cython.int, 8)  # bounds a lookup; a miss only adds one owner to the chain
 # How many live exports of protected memory start at each address.
 _protected_exports = cython.declare(dict, {})
 
@@ -42,7 +41,7 @@ _running_deleters = cython.declare(atomic_int)
 @cython.cfunc
 @cython.exceptval(check=True)
 def new_export(view: View, dl_flags: uint64_t) -> cython.pointer[Export]:
-    """Both kinds of managed tensor for `view`. The deleter of exactly one of them must be called."""
+    """A managed tensor for `view`, whose deleter must be called once."""
     holder = view.export()
     geometry_size: cython.size_t = 2 * view.dl.ndim * cython.sizeof(int64_t)
     export = cython.cast(cython.pointer[Export], malloc(cython.sizeof(Export) + geometry_size))
@@ -58,15 +57,9 @@ def new_export(view: View, dl_flags: uint64_t) -> cython.pointer[Export]:
     if view.element_type.is_subbyte and not view.flags & PACKED:
         dl_flags |= DL_SUBBYTE_PADDED
 
-    descriptor: DLTensor = _descriptor(view, cython.cast(cython.pointer[int64_t], export + 1))
-    export.legacy = DLManagedTensor(dl_tensor=descriptor, manager_ctx=export, deleter=_delete_legacy)
-    export.versioned = DLManagedTensorVersioned(
-        version=DLPackVersion(major=MAJOR_VERSION, minor=MINOR_VERSION),
-        manager_ctx=export,
-        deleter=_delete,
-        flags=dl_flags,
-        dl_tensor=descriptor,
-    )
+    _describe(view, cython.address(export.versioned.dl_tensor), cython.cast(cython.pointer[int64_t], export + 1))
+    export.versioned.version = DLPackVersion(major=MAJOR_VERSION, minor=MINOR_VERSION)
+    export.versioned.manager_ctx, export.versioned.deleter, export.versioned.flags = export, _delete, dl_flags
     Py_INCREF(holder)
     export.holder = cython.cast(cython.pointer[PyObject], holder)
     export.link = _bucket(export.start)
@@ -83,6 +76,7 @@ def export_capsule(view: View, versioned: cython.bint, dl_flags: uint64_t) -> An
     try:
         if versioned:
             return PyCapsule_New(cython.address(export.versioned), b"dltensor_versioned", _destroy_capsule)
+        export.legacy = DLManagedTensor(export.versioned.dl_tensor, manager_ctx=export, deleter=_delete_legacy)
         return PyCapsule_New(cython.address(export.legacy), b"dltensor", _destroy_capsule)
     except MemoryError:
         _delete(export)
@@ -102,7 +96,7 @@ def exported_memory(view: View) -> Memory | None:
     for _ in range(_SEARCH_DEPTH):
         if not export:
             break
-        same_device: cython.bint = export.legacy.dl_tensor.device.device_type == view.dl.device.device_type
+        same_device: cython.bint = export.versioned.dl_tensor.device.device_type == view.dl.device.device_type
         if export.start == start and start < stop <= export.stop and same_device:
             holder = cython.cast(object, export.holder)
             return holder if type(holder) is Memory else foreign_memory(holder, "numpy")
@@ -118,8 +112,8 @@ def was_exported_read_only(view: View) -> cython.bint:
 
 @cython.cfunc
 @cython.exceptval(check=False)
-def _descriptor(view: View, geometry: cython.pointer[int64_t]) -> DLTensor:
-    descriptor: DLTensor = view.dl
+def _describe(view: View, descriptor: cython.pointer[DLTensor], geometry: cython.pointer[int64_t]) -> cython.void:
+    descriptor[0] = view.dl
     descriptor.shape = geometry
     descriptor.strides = geometry + descriptor.ndim
     if view.count() == 0:
@@ -135,7 +129,6 @@ def _descriptor(view: View, geometry: cython.pointer[int64_t]) -> DLTensor:
         descriptor.shape[axis] = extent
         descriptor.strides[axis] = step if in_c_order or (extent == 1 and stride < 0) else stride
         step *= max(extent, 1)
-    return descriptor
 
 
 @cython.cfunc

@@ -13,7 +13,7 @@ from cython.cimports.tensor.host.packing import value_dtype
 
 from tensor.core.devices import Device
 from tensor.core.dtypes import DTYPES, DType, find_dtype
-from tensor.core.errors import CopyRequiredError
+from tensor.core.errors import Cause, CopyRequiredError, refusal
 from tensor.core.view import Deferred, Shard, View
 from tensor.exchange import causes
 from tensor.exchange.frameworks.base import Framework
@@ -55,7 +55,7 @@ class Plan:
         view: View
         dtype: DType
         device: Device | None
-        cause: causes.Cause | None
+        cause: Cause | None
         layout: Any
         is_narrowing: bool
         has_asked_dtype: bool
@@ -96,14 +96,14 @@ def make_request(dtype: Any, device: Any, copy: Any, in_nest: cython.bint) -> Re
 
 @cython.cfunc
 def comes_back_unread(array: Any, source: Framework, target: Framework, request: Request) -> cython.bint:
-    """Whether the array is what was asked for, whatever is in it."""
+    """Whether the array is already what was asked for, so that it can be returned without being read."""
     if source is not target or request.copy is True:
         return False
     if request.dtype is not None or not target.is_own(array):
         return False
     if request.casts is None and request.device is None:
         return True
-    # A nest's keywords pass by what DLPack has no dtype for, such as a JAX random key or an array of strings.
+    # In a nest, the keywords leave alone an array whose dtype DLPack lacks, such as a JAX random key or strings.
     return find_dtype(array.dtype) is None and (request.device is None or as_device(array.device) == request.device)
 
 
@@ -161,7 +161,11 @@ def make_plan(array: Any, view: View, source: Framework, target: Framework, requ
         plan.cause = target.obstacle(view)
     if plan.cause is not None:
         if request.copy is False:
-            raise CopyRequiredError(f"cannot share this array: {plan.cause.reason}; {plan.cause.cure}, or allow a copy")
+            raise refusal(
+                f"cannot share this array: {plan.cause.reason}",
+                f"{plan.cause.cure}, or allow a copy",
+                CopyRequiredError,
+            )
         if plan.device is not None or not is_host(view.dl.device):
             require_transfer(view, plan.dtype, plan.device)
     return plan
@@ -178,7 +182,7 @@ def _layout_to_keep(layout: Any, target: Framework, is_own: cython.bint) -> Any:
     if layout.is_replicated:
         return None
     cure = "convert it to torch or JAX" if sharding is None else f"initialise {target.name}.distributed in all of them"
-    raise BufferError(f"this array is sharded over several processes; {cure}, or gather it first")
+    raise refusal("this array is sharded over several processes", f"{cure}, or gather it first")
 
 
 def _require_divisible(view: View, sharding: Any) -> None:
@@ -192,7 +196,7 @@ def _require_divisible(view: View, sharding: Any) -> None:
 
 @cython.cfunc
 def _is_stored_otherwise(view: View) -> cython.bint:
-    """Whether the array's own dtype is not quite the one of that name."""
+    """Whether its bytes are swapped, so that `dtype=` asks for a copy even if it names the same dtype."""
     return view.flags & DEFERRED and cython.cast(Deferred, view).cause is causes.BYTE_ORDER
 
 

@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tensor.core.errors import refusal
+
 
 class ShardLayout(NamedTuple):
     """A mesh of processes, and for each of its axes the dimension that it splits, or None if it replicates.
@@ -32,23 +34,23 @@ class ShardLayout(NamedTuple):
         for axis, dimension in enumerate(self.split_dimensions):
             # torch places shards by the mesh's order, but gathers them in ascending order of rank.
             if dimension is not None and (np.diff(mesh, axis=axis) < 0).any():
-                raise BufferError(
-                    f"the mesh has the rank order {mesh.tolist()}, which torch reads ambiguously; "
-                    "use a mesh whose ranks ascend along each axis"
+                raise refusal(
+                    f"the mesh has the rank order {mesh.tolist()}, which torch reads ambiguously",
+                    "use a mesh whose ranks ascend along each axis",
                 )
         for dimension, extent in enumerate(self.shape):
             parts = math.prod(
                 size for size, split in zip(self.mesh_shape, self.split_dimensions, strict=True) if split == dimension
             )
             if extent % parts:
-                raise BufferError(
-                    f"{parts} shards of a dimension of {extent} are uneven, which JAX forbids; pad the dimension"
+                raise refusal(
+                    f"{parts} shards of a dimension of {extent} are uneven, which JAX forbids", "pad the dimension"
                 )
 
 
 def require_same_ranks(jax_process: int, torch_rank: int) -> None:
     if jax_process != torch_rank:
-        raise BufferError(
-            f"this process has the rank order {torch_rank} in torch.distributed but {jax_process} in jax.distributed; "
-            "initialise both with the same rank"
+        raise refusal(
+            f"this process has the rank order {torch_rank} in torch.distributed but {jax_process} in jax.distributed",
+            "initialise both with the same rank",
         )

@@ -12,7 +12,7 @@ from cython.cimports.tensor.core.view import DEFERRED
 from cython.cimports.tensor.host.copying import cast_into, copy_into, empty_view, surely_fits
 
 from tensor.core.dtypes import DType
-from tensor.core.errors import cast_refusal, in_column
+from tensor.core.errors import cast_refusal, in_column, refusal
 from tensor.core.view import Deferred, View
 from tensor.exchange import causes
 from tensor.host.losses import find_loss
@@ -123,4 +123,4 @@ def _require_exact(column: Any, dtype: DType, name: Any) -> None:
     misfits = column[rounded.astype(column.dtype) != column]
     if misfits.size:
         problem = f"the integer {misfits[0]} would be rounded in {dtype}, which the other columns need"
-        raise in_column(BufferError(f"{problem}; convert it apart from them, or pass dtype= to allow that"), name)
+        raise in_column(refusal(f"{problem}", "convert it apart from them, or pass dtype= to allow that"), name)

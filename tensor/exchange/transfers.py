@@ -12,6 +12,7 @@ from cython.cimports.tensor.host.packing import is_packed
 
 from tensor.core.devices import CPU, Device
 from tensor.core.dtypes import DType
+from tensor.core.errors import refusal
 from tensor.core.streams import layout_of
 from tensor.core.view import View
 from tensor.exchange.frameworks import others
@@ -68,7 +69,7 @@ def library_for(view: View, device: Device | None = None, preferred: str = "") -
     work = (
         f"work on {view.device}" if device in (None, view.device) else f"move an array from {view.device} to {device}"
     )
-    raise BufferError(f"none of torch, JAX and CuPy can {work} here; install a build of one for that device")
+    raise refusal(f"none of torch, JAX and CuPy can {work} here", "install a build of one for that device")
 
 
 def copy_by_producer(view: View) -> View | None:
@@ -91,4 +92,4 @@ def require_transfer(view: View, dtype: DType, device: Device | None) -> None:
         return  # its producer may know how
     library_for(view, device)
     if device != CPU and (dtype.is_subbyte or dtype.lanes > 1):
-        raise BufferError(f"{dtype} is packed and unpacked only on the host; pass device='cpu'")
+        raise refusal(f"{dtype} is packed and unpacked only on the host", "pass device='cpu'")

@@ -13,7 +13,7 @@ ctypedef struct Lookup:
 
 ctypedef void (*CastLoop)(void* source, void* target, Py_ssize_t count, Lookup* lookup) noexcept nogil  # aligned, no gaps
 
-ctypedef struct ScreenWords:  # see tensor.host.losses.Screen
+ctypedef struct MaskWords:  # see tensor.host.losses.RangeMasks
     uint64_t magnitude
     uint64_t reach_limit
     uint64_t reach_exempt
@@ -28,10 +28,10 @@ cdef class Cast:
     cdef Lookup lookup
     cdef bytes table
     cdef bint is_lossless
-    cdef bint has_screen
-    cdef ScreenWords screen
+    cdef bint has_masks
+    cdef MaskWords masks
 
 
 cdef Cast find_cast(DType source, DType target)
-cdef bint trips(ScreenWords* screen, char* block, Py_ssize_t size) noexcept nogil
+cdef bint may_not_fit(MaskWords* masks, char* block, Py_ssize_t size) noexcept nogil
 cdef int cast_by_numpy(object target, DType wanted, object source, DType given)

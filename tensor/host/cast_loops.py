@@ -16,10 +16,10 @@ from cython.cimports import numpy as cnp
 from cython.cimports.libc.stdint import int32_t, uint8_t, uint16_t, uint32_t, uint64_t
 from cython.cimports.libc.string import memcpy
 from cython.cimports.tensor.host.allocation import enter_numpy_context, leave_numpy_context
-from cython.cimports.tensor.host.cast_loops import CastLoop, Lookup, ScreenWords, Vectorised
+from cython.cimports.tensor.host.cast_loops import CastLoop, Lookup, MaskWords, Vectorised
 
 from tensor.core.dtypes import DTYPES, DType
-from tensor.host.losses import is_lossless, screen_for
+from tensor.host.losses import is_lossless, range_masks
 
 cnp.import_array()
 _casts = cython.declare(dict, {source.name: {} for source in DTYPES.values()})
@@ -34,14 +34,14 @@ class Cast:
         lookup: Any
         table: bytes
         is_lossless: bool
-        has_screen: bool
-        screen: Any
+        has_masks: bool
+        masks: Any
 
     def __init__(self, source: DType, target: DType) -> None:
         self.is_lossless = is_lossless(source, target)
-        screen = None if self.is_lossless else screen_for(source, target)
-        if screen is not None:
-            self.has_screen, self.screen = True, screen._asdict()
+        masks = None if self.is_lossless else range_masks(source, target)
+        if masks is not None:
+            self.has_masks, self.masks = True, masks._asdict()
         self.loop = _arithmetic_loop((source.name, target.name))
         if source.name == "float32" and target.kind == "real floating" and target.itemsize == 1:
             self.loop, self.table = _float32_to_byte, _table(DTYPES["bfloat16"], target)
@@ -54,14 +54,10 @@ class Cast:
 
 @cython.cfunc
 def _arithmetic_loop(pair: tuple) -> CastLoop:
-    if pair == ("float64", "float32"):
-        return _float64_to_float32
-    if pair == ("float32", "float64"):
-        return _float32_to_float64
+    if pair in (("float64", "float32"), ("float32", "float64"), ("bfloat16", "float32")):
+        return _widen_or_narrow
     if pair in (("int64", "int32"), ("uint64", "uint32")):
         return _int64_to_int32
-    if pair == ("bfloat16", "float32"):
-        return _bfloat16_to_float32
     if pair == ("float32", "bfloat16"):
         return _float32_to_bfloat16
     if pair == ("float32", "float16"):
@@ -106,56 +102,55 @@ def _table(source: DType, target: DType) -> bytes:
 @cython.cfunc
 @cython.nogil
 @cython.exceptval(check=False)
-def trips(screen: cython.pointer[ScreenWords], block: cython.p_char, size: cython.Py_ssize_t) -> cython.bint:
+def may_not_fit(masks: cython.pointer[MaskWords], block: cython.p_char, size: cython.Py_ssize_t) -> cython.bint:
     """Whether a value among these `size` bytes might not fit."""
-    alarms = cython.declare(uint64_t, 0)
+    misfits = cython.declare(uint64_t, 0)
     tail = cython.declare(uint64_t, 0)  # zeros fit
-    _add_alarms(screen[0], block, size >> 3, cython.address(alarms))
+    _add_misfits(masks[0], block, size >> 3, cython.address(misfits))
     if size & 7:
         memcpy(cython.address(tail), block + (size & ~7), size & 7)
-        _add_alarms(screen[0], cython.cast(cython.p_char, cython.address(tail)), 1, cython.address(alarms))
-    return alarms != 0
+        _add_misfits(masks[0], cython.cast(cython.p_char, cython.address(tail)), 1, cython.address(misfits))
+    return misfits != 0
 
 
 @cython.cfunc
 @cython.nogil
 @cython.exceptval(check=False)
-def _add_alarms(
-    screen: ScreenWords, words: cython.p_char, count: cython.Py_ssize_t, alarms: cython.pointer[uint64_t]
+def _add_misfits(
+    masks: MaskWords, words: cython.p_char, count: cython.Py_ssize_t, misfits: cython.pointer[uint64_t]
 ) -> Vectorised:
     word = cython.declare(uint64_t)
     bits: uint64_t = 0
     large: uint64_t = 0
-    if screen.forbidden:
+    if masks.forbidden:
         for index in range(count):
             memcpy(cython.address(word), words + 8 * index, 8)
-            bits |= word ^ (word << 1 & screen.neighbours)
-    if screen.magnitude:
+            bits |= word ^ (word << 1 & masks.neighbours)
+    if masks.magnitude:
         for index in range(count):
             memcpy(cython.address(word), words + 8 * index, 8)
-            word &= screen.magnitude
-            large |= (word + screen.reach_limit) & ~(word + screen.reach_exempt)
-    alarms[0] |= (bits & screen.forbidden) | (large & screen.carries)
+            word &= masks.magnitude
+            large |= (word + masks.reach_limit) & ~(word + masks.reach_exempt)
+    misfits[0] |= (bits & masks.forbidden) | (large & masks.carries)
 
 
 @cython.cfunc
 @cython.nogil
 @cython.exceptval(check=False)
-def _float64_to_float32(
-    source: cython.p_void, target: cython.p_void, count: cython.Py_ssize_t, _lookup: cython.pointer[Lookup]
+def _widen_or_narrow(
+    source: cython.p_void, target: cython.p_void, count: cython.Py_ssize_t, lookup: cython.pointer[Lookup]
 ) -> Vectorised:
-    for index in range(count):
-        cython.cast(cython.p_float, target)[index] = cython.cast(cython.p_double, source)[index]
-
-
-@cython.cfunc
-@cython.nogil
-@cython.exceptval(check=False)
-def _float32_to_float64(
-    source: cython.p_void, target: cython.p_void, count: cython.Py_ssize_t, _lookup: cython.pointer[Lookup]
-) -> Vectorised:
-    for index in range(count):
-        cython.cast(cython.p_double, target)[index] = cython.cast(cython.p_float, source)[index]
+    """float64 to float32, float32 to float64, or bfloat16 to float32."""
+    if lookup.source_size == 8:
+        for index in range(count):
+            cython.cast(cython.p_float, target)[index] = cython.cast(cython.p_double, source)[index]
+    elif lookup.source_size == 4:
+        for index in range(count):
+            cython.cast(cython.p_double, target)[index] = cython.cast(cython.p_float, source)[index]
+    else:
+        halves, results = cython.cast(cython.pointer[uint16_t], source), cython.cast(cython.pointer[uint32_t], target)
+        for index in range(count):
+            results[index] = cython.cast(uint32_t, halves[index]) << 16
 
 
 @cython.cfunc
@@ -166,17 +161,6 @@ def _int64_to_int32(
 ) -> Vectorised:
     for index in range(count):
         cython.cast(cython.pointer[uint32_t], target)[index] = cython.cast(cython.pointer[uint64_t], source)[index]
-
-
-@cython.cfunc
-@cython.nogil
-@cython.exceptval(check=False)
-def _bfloat16_to_float32(
-    source: cython.p_void, target: cython.p_void, count: cython.Py_ssize_t, _lookup: cython.pointer[Lookup]
-) -> Vectorised:
-    halves, results = cython.cast(cython.pointer[uint16_t], source), cython.cast(cython.pointer[uint32_t], target)
-    for index in range(count):
-        results[index] = cython.cast(uint32_t, halves[index]) << 16
 
 
 @cython.cfunc

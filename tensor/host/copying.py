@@ -1,4 +1,4 @@
-# cython: infer_types=True
+# cython: infer_types=True, cdivision=True
 """The one copy that a conversion makes on the host, with or without a cast, and on several cores if it is large.
 
 Every view here is on the host, and not packed.
@@ -12,7 +12,7 @@ from cython.cimports.libc.string import memset
 from cython.cimports.tensor.core.abi import MAX_RANK
 from cython.cimports.tensor.core.capi import atomic_load, atomic_store
 from cython.cimports.tensor.host.allocation import give_memory
-from cython.cimports.tensor.host.cast_loops import cast_by_numpy, find_cast, trips
+from cython.cimports.tensor.host.cast_loops import cast_by_numpy, find_cast, may_not_fit
 from cython.cimports.tensor.host.copying import BLOCK_WORDS, CastJob
 from cython.cimports.tensor.host.rows import copy_row
 from cython.cimports.tensor.host.sweep import MAX_AXES, Loop, LoopChain, Sweep, plan_split, prepare_own, run, simplify
@@ -76,39 +76,38 @@ def copy_into(target: View, source: View) -> cython.int:
 
 
 @cython.cfunc
-def cast_into(target: View, source: View, screens: cython.bint) -> cython.bint:
-    """Casts without a check. If it `screens`, it says whether every value is sure to have fitted."""
+def cast_into(target: View, source: View, checks_range: cython.bint) -> cython.bint:
+    """Casts, and refuses no value. With `checks_range`, it returns whether every value surely fitted."""
     cast: Cast = find_cast(source.element_type, target.element_type)
     if cast.loop:
-        return _run_cast(cast, source, target, screens)
+        return _run_cast(cast, source, target, checks_range)
     cast_by_numpy(target.ndarray(), target.element_type, source.ndarray(), source.element_type)
-    return screens and surely_fits(source, target.element_type)
+    return checks_range and surely_fits(source, target.element_type)
 
 
 @cython.cfunc
 def surely_fits(source: View, dtype: DType) -> cython.bint:
     """Whether a quick look shows that a cast would only round. If not, `find_loss` must decide."""
     cast: Cast = find_cast(source.element_type, dtype)
-    return _run_cast(cast, source, None, True) if cast.has_screen else cast.is_lossless
+    return _run_cast(cast, source, None, True) if cast.has_masks else cast.is_lossless
 
 
 @cython.cfunc
-def _run_cast(cast: Cast, source: View, target: View | None, screens: cython.bint) -> cython.bint:
+def _run_cast(cast: Cast, source: View, target: View | None, checks_range: cython.bint) -> cython.bint:
     job = cython.declare(CastJob)
     memset(cython.address(job), 0, cython.sizeof(CastJob))
     job.lookup = cython.address(cast.lookup)
     if target is not None:
         job.loop = cast.loop
-    if screens and cast.has_screen:
-        job.screen = cython.address(cast.screen)
+    if checks_range and cast.has_masks:
+        job.masks = cython.address(cast.masks)
     _walk(source, source if target is None else target, _cast, cython.address(job), 2 * source.element_type.itemsize)
-    return not atomic_load(cython.address(job.has_tripped)) if job.screen else cast.is_lossless
+    return not atomic_load(cython.address(job.has_doubt)) if job.masks else cast.is_lossless
 
 
 @cython.cfunc
-@cython.cdivision(True)
 def _walk(source: View, target: View, loop: Loop, data: cython.p_void, bytes_per_work: cython.int) -> cython.int:
-    """Runs a loop over the rows of two views of one shape. A sweep takes a few axes, and the others are counted off."""
+    """Runs a loop over the rows of two views of one shape. A sweep takes a few axes, and we loop over any others."""
     program = cython.declare(LoopChain)
     whole = cython.declare(Sweep)
     prepare_own(cython.address(whole), cython.address(program), loop, data, 2)
@@ -141,10 +140,10 @@ def _walk(source: View, target: View, loop: Loop, data: cython.p_void, bytes_per
     plan_split(cython.address(whole), work)
     if is_tiled and whole.split_axis == whole.ndim - 1:  # a thinner part would use little of each cache line
         whole.part_count = max(min(whole.part_count, whole.extents[whole.split_axis] // STRIP_ROWS), 1)
-    for turn in range(source.count() // size):
+    for outer_index in range(source.count() // size):
         whole.origins[0] = cython.cast(cython.p_char, source.dl.data)
         whole.origins[1] = cython.cast(cython.p_char, target.dl.data)
-        rest = turn
+        rest = outer_index
         for axis in outer_axes[:outer_count]:
             position, rest = rest % source.dl.shape[axis], rest // source.dl.shape[axis]
             whole.origins[0] += position * source.dl.strides[axis] * source.element_type.itemsize
@@ -167,7 +166,6 @@ def _copy(
 
 @cython.cfunc
 @cython.nogil
-@cython.cdivision(True)
 @cython.exceptval(check=False)
 def _cast(
     rows: cython.pp_char,
@@ -175,7 +173,7 @@ def _cast(
     strides: cython.pointer[cython.Py_ssize_t],
     data: cython.p_void,
 ) -> cython.void:
-    """Screens and casts a row in blocks. What is strided or unaligned passes through a buffer."""
+    """Checks and casts a row in blocks. What is strided or unaligned passes through a buffer."""
     job = cython.cast(cython.pointer[CastJob], data)
     source_size, target_size = job.lookup.source_size, job.lookup.target_size
     source_buffer = cython.declare(uint64_t[BLOCK_WORDS])
@@ -196,6 +194,6 @@ def _cast(
             job.loop(source, results if scatters else target, count, job.lookup)
             if scatters:
                 copy_row(results, target_size, target, strides[1], count, target_size)
-        if job.screen and trips(job.screen, source, count * source_size):
-            atomic_store(cython.address(job.has_tripped), 1)
+        if job.masks and may_not_fit(job.masks, source, count * source_size):
+            atomic_store(cython.address(job.has_doubt), 1)
         start += count

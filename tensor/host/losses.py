@@ -22,8 +22,8 @@ class _Range(NamedTuple):
     has_nan: bool
 
 
-class Screen(NamedTuple):
-    """Masks that test every value in a word of eight bytes at once. They may raise a false alarm, but miss nothing.
+class RangeMasks(NamedTuple):
+    """Test every value in a word of eight bytes at once. They may flag a value that fits, but never miss a misfit.
 
     A float's `magnitude` bits order as its size does. Adding `reach_limit` to them sets its bit of `carries` if it is
     too large, and adding `reach_exempt` does so if it is an infinity or NaN that the target has. An integer fits if it
@@ -38,7 +38,7 @@ class Screen(NamedTuple):
     forbidden: int = 0
 
 
-def screen_for(source: DType, target: DType) -> Screen | None:
+def range_masks(source: DType, target: DType) -> RangeMasks | None:
     """A test for the values that surely fit, or None for the rare dtypes that have no such test."""
     room = range_of(target)
     is_complex = source.kind == "complex floating"
@@ -53,16 +53,16 @@ def screen_for(source: DType, target: DType) -> Screen | None:
         is_signed = source.kind == "signed integer"
         digits = min(int(room.above).bit_length() - 1, width - is_signed)
         if is_signed and has_negatives:  # the bits above the digits must all repeat the sign
-            screen = Screen(neighbours=2 * sign - 1, forbidden=2 * sign - (2 << digits))
+            masks = RangeMasks(neighbours=2 * sign - 1, forbidden=2 * sign - (2 << digits))
         else:
-            screen = Screen(forbidden=2 * sign - (1 << digits))
+            masks = RangeMasks(forbidden=2 * sign - (1 << digits))
     else:
         floats = _limits_of(source).finfo(source.numpy)
         edges = np.array([min(room.above, float(floats.max)), math.inf]).astype(floats.dtype)
         limit, infinity = edges.view(f"u{width // 8}").tolist()
         exempt = sign - infinity if room.has_infinity and room.has_nan else 0
-        screen = Screen(sign - 1, sign - limit, exempt, sign, forbidden=0 if has_negatives else sign)
-    return Screen(*[mask * ((2**64 - 1) // (2**width - 1)) for mask in screen])
+        masks = RangeMasks(sign - 1, sign - limit, exempt, sign, forbidden=0 if has_negatives else sign)
+    return RangeMasks(*[mask * ((2**64 - 1) // (2**width - 1)) for mask in masks])
 
 
 def find_loss(values: np.ndarray[Any, Any], source: DType, target: DType) -> str | None:

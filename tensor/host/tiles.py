@@ -1,5 +1,5 @@
 # distutils: extra_compile_args = -ftree-vectorize -fpeel-loops
-# cython: infer_types=True
+# cython: infer_types=True, cdivision=True
 """Copies and casts that transpose. Row by row they would use one element of each cache line that they load.
 
 So they go tile by tile, and within a tile by square blocks that are transposed in vector registers.
@@ -90,7 +90,6 @@ def _transpose(plane: cython.pointer[Plane], origins: cython.pp_char, swept: cyt
 @cython.cfunc
 @cython.inline
 @cython.nogil
-@cython.cdivision(True)
 @cython.exceptval(check=False)
 def _each_tile(
     plane: cython.pointer[Plane], origins: cython.pp_char, swept: cython.Py_ssize_t, size: cython.Py_ssize_t
@@ -128,7 +127,6 @@ def _each_tile(
 @cython.cfunc
 @cython.inline
 @cython.nogil
-@cython.cdivision(True)
 @cython.exceptval(check=False)
 def _copy_strip(
     plane: cython.pointer[Plane],
@@ -161,7 +159,6 @@ def _copy_strip(
 @cython.cfunc
 @cython.inline
 @cython.nogil
-@cython.cdivision(True)
 @cython.exceptval(check=False)
 def _copy_block(
     source: cython.p_char,
@@ -191,7 +188,6 @@ def _copy_block(
 @cython.cfunc
 @cython.inline
 @cython.nogil
-@cython.cdivision(True)
 @cython.exceptval(check=False)
 def _shuffle(
     lines: cython.p_char, stride: cython.Py_ssize_t, shuffled: cython.p_char, size: cython.Py_ssize_t
@@ -211,7 +207,6 @@ def _shuffle(
 @cython.cfunc
 @cython.inline
 @cython.nogil
-@cython.cdivision(True)
 @cython.exceptval(check=False)
 def _store_rows(
     plane: cython.pointer[Plane],

@@ -28,7 +28,7 @@ from cython.cimports.tensor.host.workers import (
 MOST_THREADS = 8  # these ops are bound by memory, which a few cores saturate
 _POLLS = cython.declare(cython.int, 1000)  # some hundreds of microseconds: the next op is often that near
 
-_team = cython.declare(list, None)
+_workers = cython.declare(list, None)
 _is_busy = cython.declare(cython.bint, False)
 
 
@@ -103,7 +103,7 @@ def thread_count() -> int:
 @cython.cfunc
 def share_out(task: Task, job: cython.p_void, part_count: cython.int) -> cython.int:
     """Runs `task(job, part)` for every part. A caller that finds the workers busy with another's op works alone."""
-    global _team, _is_busy
+    global _workers, _is_busy
     next_part = cython.declare(atomic_int)
     memset(cython.address(next_part), 0, cython.sizeof(atomic_int))
     assignment = cython.declare(Assignment)
@@ -116,17 +116,17 @@ def share_out(task: Task, job: cython.p_void, part_count: cython.int) -> cython.
 
     _is_busy = True
     try:
-        if _team is None:
-            _team = [Worker() for _ in range(thread_count() - 1)]
+        if _workers is None:
+            _workers = [Worker() for _ in range(thread_count() - 1)]
         fegetenv(cython.address(assignment.floating_point_mode))
-        helpers: list = _team[: part_count - 1]
+        woken: list = _workers[: part_count - 1]
         worker: Worker
-        for worker in helpers:
+        for worker in woken:
             worker.assignment = cython.address(assignment)
             PyThread_release_lock(worker.wake)
         with cython.nogil:
             _work_on(cython.address(assignment))
-        for worker in helpers:
+        for worker in woken:
             if not PyThread_acquire_lock(worker.wake, NOWAIT_LOCK):  # one that has not woken yet is not waited for
                 with cython.nogil:
                     _await(worker.done)
@@ -135,9 +135,9 @@ def share_out(task: Task, job: cython.p_void, part_count: cython.int) -> cython.
     return 0
 
 
-def _forget_team() -> None:
-    global _team, _is_busy
-    _team, _is_busy = None, False
+def _forget_workers() -> None:
+    global _workers, _is_busy
+    _workers, _is_busy = None, False
 
 
-os.register_at_fork(after_in_child=_forget_team)
+os.register_at_fork(after_in_child=_forget_workers)

@@ -202,3 +202,8 @@ def test_what_is_one_block_is_shared():
         assert np.shares_memory(interop.to_numpy(source, copy=False), block)
     with pytest.raises(xp.CopyRequiredError, match="columns"):
         interop.to_numpy(pd.DataFrame({"n": [1], "x": [0.5]}), copy=False)
+
+
+def test_explain_finds_the_cure_even_if_a_column_name_has_a_semicolon():
+    (row,) = interop.explain(pd.DataFrame({"a; b": pd.array([1, None]), "c": [1, 2]}), to="torch")
+    assert (row.cause, row.cure) == ("in column 'a; b': its nulls have no value as numbers", "fill or drop them first")

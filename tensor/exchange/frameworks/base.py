@@ -3,8 +3,9 @@
 from typing import TYPE_CHECKING, Any
 
 import cython
+from cython.cimports.tensor.core.devices import is_host
 
-from tensor.core.devices import Device
+from tensor.core.devices import CPU, Device
 from tensor.core.dtypes import DType
 from tensor.core.view import View
 
@@ -12,18 +13,18 @@ USE_A_BRIDGE = "to carry gradients, call across with interop.jax_function, torch
 
 
 class CopyOnWriteView(View):
-    """A peek at a copy-on-write array. A real read first moves its block to aligned memory, keeping `offset` bytes."""
+    """What `peek` sees of a copy-on-write array. `read` would move it, to `offset` bytes into an aligned copy."""
 
     offset: int
 
 
 @cython.cclass
 class Framework:
-    """A source overrides `read`. A target also overrides `build`, and the questions to which it has other answers."""
+    """A source overrides `read`. A target also overrides `build`, and says what it cannot take or share."""
 
     if TYPE_CHECKING:
         name: str
-        on_read: Any  # None, or told of each torch tensor or Tensor that is read, while a bridge traces a function
+        on_read: Any  # a slot: while a bridge observes a function, it is called with each array that is read
         devices: Any  # its DeviceLibrary, if it computes on devices
         needs_plain_layout: bool  # whether a copy for it must be row-major, with bools that are 0 or 1
 
@@ -42,7 +43,7 @@ class Framework:
 
     @cython.cfunc
     def peek(self, array: Any, must_share: cython.bint) -> View:
-        """Like `read`, for a view that is only inspected. It differs where reading uses the array up."""
+        """Like `read`, for a view that is only inspected. It neither consumes a capsule nor moves a tensor."""
         return self.read(array, must_share)
 
     @cython.cfunc
@@ -64,6 +65,9 @@ class Framework:
     @cython.cfunc
     def choose_device(self, view: View, asked: Device | None) -> Device | None:
         """The device to move to, None to stay, or a BufferError."""
+        stays_on_host = is_host(view.dl.device) if asked is None else asked is CPU
+        if not stays_on_host and self.devices is not None:
+            self.devices.require(view, view.device if asked is None else asked)
         return asked
 
     @cython.cfunc

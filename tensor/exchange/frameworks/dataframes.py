@@ -16,7 +16,7 @@ from cython.cimports.tensor.core.view import DEFERRED
 from cython.cimports.tensor.exchange.frameworks.numpy import already_copied, read_array_like
 from cython.cimports.tensor.exchange.tables import in_one_block, of_columns
 
-from tensor.core.errors import NotNumericError, in_column
+from tensor.core.errors import NotNumericError, cause_of, in_column, refusal
 from tensor.core.view import Deferred, View
 from tensor.exchange import causes
 
@@ -141,16 +141,16 @@ def _values_of_columns(frame: Any, names: list[Any], library: str) -> list[Any]:
     for name, column in zip(names, frame.iter_columns(), strict=True):
         try:
             view: View = _read_column(column, name, library)
-        except NotNumericError as refusal:
-            not_numeric.append(refusal)
+        except NotNumericError as error:
+            not_numeric.append(error)
             continue
         if view.dl.ndim != 1:
-            raise in_column(BufferError("it holds arrays, not numbers; convert it apart from the others"), name)
+            raise in_column(refusal("it holds arrays, not numbers", "convert it apart from the others"), name)
         if view.flags & DEFERRED:
             view = cython.cast(Deferred, view).resolve()
         columns.append(view.ndarray_on(view.memory()))
-    if not_numeric:  # a nest may pass the frame by only if that leaves no numbers behind
-        raise BufferError(str(not_numeric[0])) if columns else not_numeric[0]
+    if not_numeric:  # a nest may skip the frame only if it has no numbers at all
+        raise refusal(*cause_of(not_numeric[0])) if columns else not_numeric[0]
     return columns
 
 
@@ -161,25 +161,25 @@ def _read_column(column: Any, name: Any, library: str) -> View:
     try:
         is_plain = _is_plain(column.dtype)
         if not is_plain:
-            _screen(column.dtype)
+            _refuse_unreadable(column.dtype)
         if not _has_gaps(column, library):
             return read_array_like(column.to_native(), library)
         if not is_plain:  # whether categories are text shows only in their values
             read_array_like(column.filter(~column.is_null()).to_native(), library)
-        raise BufferError("its nulls have no value as numbers; fill or drop them first")
+        raise refusal("its nulls have no value as numbers", "fill or drop them first")
     except BufferError as error:
         raise in_column(error, name) from error.__cause__
 
 
-def _screen(dtype: Any) -> None:
+def _refuse_unreadable(dtype: Any) -> None:
     """Refuses the dtypes that would reach NumPy as objects, or as other numbers."""
     narwhals = sys.modules["narwhals"]
     while isinstance(dtype, (narwhals.Array, narwhals.List)):
         dtype = dtype.inner
     if dtype.is_temporal() or dtype in (narwhals.String, narwhals.Binary):
-        raise NotNumericError(f"DLPack has no {dtype} arrays; encode it as numbers, or leave it out")
+        raise refusal(f"DLPack has no {dtype} arrays", "encode it as numbers, or leave it out", NotNumericError)
     if (dtype.is_numeric() or dtype.is_nested()) and not _is_plain(dtype):
-        raise BufferError(f"DLPack has no {dtype} arrays; cast it to integers or floats first")
+        raise refusal(f"DLPack has no {dtype} arrays", "cast it to integers or floats first")
 
 
 def _has_gaps(column: Any, library: str) -> bool:

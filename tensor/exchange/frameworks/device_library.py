@@ -8,33 +8,31 @@ from cython.cimports.tensor.host.packing import is_packed
 
 from tensor.core.devices import CPU, Device
 from tensor.core.dtypes import DTYPES, DType
+from tensor.core.errors import refusal
 from tensor.core.memory import Memory
 from tensor.core.view import View
 from tensor.exchange.frameworks.base import Framework
 
-_REDUCIBLE_EVERYWHERE = {
-    "uint8",
-    "int8",
-    "int16",
-    "int32",
-    "int64",
-    "bfloat16",
-    "float16",
-    "float32",
-    "float64",
-    "complex64",
-    "complex128",
-}
+# The dtypes whose least and greatest values every library can find on a device.
+_REDUCIBLE = {"uint8", "int8", "int16", "int32", "int64"}
+_REDUCIBLE |= {"bfloat16", "float16", "float32", "float64", "complex64", "complex128"}
 
 
 class DeviceLibrary:
     """The copies that one library makes on its devices. `framework` reads and builds its arrays."""
+
+    title: str  # as messages spell it
 
     def __init__(self, framework: Framework) -> None:
         self.framework = framework
 
     def reaches(self, device: Device) -> bool:
         raise NotImplementedError
+
+    def require(self, view: View, device: Device) -> None:
+        """Refuses to give the library the view on a device that it lacks."""
+        if not self.reaches(device):
+            raise refusal(f"this {self.title} has no device {device}", "pass device='cpu'")
 
     def copy(self, array: Any, dtype: DType, device: Device) -> Any:
         """A new row-major array, finished on return. A cast is not checked here."""
@@ -57,7 +55,7 @@ class DeviceLibrary:
         """A few values, on the host, that survive a cast if and only if all of the view's do."""
         from array_api_compat import array_namespace
 
-        if view.dtype.name not in _REDUCIBLE_EVERYWHERE:
+        if view.dtype.name not in _REDUCIBLE:
             return self._on_host(self.adopt(view), view.dtype)
         array = self.adopt(view)
         xp = array_namespace(array)

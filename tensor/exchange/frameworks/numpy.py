@@ -20,7 +20,7 @@ from cython.cimports.tensor.host.packing import is_packed, value_dtype
 
 from tensor.core.devices import CPU, Device
 from tensor.core.dtypes import DType
-from tensor.core.errors import NotNumericError
+from tensor.core.errors import Cause, NotNumericError, refusal
 from tensor.core.memory import Memory
 from tensor.core.view import View
 from tensor.exchange import causes
@@ -45,7 +45,7 @@ class NumPy(Framework):
     @cython.cfunc
     def choose_device(self, view: View, asked: Device | None) -> Device | None:
         if asked is not None and asked != CPU:
-            raise BufferError(f"NumPy arrays live on the cpu, not on {asked}; leave out device=")
+            raise refusal(f"NumPy arrays live on the cpu, not on {asked}", "leave out device=")
         return None if is_host(view.dl.device) or view.dl.device.device_type == DL_CUDA_MANAGED else CPU
 
     @cython.cfunc
@@ -65,8 +65,10 @@ def read_ndarray(array: cnp.ndarray, origin: str | None) -> View:
     dtype: DType = dtype_from_numpy(array.descr)
     if dtype is None:
         kind = {"O": "object", "U": "string", "S": "string", "T": "string"}.get(array.dtype.kind, "such")
-        refusal = NotNumericError if _has_no_numbers(array) else BufferError
-        raise refusal(f"DLPack has no {kind} arrays, and this one has dtype {array.dtype}; use x.astype() first")
+        error_type = NotNumericError if _has_no_numbers(array) else BufferError
+        raise refusal(
+            f"DLPack has no {kind} arrays, and this one has dtype {array.dtype}", "use x.astype() first", error_type
+        )
     if not cnp.PyArray_CheckExact(array):
         _refuse_added_meaning(array)
     view: View = View.__new__(View)
@@ -137,7 +139,7 @@ def _has_no_numbers(array: Any) -> bool:
 
 
 @cython.cfunc
-def _deferred(view: View, array: Any, cause: causes.Cause) -> View:
+def _deferred(view: View, array: Any, cause: Cause) -> View:
     return defer(view, cause, partial(_resolve, view, array), (array.strides, array.dtype))
 
 
@@ -151,11 +153,11 @@ def _refuse_added_meaning(array: Any) -> None:
     subclass = type(array)
     if isinstance(array, np.ma.MaskedArray):
         if np.ma.is_masked(array):
-            raise BufferError("a masked array would lose its mask; pass x.filled(value), and x.mask separately")
+            raise refusal("a masked array would lose its mask", "pass x.filled(value), and x.mask separately")
     elif subclass.__array_ufunc__ is not np.ndarray.__array_ufunc__:
-        raise BufferError(
-            f"{subclass.__name__} gives its numbers a meaning of its own, such as a unit, which would be lost; "
-            "pass np.asarray(x) to take the bare numbers"
+        raise refusal(
+            f"{subclass.__name__} gives its numbers a meaning of its own, such as a unit, which would be lost",
+            "pass np.asarray(x) to take the bare numbers",
         )
 
 

@@ -11,7 +11,7 @@ from cython.cimports.tensor.core.memory import foreign_memory
 from cython.cimports.tensor.exchange.consuming import exchange_table, peek_capsule, take_capsule, take_versioned
 from cython.cimports.tensor.exchange.frameworks.numpy import already_copied, read_array_like
 
-from tensor.core.errors import CopyRequiredError, DLPackError, NotNumericError
+from tensor.core.errors import CopyRequiredError, DLPackError, NotNumericError, refusal
 from tensor.core.streams import layout_of
 from tensor.core.view import View
 from tensor.exchange import causes
@@ -28,8 +28,8 @@ class Producers(Framework):
     def read(self, array: Any, must_share: cython.bint) -> View:
         library = _library_of(array)
         if library == "tensorflow" and not (array.dtype.is_numeric or array.dtype.is_bool):  # its export would abort
-            refusal = NotNumericError if array.dtype.name == "string" else BufferError
-            raise refusal(f"DLPack has no {array.dtype.name} arrays; convert it to numbers")
+            error_type = NotNumericError if array.dtype.name == "string" else BufferError
+            raise refusal(f"DLPack has no {array.dtype.name} arrays", "convert it to numbers", error_type)
         view: View = _read_through_table(array, library)
         if view is None:
             try:
@@ -77,11 +77,11 @@ class Tables(Framework):
 
 @cython.cclass
 class SparseArrays(Framework):
-    """The sparse arrays of SciPy, TensorFlow and their like, known so that a nest does not pass them by."""
+    """The sparse arrays of SciPy, TensorFlow and their like, which a nest must refuse rather than skip."""
 
     @cython.cfunc
     def read(self, array: Any, must_share: cython.bint) -> View:
-        raise BufferError(f"{type(array).__name__} is sparse or ragged; make it dense, as DLPack needs")
+        raise refusal(f"{type(array).__name__} is sparse or ragged", "make it dense, as DLPack needs")
 
 
 def is_array_like(candidate: Any) -> bool:
@@ -133,8 +133,8 @@ def _read_through_capsule(producer: Any, library: str, must_share: cython.bint) 
     except MemoryError:
         raise
     except Exception as error:
-        refusal = CopyRequiredError if must_share and isinstance(error, BufferError) else BufferError
-        raise refusal(f"this {type(producer).__name__} would not export itself: {error}") from error
+        error_type = CopyRequiredError if must_share and isinstance(error, BufferError) else BufferError
+        raise error_type(f"this {type(producer).__name__} would not export itself: {error}") from error
     view: View = take_capsule(capsule, library)
     streams = view.held_memory.streams
     if streams is not None:

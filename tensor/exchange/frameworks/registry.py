@@ -31,7 +31,7 @@ _MAX_REMEMBERED_TYPES = 1024  # classes made in a loop must not pile up
 _load_tensor: Any = None
 _by_name = cython.declare(dict, {})
 _by_type = cython.declare(dict, {})
-# Calls come in runs of one kind, and a dict lookup is a measurable part of a conversion.
+# The last answers are kept too, since the two dict lookups would add an eighth to a small conversion.
 _last_named = cython.declare(Framework)
 _last_type = cython.declare(object)
 _last_found = cython.declare(Framework)

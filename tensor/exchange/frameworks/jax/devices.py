@@ -23,6 +23,8 @@ def find_device(device: Device) -> Any:
 
 
 class JaxDevices(DeviceLibrary):
+    title = "JAX"
+
     def reaches(self, device: Device) -> bool:
         return find_device(device) is not None
 

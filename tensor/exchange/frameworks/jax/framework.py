@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import cython
 import jax
 import numpy as np
-from cython.cimports.cpython.buffer import PyBUF_RECORDS_RO, PyObject_GetBuffer
+from cython.cimports.cpython.buffer import PyBUF_ND, PyObject_GetBuffer
 from cython.cimports.tensor.core.abi import DL_CPU, MAX_RANK, DLDevice
 from cython.cimports.tensor.core.capi import PyObject_GC_UnTrack
 from cython.cimports.tensor.core.devices import is_host, plain_device
@@ -16,13 +16,13 @@ from cython.cimports.tensor.core.memory import ALIGNMENT, foreign_memory
 from cython.cimports.tensor.core.view import JAX_OWNED, READ_ONLY, defer, shard_of
 from cython.cimports.tensor.exchange.consuming import take_capsule
 from cython.cimports.tensor.exchange.exporting import export_capsule, exported_memory, was_exported_read_only
-from cython.cimports.tensor.exchange.frameworks.jax.private import from_capsule
+from cython.cimports.tensor.exchange.frameworks.jax.private import dtype_of, from_capsule
 from cython.cimports.tensor.host.copying import empty_view, surely_fits
 from cython.cimports.tensor.host.packing import FLOAT4, is_packed, retyped, value_dtype
 
-from tensor.core.devices import CPU, Device, as_device
+from tensor.core.devices import Device, as_device
 from tensor.core.dtypes import DTYPES, DType
-from tensor.core.errors import NotNumericError
+from tensor.core.errors import Cause, NotNumericError, refusal
 from tensor.core.memory import Memory
 from tensor.core.streams import default_stream
 from tensor.core.view import View
@@ -72,12 +72,12 @@ class Jax(Framework):
     @cython.cfunc
     def read(self, array: Any, must_share: cython.bint) -> View:
         if type(array) is not self.array_type:
-            _screen(array)
+            _refuse_unreadable(array)
             self.array_type = type(array)
-        dtype: DType = dtype_from_numpy(array.aval.dtype)
+        dtype: DType = dtype_from_numpy(dtype_of(array) if self.uses_internals else array.dtype)
         if dtype is None:
-            refusal = NotNumericError if array.dtype == jax.dtypes.float0 else BufferError
-            raise refusal(f"DLPack has no {array.dtype} arrays; convert it to numbers")
+            error_type = NotNumericError if array.dtype == jax.dtypes.float0 else BufferError
+            raise refusal(f"DLPack has no {array.dtype} arrays", "convert it to numbers", error_type)
         view: View | None = None
         if dtype.numpy_is_builtin and not self.is_distributed:  # a buffer would not say that it is one replica of many
             view = _read_buffer(array, dtype)
@@ -125,24 +125,15 @@ class Jax(Framework):
     def choose_dtype(self, view: View, asked: DType | None) -> DType:
         dtype: DType = value_dtype(view.element_type if asked is None else asked)
         if dtype.jax_name is None:
-            raise BufferError(f"JAX has no {dtype.name}; pass dtype='{dtype.stand_in}'")
+            raise refusal(f"JAX has no {dtype.name}", f"pass dtype='{dtype.stand_in}'")
         if dtype.itemsize < 8 or dtype.name not in _NARROWER or _config.jax_enable_x64:
             return dtype
         if asked is None and dtype.kind.endswith("integer"):
             return DTYPES[_NARROWER[dtype.name]]
-        raise BufferError(
-            f"JAX has no {dtype.name} without x64; call jax.config.update('jax_enable_x64', True), "
-            f"or pass dtype='{_NARROWER[dtype.name]}'"
+        raise refusal(
+            f"JAX has no {dtype.name} without x64",
+            f"call jax.config.update('jax_enable_x64', True), or pass dtype='{_NARROWER[dtype.name]}'",
         )
-
-    @cython.cfunc
-    def choose_device(self, view: View, asked: Device | None) -> Device | None:
-        stays_on_host = is_host(view.dl.device) if asked is None else asked is CPU
-        if not stays_on_host:
-            device = view.device if asked is None else asked
-            if find_device(device) is None:
-                raise BufferError(f"this JAX has no device {device}; pass device='cpu'")
-        return asked
 
     @cython.cfunc
     def obstacle(self, view: View) -> Any:
@@ -225,13 +216,12 @@ class _Exported:
 
 
 @cython.cfunc
-@cython.cdivision(True)
 def _read_buffer(array: Any, dtype: DType) -> View | None:
     """Unlike a capsule, a buffer lets go of the array at once when released. JAX has one for C order on one CPU."""
     memory: Memory = foreign_memory(None, "jax")
     PyObject_GC_UnTrack(cython.cast(cython.p_void, memory))  # a JAX array leads to no cycle, so collections may skip it
     try:
-        PyObject_GetBuffer(array, cython.address(memory.buffer), PyBUF_RECORDS_RO)
+        PyObject_GetBuffer(array, cython.address(memory.buffer), PyBUF_ND)
     except BufferError:
         return None
     if memory.buffer.ndim > MAX_RANK:
@@ -241,7 +231,7 @@ def _read_buffer(array: Any, dtype: DType) -> View | None:
     view.set_rank(memory.buffer.ndim)
     for axis in range(view.dl.ndim):
         view.dl.shape[axis] = memory.buffer.shape[axis]
-        view.dl.strides[axis] = memory.buffer.strides[axis] // dtype.itemsize
+    view.set_compact_strides()
     return view
 
 
@@ -255,7 +245,7 @@ def _host_view(dtype: DType, memory: Memory) -> View:
     return view
 
 
-def _deferred(array: Any, dtype: DType, cause: causes.Cause) -> View:
+def _deferred(array: Any, dtype: DType, cause: Cause) -> View:
     view: View = _host_view(dtype, foreign_memory(array, "jax"))
     view.set_shape(array.shape)
     first = array.addressable_data(0).device
@@ -281,18 +271,18 @@ def _gather(array: Any, dtype: DType) -> View:
 
 def _refuse_tracer(array: Any) -> None:
     if isinstance(array, jax.core.Tracer):
-        raise BufferError(f"a JAX tracer, inside jit, grad or vmap, has no values to convert; {USE_A_BRIDGE}")
+        raise refusal("a JAX tracer, inside jit, grad or vmap, has no values to convert", USE_A_BRIDGE)
 
 
-def _screen(array: Any) -> None:
+def _refuse_unreadable(array: Any) -> None:
     """Refuses the JAX arrays that are not numbers in a buffer."""
     _refuse_tracer(array)
     if hasattr(array, "todense"):
-        raise BufferError(f"{type(array).__name__} is sparse, and DLPack holds dense arrays; pass x.todense()")
+        raise refusal(f"{type(array).__name__} is sparse, and DLPack holds dense arrays", "pass x.todense()")
     if jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key):
-        raise BufferError("a JAX random key is opaque; pass jax.random.key_data(key)")
+        raise refusal("a JAX random key is opaque", "pass jax.random.key_data(key)")
     if not hasattr(array, "addressable_data"):
-        raise BufferError(f"a JAX {type(array).__name__} is not an array in memory; pass its values")
+        raise refusal(f"a JAX {type(array).__name__} is not an array in memory", "pass its values")
 
 
 FRAMEWORK = Jax("jax")

@@ -15,7 +15,25 @@ from tensor.core.view import View
 to_capsule: Any = None  # of an array and a stream
 _import_capsule = cython.declare(object)
 _collect_garbage = cython.declare(object)
+_array_type = cython.declare(object)
+# Where two fields are in an object of that type.
 _committed_offset = cython.declare(cython.Py_ssize_t)
+_aval_offset = cython.declare(cython.Py_ssize_t)
+
+
+@cython.cfunc
+def dtype_of(array: Any) -> Any:
+    """`array.dtype`, which takes longer than all our other work on the way to NumPy."""
+    if type(array) is not _array_type:
+        return array.dtype
+    aval = cython.cast(cython.pp_void, _bytes_of(array) + _aval_offset)[0]
+    return cython.cast(object, aval).dtype
+
+
+@cython.cfunc
+@cython.exceptval(check=False)
+def _bytes_of(array: Any) -> cython.p_char:
+    return cython.cast(cython.p_char, cython.cast(cython.p_void, array))
 
 
 @cython.cfunc
@@ -23,20 +41,22 @@ def from_capsule(capsule: Any, device: Any, stream: Any, commits: cython.bint) -
     _collect_garbage()  # what dead arrays held is queued, and importing never empties the queue
     array = _import_capsule(capsule, device, stream)
     if not commits:  # making a `twin` would add half to a conversion
-        cython.cast(cython.p_char, cython.cast(cython.p_void, array))[_committed_offset] = 0
+        _bytes_of(array)[_committed_offset] = 0
     return array
 
 
 def self_check(host: Any) -> bool:
     """Looks up the entry points, and says whether they pass a round trip."""
-    global to_capsule, _import_capsule, _collect_garbage, _committed_offset
+    global to_capsule, _import_capsule, _collect_garbage, _array_type, _committed_offset, _aval_offset
     sample: View = empty_view((2, 3), DTYPES["int8"])
     try:
         native = importlib.import_module("jaxlib._jax")
         to_capsule = native.buffer_to_dlpack_managed_tensor
         _import_capsule = native.dlpack_managed_tensor_to_buffer
         _collect_garbage = native.collect_garbage
-        _committed_offset = _find_committed_flag(from_capsule(export_capsule(sample, False, 0), host, None, True))
+        array = from_capsule(export_capsule(sample, False, 0), host, None, True)
+        _array_type, _committed_offset = type(array), _find_committed_flag(array)
+        _aval_offset = 8 * _contents(array).view(np.uintp).tolist().index(id(array.aval))
         array = from_capsule(export_capsule(sample, False, 0), host, None, False)
         back: View = take_capsule(to_capsule(array, None), "jax")
         return not array.committed and (back.address, back.shape) == (sample.address, (2, 3))
@@ -51,9 +71,11 @@ def twin(array: Any, is_committed: bool) -> Any:
 
 def _find_committed_flag(array: Any) -> int:
     """Where in jaxlib's array object the flag is: a lone byte of 1 in a word that an uncommitted twin has as 0."""
-    twins = [twin(array, is_committed) for is_committed in (True, False)]
-    size: cython.Py_ssize_t = type(array).__basicsize__
-    contents = b"".join([cython.cast(cython.p_char, cython.cast(cython.p_void, each))[:size] for each in twins])
-    committed, uncommitted = np.frombuffer(contents, np.uint8).reshape(2, -1, 8)
+    committed, uncommitted = [_contents(twin(array, is_committed)).reshape(-1, 8) for is_committed in (True, False)]
     (word,) = np.flatnonzero((committed.sum(axis=1) == 1) & ~uncommitted.any(axis=1))
     return int(8 * word + committed[word].argmax())
+
+
+def _contents(array: Any) -> Any:
+    size: cython.Py_ssize_t = type(array).__basicsize__
+    return np.frombuffer(_bytes_of(array)[:size], np.uint8)

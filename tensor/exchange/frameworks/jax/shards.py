@@ -8,6 +8,7 @@ import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from tensor.core.errors import refusal
 from tensor.exchange.shards import ShardLayout, require_same_ranks
 
 
@@ -20,22 +21,22 @@ def take_apart(array: Any) -> tuple[Any, ShardLayout]:
 @functools.lru_cache(maxsize=256)
 def _layout(sharding: Any, shape: tuple[int, ...]) -> ShardLayout:
     if not isinstance(sharding, NamedSharding):
-        raise BufferError(f"a {type(sharding).__name__} across processes has no mesh; give the array a NamedSharding")
+        raise refusal(f"a {type(sharding).__name__} across processes has no mesh", "give the array a NamedSharding")
     if sharding.spec.unreduced:
-        raise BufferError("this JAX array has a pending reduction; reshard it without unreduced axes first")
+        raise refusal("this JAX array has a pending reduction", "reshard it without unreduced axes first")
     mesh: Any = sharding.mesh
     splits: dict[str, int] = {}
     for dimension, entry in enumerate(sharding.spec.partitions):
         names = [] if entry is None else list(entry) if isinstance(entry, tuple) else [entry]
         if names != sorted(names, key=mesh.axis_names.index):
-            raise BufferError(f"torch has no placement for the axes {entry}, out of the mesh's order; reorder them")
+            raise refusal(f"torch has no placement for the axes {entry}, out of the mesh's order", "reorder them")
         splits |= dict.fromkeys(names, dimension)
     ranks = tuple(device.process_index for device in mesh.devices.flat)
     if len(set(ranks)) < len(ranks):
         if not splits:
             processes = tuple(sorted(set(ranks)))
             return ShardLayout(shape, (len(processes),), ("processes",), processes, (None,))
-        raise BufferError("torch has one shard in each process, and this mesh has several devices in one; use one each")
+        raise refusal("torch has one shard in each process, and this mesh has several devices in one", "use one each")
     return ShardLayout(shape, mesh.devices.shape, mesh.axis_names, ranks, tuple(map(splits.get, mesh.axis_names)))
 
 
@@ -46,14 +47,14 @@ def can_assemble(layout: ShardLayout) -> bool:
     if distributed is not None and distributed.is_initialized():
         require_same_ranks(jax.process_index(), distributed.get_rank())
     if jax.device_count() != jax.process_count() and not layout.is_replicated:
-        raise BufferError("torch has one shard in each process, and JAX has several devices in one; give it one each")
+        raise refusal("torch has one shard in each process, and JAX has several devices in one", "give it one each")
     return True
 
 
 def assemble(local: Any, layout: ShardLayout) -> Any:
     shape = layout.shape
     if local.shape != _sharding(layout, local.device.platform).shard_shape(shape):
-        raise BufferError(f"a shard of shape {local.shape} is not its share of {shape}; make the shards even")
+        raise refusal(f"a shard of shape {local.shape} is not its share of {shape}", "make the shards even")
     return jax.make_array_from_single_device_arrays(shape, _sharding(layout, local.device.platform), [local])
 
 

@@ -1,4 +1,3 @@
-from tensor.core.devices cimport Device
 from tensor.core.dtypes cimport DType
 from tensor.exchange.frameworks.base cimport Framework
 from tensor.core.memory cimport Memory

@@ -1,4 +1,4 @@
-"""PyTorch, through its C exchange table. The table skips every guard of `__dlpack__`, so ours are here."""
+"""PyTorch, through its C exchange table. The table skips every check of `__dlpack__`, so ours are here."""
 
 import importlib
 import sys
@@ -19,8 +19,8 @@ from cython.cimports.tensor.exchange.exporting import exported_memory, new_expor
 from cython.cimports.tensor.exchange.frameworks.torch.private import (
     StorageImpl,
     can_be_copy_on_write,
+    counted_memory,
     describe,
-    guarded_memory,
     impl_of,
     make_copy_on_write,
     make_copy_on_write_if_unwritable,
@@ -29,8 +29,8 @@ from cython.cimports.tensor.exchange.frameworks.torch.private import (
 from cython.cimports.tensor.host.packing import FLOAT4, FLOAT4_PAIR, as_pairs, retyped
 from torch.autograd import forward_ad
 
-from tensor.core.devices import CPU, Device
 from tensor.core.dtypes import DTYPES, DType
+from tensor.core.errors import refusal
 from tensor.core.memory import Memory
 from tensor.core.streams import Streams, default_stream
 from tensor.core.view import View
@@ -54,17 +54,20 @@ class Torch(Framework):
     """Shares memory with strides that are not negative; copy-on-write, if it is read-only."""
 
     uses_internals = cython.declare(cython.bint, visibility="public")
-    # The sets of dispatch keys that `_screen` has passed. Those keys are all that it looks at in a plain type.
+    # The sets of dispatch keys that `_refuse_unreadable` has accepted. For a plain type, they decide its answer.
     plain_keys = cython.declare(uint64_t[16])
     plain_key_count = cython.declare(cython.int)
 
     @cython.cfunc
     def read(self, array: Any, must_share: cython.bint) -> View:
         view: View = View.__new__(View)
-        if self.read_plain(array, view):
-            return view
-        view = self.read_unusual(array, must_share)
-        return self.read_bytes(array) if view is None else view
+        return view if self.read_plain(array, view) else self.read_any(array, False)
+
+    @cython.cfunc
+    def peek(self, array: Any, must_share: cython.bint) -> View:
+        """Leaves a copy-on-write tensor where it is. Reading moves it, so that no alias points into its source."""
+        view: View = View.__new__(View)
+        return view if self.read_plain(array, view) else self.read_any(array, True)
 
     @cython.cfunc
     def read_plain(self, array: Any, view: View) -> cython.bint:
@@ -77,30 +80,24 @@ class Torch(Framework):
         return True
 
     @cython.cfunc
-    def peek(self, array: Any, must_share: cython.bint) -> View:
-        """Leaves a copy-on-write tensor where it is. Reading moves it, so that no alias points into its source."""
-        view: View = View.__new__(View)
-        if self.read_plain(array, view):
-            return view
-        view = self.read_unusual(array, must_share)
-        if view is None and self.uses_internals and private.is_copy_on_write(array):
-            view = _peek_copy_on_write(array)
-        return self.read_bytes(array) if view is None else view
-
-    @cython.cfunc
-    def read_unusual(self, array: Any, must_share: cython.bint) -> View | None:
-        """Screens the tensor, and reads it unless its values are simply its bytes."""
+    def read_any(self, array: Any, is_peek: cython.bint) -> View:
         if self.on_read is not None:
             self.on_read(array)
         if not self.is_known_plain(array):
             if _is_distributed(array):
                 local, layout = self.sharding_module().take_apart(array)
-                return shard_of(self.read(local, must_share), layout)
-            _screen(array)
+                return shard_of(self.read(local, False), layout)
+            _refuse_unreadable(array)
             if array.is_conj() or array.is_neg() or private.is_zero_tensor(array):
                 return self.read_lazy(array)
             self.remember_plain(array)
-        return None
+        if is_peek and self.uses_internals and private.is_copy_on_write(array):
+            view: View = CopyOnWriteView()
+            if describe(array, view):  # otherwise `read_bytes` refuses its dtype
+                view.flags, view.held_memory = READ_ONLY, foreign_memory(array.untyped_storage(), self.name)
+                cython.cast(object, view).offset = array.storage_offset() * view.element_type.itemsize
+                return view
+        return self.read_bytes(array)
 
     @cython.cfunc
     def read_bytes(self, array: Any) -> View:
@@ -117,7 +114,7 @@ class Torch(Framework):
         view: View = validated_view(cython.address(descriptor), 0)
         if view.dl.dtype.bits <= 8 and view.dl.dtype.code <= 1 and array.dtype not in _BYTE_DTYPES:
             # torch exports its placeholders for sub-byte integers as whole bytes.
-            raise BufferError(f"{array.dtype} has no defined values in torch; pass x.view(torch.uint8)")
+            raise refusal(f"{array.dtype} has no defined values in torch", "pass x.view(torch.uint8)")
         view.held_memory = self.hold(array, view) if view.count() else foreign_memory(None, self.name)
         if not is_host(view.dl.device):
             stream = _current_stream(view)
@@ -149,7 +146,7 @@ class Torch(Framework):
             if wraps_outside_memory(internals):
                 memory = exported_memory(view)
             if memory is None:
-                memory = guarded_memory(internals)
+                memory = counted_memory(internals)
             if memory is not None:
                 return memory
         storage = array.untyped_storage()
@@ -175,7 +172,7 @@ class Torch(Framework):
         if self.uses_internals:
             impl_of(whole).storage.resizable = False
         elif whole.is_cpu:
-            whole.numpy()  # which has that effect
+            whole.numpy()  # torch then refuses to resize the storage
 
     @cython.cfunc
     def is_known_plain(self, array: Any) -> cython.bint:
@@ -204,24 +201,15 @@ class Torch(Framework):
         dtype: DType = view.element_type if asked is None else asked
         if dtype is FLOAT4 or dtype is FLOAT4_PAIR:
             if view.element_type is not FLOAT4_PAIR and (view.dl.ndim == 0 or view.dl.shape[view.dl.ndim - 1] % 2):
-                raise BufferError(
-                    f"torch stores float4 in pairs along the last dimension, which must be even, "
-                    f"not shape {view.shape}; pad it, or pass dtype='float8_e4m3fn'"
+                raise refusal(
+                    "torch stores float4 in pairs along the last dimension, which must be even, "
+                    f"not shape {view.shape}",
+                    "pad it, or pass dtype='float8_e4m3fn'",
                 )
             return FLOAT4_PAIR
         if dtype.torch_name is None and not (dtype is _BCOMPLEX32 and _TORCH_BCOMPLEX32):
-            raise BufferError(f"torch has no {dtype.name}; pass dtype='{dtype.stand_in}'")
+            raise refusal(f"torch has no {dtype.name}", f"pass dtype='{dtype.stand_in}'")
         return dtype
-
-    @cython.cfunc
-    def choose_device(self, view: View, asked: Device | None) -> Device | None:
-        stays_on_host = is_host(view.dl.device) if asked is None else asked is CPU
-        if not stays_on_host:
-            device = view.device if asked is None else asked
-            is_there_already = view.origin == self.name and device == view.device
-            if not is_there_already and not self.devices.reaches(device):
-                raise BufferError(f"this torch has no device {device}; pass device='cpu'")
-        return asked
 
     @cython.cfunc
     def obstacle(self, view: View) -> Any:
@@ -247,7 +235,7 @@ class Torch(Framework):
             view.memory().streams.hand_to(stream)
             view.memory().streams.writers.add(stream)
         is_protected: cython.bint = view.is_protected()
-        if is_protected:  # no alias will come of this export, so the address need not be remembered as read-only
+        if is_protected:  # copy-on-write protects the source, so `new_export` need not remember its address
             view = retyped(view, view.element_type)
             view.flags &= ~READ_ONLY
         export = new_export(as_pairs(view) if view.element_type is FLOAT4 else view, 0)
@@ -280,17 +268,6 @@ class Torch(Framework):
         if array.requires_grad and torch.is_grad_enabled():
             return True
         return private.may_have_tangents() and forward_ad.unpack_dual(array).tangent is not None
-
-
-@cython.cfunc
-def _peek_copy_on_write(tensor: Any) -> View | None:
-    view: View = CopyOnWriteView()
-    if not describe(tensor, view):  # its dtype is for `read` to refuse
-        return None
-    view.flags = READ_ONLY
-    view.held_memory = foreign_memory(tensor.untyped_storage(), "torch")
-    cython.cast(object, view).offset = tensor.storage_offset() * view.element_type.itemsize
-    return view
 
 
 @cython.cfunc
@@ -333,24 +310,24 @@ def _require_within(view: View, start: cython.size_t, nbytes: cython.size_t) -> 
 
 def _refuse_transformed(tensor: Any) -> None:
     if torch.func.debug_unwrap(tensor, recurse=False) is not tensor:
-        raise BufferError(f"a tensor inside a torch.func transform has no values of its own; {USE_A_BRIDGE}")
+        raise refusal("a tensor inside a torch.func transform has no values of its own", USE_A_BRIDGE)
 
 
-def _screen(tensor: Any) -> None:
+def _refuse_unreadable(tensor: Any) -> None:
     """Refuses a tensor whose values are not one strided block."""
     _refuse_transformed(tensor)
     if torch.nn.parameter.is_lazy(tensor):
-        raise BufferError("an uninitialized parameter has no values yet; run its module once first")
+        raise refusal("an uninitialized parameter has no values yet", "run its module once first")
     if tensor.is_nested:
-        raise BufferError("a nested tensor is ragged; pass x.unbind() or x.to_padded_tensor(0)")
+        raise refusal("a nested tensor is ragged", "pass x.unbind() or x.to_padded_tensor(0)")
     if tensor.layout is not torch.strided:
-        raise BufferError(f"DLPack holds dense arrays, and this tensor's layout is {tensor.layout}; pass x.to_dense()")
+        raise refusal(f"DLPack holds dense arrays, and this tensor's layout is {tensor.layout}", "pass x.to_dense()")
     if tensor.is_quantized:
-        raise BufferError("a quantized tensor would lose its scale; pass x.dequantize() or x.int_repr()")
+        raise refusal("a quantized tensor would lose its scale", "pass x.dequantize() or x.int_repr()")
     if tensor.is_meta:
-        raise BufferError("a meta tensor has no values; load or initialise it first")
+        raise refusal("a meta tensor has no values", "load or initialise it first")
     if type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
-        raise BufferError(f"the values of a {type(tensor).__name__} are defined by its class; pass a plain tensor")
+        raise refusal(f"the values of a {type(tensor).__name__} are defined by its class", "pass a plain tensor")
 
 
 FRAMEWORK = Torch("torch")

@@ -13,7 +13,7 @@ cdef extern from *:
 ctypedef void* (*Allocate)(size_t nbytes) noexcept nogil
 
 cdef enum:
-    GUARD_ROOM = 64  # before a copy, which then stays aligned
+    COUNT_ROOM = 64  # bytes before a copy, for its RefCount; the copy stays aligned
     TORCH_INLINE_RANK = 5
 
 # The heads of three C++ structs of torch. `self_check` checks every named field before any is relied on.
@@ -48,11 +48,11 @@ ctypedef struct TensorObject:
     TensorImpl* impl
 
 # Stands in for a storage's deleter, so that the block is freed only when torch and our views have all let go.
-ctypedef struct Guard:
+ctypedef struct RefCount:
     atomic_int holders
     Deleter deleter
     void* deleter_argument
-    Deleter free_guard
+    Deleter free_count
     # Of the block that a copy-on-write storage has left. Only the storage holds that one.
     Deleter former_deleter
     void* former_argument
@@ -64,7 +64,7 @@ cdef inline TensorImpl* impl_of(object tensor) noexcept:
 
 cdef bint describe(object tensor, View view)
 cdef bint wraps_outside_memory(StorageImpl* storage) noexcept nogil
-cdef Memory guarded_memory(StorageImpl* storage)
+cdef Memory counted_memory(StorageImpl* storage)
 cpdef bint can_be_copy_on_write(View view)
 cdef void make_copy_on_write(object tensor) noexcept
 cdef void make_copy_on_write_if_unwritable(object tensor) noexcept

@@ -1,9 +1,9 @@
 # distutils: extra_compile_args = -fexceptions
 """All that the exchange uses of torch's private names and C++ structs. `self_check` says if the structs are usable.
 
-Guards. `resize_`, `set_`, `.data =` and `share_memory_` all free a block under the views that others have of it.
-torch's public API can only forbid the first, on the CPU, and for more than a whole conversion costs. So we replace the
-storage's deleter by a guard, which counts the holders of the block itself.
+Reference counts. `resize_`, `set_`, `.data =` and `share_memory_` all free a block under the views that others have of
+it. torch's public API can only forbid the first, on the CPU, and for more than a whole conversion costs. So we replace
+the storage's deleter by one that counts the holders of the block itself.
 
 Copy-on-write. torch calls a hook in a storage before a write, `.numpy()`, `data_ptr()` or a DLPack export. Our hook
 moves the storage, with all its views, to a private copy. So the source never changes, and no alias outside torch can
@@ -32,10 +32,10 @@ from cython.cimports.tensor.core.validation import validate_into
 from cython.cimports.tensor.core.view import DEFERRED, SHARD
 from cython.cimports.tensor.exchange.consuming import exchange_table
 from cython.cimports.tensor.exchange.frameworks.torch.private import (
-    GUARD_ROOM,
+    COUNT_ROOM,
     TORCH_INLINE_RANK,
     Allocate,
-    Guard,
+    RefCount,
     StorageImpl,
     Unlocker,
     impl_of,
@@ -107,52 +107,52 @@ def wraps_outside_memory(storage: cython.pointer[StorageImpl]) -> cython.bint:
 
 
 @cython.cfunc
-def guarded_memory(storage: cython.pointer[StorageImpl]) -> Memory | None:
-    """Holds the storage's present block, whatever happens to the storage. None if it cannot be guarded."""
-    guard: cython.pointer[Guard]
+def counted_memory(storage: cython.pointer[StorageImpl]) -> Memory | None:
+    """Holds the storage's present block, whatever happens to the storage. None if torch relies on its deleter."""
+    ref_count: cython.pointer[RefCount]
     if storage.deleter in (_allocator_deleter, _outside_deleter, _slice_deleter) and storage.deleter_argument:
-        guard = cython.cast(cython.pointer[Guard], malloc(cython.sizeof(Guard)))
-        if not guard:
+        ref_count = cython.cast(cython.pointer[RefCount], malloc(cython.sizeof(RefCount)))
+        if not ref_count:
             raise MemoryError
-        atomic_store(cython.address(guard.holders), 1)
-        guard.deleter = storage.deleter
-        guard.deleter_argument = storage.deleter_argument
-        guard.free_guard = free
-        storage.deleter = _let_go
-        storage.deleter_argument = guard
-    if storage.deleter not in (_let_go, _let_go_of_both):
+        atomic_store(cython.address(ref_count.holders), 1)
+        ref_count.deleter = storage.deleter
+        ref_count.deleter_argument = storage.deleter_argument
+        ref_count.free_count = free
+        storage.deleter = _release
+        storage.deleter_argument = ref_count
+    if storage.deleter not in (_release, _release_both):
         return None
-    guard = cython.cast(cython.pointer[Guard], storage.deleter_argument)
+    ref_count = cython.cast(cython.pointer[RefCount], storage.deleter_argument)
     memory: Memory = foreign_memory(None, "torch")
     PyObject_GC_UnTrack(cython.cast(cython.p_void, memory))  # it will refer to no object, so collections may skip it
-    atomic_fetch_add(cython.address(guard.holders), 1)
-    memory.release = _let_go
-    memory.release_argument = guard
+    atomic_fetch_add(cython.address(ref_count.holders), 1)
+    memory.release = _release
+    memory.release_argument = ref_count
     return memory
 
 
 @cython.cfunc
 @cython.nogil
 @cython.exceptval(check=False)
-def _let_go(argument: cython.p_void) -> cython.void:
-    guard = cython.cast(cython.pointer[Guard], argument)
-    if atomic_fetch_add(cython.address(guard.holders), -1) == 1:
-        if guard.deleter:
-            guard.deleter(guard.deleter_argument)
-        guard.free_guard(guard)
+def _release(argument: cython.p_void) -> cython.void:
+    ref_count = cython.cast(cython.pointer[RefCount], argument)
+    if atomic_fetch_add(cython.address(ref_count.holders), -1) == 1:
+        if ref_count.deleter:
+            ref_count.deleter(ref_count.deleter_argument)
+        ref_count.free_count(ref_count)
 
 
 @cython.cfunc
 @cython.nogil
 @cython.exceptval(check=False)
-def _let_go_of_both(argument: cython.p_void) -> cython.void:
-    guard = cython.cast(cython.pointer[Guard], argument)
-    guard.former_deleter(guard.former_argument)
-    _let_go(guard)
+def _release_both(argument: cython.p_void) -> cython.void:
+    ref_count = cython.cast(cython.pointer[RefCount], argument)
+    ref_count.former_deleter(ref_count.former_argument)
+    _release(ref_count)
 
 
 class HeldBlock:
-    """Holds a block that cannot have a guard, such as pinned memory, by way of a storage.
+    """Holds a block whose holders we cannot count, such as pinned memory, by way of a storage.
 
     That is the tensor's own storage at first, and another once the tensor has moved to shared memory.
     """
@@ -222,13 +222,13 @@ def clone_on_write(source: Any) -> Any:
 @cython.nogil
 @cython.exceptval(check=False)
 def _move_to_copy(storage: cython.pointer[StorageImpl]) -> cython.void:
-    """Gives the storage a guarded copy of its block. It keeps the old one too, which an op may still be reading."""
-    guard = cython.cast(cython.pointer[Guard], _torch_allocate(GUARD_ROOM + storage.nbytes))
-    atomic_store(cython.address(guard.holders), 1)
-    guard.deleter, guard.free_guard = cython.NULL, _torch_free
-    guard.former_deleter, guard.former_argument = storage.deleter, storage.deleter_argument
-    storage.data = memcpy(cython.cast(cython.p_char, guard) + GUARD_ROOM, storage.data, storage.nbytes)
-    storage.deleter, storage.deleter_argument = _let_go_of_both, guard
+    """Gives the storage a counted copy of its block. It keeps the old one too, which an op may still be reading."""
+    ref_count = cython.cast(cython.pointer[RefCount], _torch_allocate(COUNT_ROOM + storage.nbytes))
+    atomic_store(cython.address(ref_count.holders), 1)
+    ref_count.deleter, ref_count.free_count = cython.NULL, _torch_free
+    ref_count.former_deleter, ref_count.former_argument = storage.deleter, storage.deleter_argument
+    storage.data = memcpy(cython.cast(cython.p_char, ref_count) + COUNT_ROOM, storage.data, storage.nbytes)
+    storage.deleter, storage.deleter_argument = _release_both, ref_count
 
 
 @cython.cfunc

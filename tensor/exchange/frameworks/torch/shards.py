@@ -9,6 +9,7 @@ import torch.distributed as dist
 from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.tensor import DTensor, Replicate, Shard
 
+from tensor.core.errors import refusal
 from tensor.exchange.shards import ShardLayout, require_same_ranks
 
 
@@ -18,11 +19,11 @@ def take_apart(array: DTensor) -> tuple[Any, ShardLayout]:
         raise BufferError("this process is not in the DTensor's mesh, and holds none of it")
     for placement in array.placements:
         if placement.is_partial():
-            raise BufferError(
-                f"this DTensor has a pending reduction, {placement!r}; redistribute it to Replicate() first"
+            raise refusal(
+                f"this DTensor has a pending reduction, {placement!r}", "redistribute it to Replicate() first"
             )
         if type(placement) not in (Shard, Replicate):
-            raise BufferError(f"JAX has no placement like {placement!r}; redistribute it to Shard or Replicate first")
+            raise refusal(f"JAX has no placement like {placement!r}", "redistribute it to Shard or Replicate first")
     layout = ShardLayout(
         shape=tuple(array.shape),
         mesh_shape=tuple(mesh.shape),

@@ -1,0 +1,1 @@
+"""Reports as text and as HTML. They are imported when one is first shown."""

@@ -1,0 +1,78 @@
+"""The private names of torch and JAX occur only in the modules that are set aside for them."""
+
+import ast
+import re
+
+import jax.numpy as jnp
+import pytest
+import torch
+
+from tests.isolation import ROOT
+
+SET_ASIDE = {
+    "tensor/exchange/frameworks/jax/private.py",
+    "tensor/exchange/frameworks/torch/private.py",
+    "autodiff/compilation/xla.py",
+    "interop/bridges/core/torch_attributes.py",
+    "interop/bridges/jax/private.py",
+    "interop/bridges/torch/private.py",
+}
+# These only recognise a module or an attribute by its name, in code that must work without importing the framework.
+RECOGNISED_BY_NAME = {
+    "autodiff/guards/lookup.py": {"_parameters", "_buffers"},
+    "autodiff/guards/object_walk.py": {"_forward_pre_hooks", "_forward_hooks"},
+    "interop/bridges/wrappers.py": {"torch._dynamo"},
+    "tensor/engine/producer.py": {"jax._src.dlpack"},
+    "tensor/nests/containers.py": {"torch.utils._pytree"},
+}
+PRIVATE_PATH = re.compile(r"(torch|jax|jaxlib|jnp)(\.\w+)*\._(?!_)[\w.]*")
+OBJECTS = (torch.ones(1), torch.ones(1).untyped_storage(), torch.nn.Module(), jnp.ones(1), torch.autograd.forward_ad)
+PRIVATE_ATTRIBUTES = {name for each in OBJECTS for name in dir(each) if re.fullmatch("_[a-z]\\w+", name)}
+
+
+def private_names(nodes, own_attributes=frozenset()):
+    names = set()
+    for node in nodes:
+        if isinstance(node, ast.ImportFrom):
+            names |= {f"{node.module}.{alias.name}" for alias in node.names}
+        elif isinstance(node, ast.alias):
+            names.add(node.name)
+        elif isinstance(node, ast.Attribute):
+            names |= {ast.unparse(node), node.attr}
+        elif isinstance(node, ast.Constant) and isinstance(node.value, str):
+            names.add(node.value)
+    return {name for name in names if PRIVATE_PATH.fullmatch(name) or name in PRIVATE_ATTRIBUTES - own_attributes}
+
+
+def defined_attributes(nodes):
+    """What our own classes call their attributes and methods, which may happen to be one of torch's names too."""
+    assigned = [node for node in nodes if isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store)]
+    fields = [node.target for node in nodes if isinstance(node, ast.AnnAssign) and isinstance(node.target, ast.Name)]
+    methods = {node.name for node in nodes if isinstance(node, ast.FunctionDef)}
+    return (
+        {node.attr for node in assigned if ast.unparse(node.value) == "self"} | {node.id for node in fields} | methods
+    )
+
+
+def test_no_other_module_uses_a_private_name():
+    files = [file for package in ("tensor", "autodiff", "interop") for file in (ROOT / package).rglob("*.py")]
+    nodes = {file.relative_to(ROOT).as_posix(): list(ast.walk(ast.parse(file.read_text()))) for file in files}
+    own = frozenset().union(*map(defined_attributes, nodes.values()))
+    found = {name: private_names(each, own) for name, each in nodes.items() if name not in SET_ASIDE}
+    assert {name: names for name, names in found.items() if names} == RECOGNISED_BY_NAME
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "import torch._dynamo",
+        "from jax._src import core",
+        "from torch import _C",
+        "torch._lazy_clone(x)",
+        "x._is_zerotensor()",
+        "getattr(x, '_cdata')",
+        "importlib.import_module('jaxlib._jax')",
+    ],
+)
+def test_each_spelling_is_found(line):
+    assert private_names(ast.walk(ast.parse(line)))
