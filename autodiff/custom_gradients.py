@@ -67,7 +67,7 @@ class _ValuesTaken(Recorder):
             self.own_keys |= {part._key for part in _parts_of(result)}
 
     def __enter__(self) -> None:
-        thread_state().open(self, False)
+        thread_state().open(self, is_passive=False)
 
     def __exit__(self, *exception: object) -> None:
         thread_state().close(self)

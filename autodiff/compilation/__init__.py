@@ -1,1 +1,5 @@
-"""`jit`: a call's signature, its trace, its derivatives, and the code that XLA makes of them."""
+"""`jit`, and what it shares with the bridges for compiling JAX code.
+
+A call goes down through `jit` (its signature), `specializations` (its guards), `functions` (its derivatives) and
+`executables` (XLA). The first one also goes through `tracing`.
+"""

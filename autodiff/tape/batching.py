@@ -21,7 +21,7 @@ from tensor.ops.operands import WHOLE
 
 
 class RecordedOp:
-    """One recorded op. `places` are those of its operands that depend on the input."""
+    """`places` are those of the op's operands that depend on the input."""
 
     def __init__(self, primitive: Primitive, arguments: tuple, places: list[int], result: Tensor) -> None:
         self.primitive, self.arguments, self.places, self.result = primitive, arguments, places, result
@@ -35,7 +35,7 @@ class LinearTrace(Recorder):
         self.input_key = key_of(probe)
         self.ops: list[RecordedOp] = []
         self.keys = {self.input_key}
-        thread_state().start(self, False)
+        thread_state().start(self, is_passive=False)
         try:
             self.outputs = function(probe)
         finally:

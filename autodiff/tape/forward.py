@@ -1,4 +1,8 @@
-"""Forward mode, derived from the rules of reverse mode."""
+"""Forward mode, derived from the rules of reverse mode.
+
+A rule is linear in the gradient that it takes, and its transpose gives the tangent. Where the rule's `Form` says what
+that transpose is, it is applied directly. Otherwise `Transpose` finds it, by recording the rule on a tape of its own.
+"""
 
 from __future__ import annotations
 
@@ -58,7 +62,7 @@ class ForwardAccumulator(Recorder):
         self._primal_keys = {leaf._key for leaf in leaves if type(leaf) is Tensor}
 
     def __enter__(self) -> ForwardAccumulator:
-        thread_state().open(self, False)
+        thread_state().open(self, is_passive=False)
         return self
 
     def __exit__(self, *exception: object) -> None:
@@ -137,12 +141,13 @@ def _is_unobserved(result: Tensor) -> bool:
 
 
 @cython.cfunc
-def _is_floating(x: Tensor | None) -> bool:
-    return x is not None and kind_of(x.element_type) >= REAL
+def _is_floating(x: Tensor) -> cython.bint:
+    return kind_of(x.element_type) >= REAL
 
 
 @cython.cfunc
-def _applied(partial: Any, gradient: Any, primitive: Primitive, arguments: tuple, result: Any) -> Any:
+def _apply_rule(partial: Any, gradient: Any, primitive: Primitive, arguments: tuple, result: Any) -> Any:
+    """What one operand's rule gives for `gradient`."""
     values: list = rule_arguments(partial[1], primitive, arguments, result)
     values[0] = gradient
     return partial[0](*values)
@@ -158,11 +163,11 @@ def _push_forward(primitive: Primitive, arguments: tuple, result: Any, tangents:
     form = rule[1]
     last: cython.Py_ssize_t = len(partials) - 1  # it stands for all the operands of a variadic op from there on
     place: cython.Py_ssize_t
-    moving: list = [place for place in present(tangents) if partials[min(place, last)] is not None]
-    if not moving:
+    varied: list = [place for place in present(tangents) if partials[min(place, last)] is not None]
+    if not varied:
         return []
     if form is _GENERAL:
-        return _push_by_transposing(primitive, partials, arguments, result, tangents, moving)
+        return _push_by_transposing(primitive, partials, arguments, result, tangents, varied)
     if form is _LINEAR:
         replaced: list = list(arguments)
         for place in range(len(tangents)):
@@ -172,27 +177,28 @@ def _push_forward(primitive: Primitive, arguments: tuple, result: Any, tangents:
         return pushed if type(pushed) is tuple else [pushed]
 
     total = None
-    for place in moving:
+    for place in varied:
         if form is _PRODUCT:
             term = primitive.apply((*arguments[:place], tangents[place], *arguments[place + 1 :]))
         else:  # the derivative is its own transpose
-            term = _applied(partials[place], tangents[place], primitive, arguments, result)
-        total = term if total is None else total if term is None else total + term
+            term = _apply_rule(partials[place], tangents[place], primitive, arguments, result)
+        if term is not None:
+            total = term if total is None else total + term
     return [total]
 
 
 def _push_by_transposing(
-    primitive: Primitive, partials: tuple, arguments: tuple, result: Any, tangents: list, moving: list
+    primitive: Primitive, partials: tuple, arguments: tuple, result: Any, tangents: list, varied: list
 ) -> list[Any]:
     def pull_back(seeds: list[Any]) -> list[Any]:
         gradient = tuple(seeds) if type(result) is tuple else seeds[0]
         fixed_count = len(partials) - primitive.is_variadic
         gradients = [
-            _applied(partials[place], gradient, primitive, arguments, result) if place in moving else None
+            _apply_rule(partials[place], gradient, primitive, arguments, result) if place in varied else None
             for place in range(fixed_count)
         ]
-        if moving[-1] >= fixed_count:
-            gradients += _applied(partials[fixed_count], gradient, primitive, arguments, result)
+        if varied[-1] >= fixed_count:
+            gradients += _apply_rule(partials[fixed_count], gradient, primitive, arguments, result)
         return gradients
 
     return transpose(pull_back, arguments, result if type(result) is tuple else (result,), tangents)
@@ -215,9 +221,9 @@ class Transpose:
 
     def __init__(self, pull_back: PullBack, results: Sequence[Tensor]) -> None:
         seeds = [FULL_LIKE(part, part.shape, 1, part.dtype) if _is_floating(part) else None for part in results]
-        self._graph = graph = Graph(False)
+        self._graph = graph = Graph(is_persistent=False)
         self._seed_nodes = [None if seed is None else graph.follow(seed) for seed in seeds]
-        thread_state().start(graph, True)
+        thread_state().start(graph, is_passive=True)
         try:
             self.gradients = pull_back(seeds)
         finally:

@@ -51,7 +51,7 @@ class GradientTape:
 
     def __enter__(self) -> GradientTape:
         self._check_unused()
-        thread_state().open(self._graph, True)
+        thread_state().open(self._graph, is_passive=True)
         return self
 
     def __exit__(self, *exception: object) -> None:
@@ -81,7 +81,7 @@ class GradientTape:
         try:
             yield
         finally:
-            state.start(self._graph, True)
+            state.start(self._graph, is_passive=True)
 
     def reset(self) -> None:
         """Forgets everything that was watched and recorded."""

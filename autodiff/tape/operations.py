@@ -8,7 +8,7 @@ from autodiff.tape.linearity import pull_back_linearly
 from tensor.engine import aliases, storage
 from tensor.engine.array import Tensor
 from tensor.engine.recording import notify, thread_state
-from tensor.nests.splitting import Positions
+from tensor.nests.splitting import Positions, present, replaced, selected
 from tensor.ops.data_types import ASTYPE
 
 Derivatives = dict[int, Tensor]  # by the position of an input or an output, in order. One that is absent is zero.
@@ -47,31 +47,33 @@ class Operation:
         self.name = name  # in the drawing of a tape
 
     def record(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor | None]) -> list[Any]:
-        """The outputs, which were computed unseen by recorders, as Tensors that depend on the inputs."""
+        """The outputs, which were computed unseen by recorders, as Tensors that depend on the inputs. Call it once."""
         for value in inputs if aliases.COPIES else ():
             aliases.require_unchanged(value)
         taken = {storage.memory_of(value) for value in inputs}
-        results: list[Any] = [None] * len(outputs)
-        for position, output in by_position(outputs).items():
+        self._output_positions = present(outputs)  # recorders are told only of those that are not None
+        results = []
+        for output in selected(outputs, self._output_positions):
             result = storage.alias_of(output)
             if storage.memory_of(output) in taken:  # a write to one would change the other behind the tape's back
                 result = ASTYPE(result, result.dtype)
             taken.add(storage.memory_of(output))
-            results[position] = result
-        if any(result is not None for result in results):
+            results.append(result)
+        if results:
             notify(self, tuple(inputs), tuple(results))
-        return results
+        return replaced(outputs, self._output_positions, results)
 
     def pull_back(self, gradients: Sequence[Tensor | None], inputs: Any, is_wanted: list[bool]) -> list[Tensor | None]:
         """`vjp` as the tape calls it, with an entry for each output and each input."""
         wanted = tuple([position for position, flag in enumerate(is_wanted) if flag])
-        pulled = self.vjp(inputs, by_position(gradients), wanted)
+        pairs = zip(self._output_positions, gradients, strict=True)
+        pulled = self.vjp(inputs, {position: x for position, x in pairs if x is not None}, wanted)
         return [pulled.get(position) if flag else None for position, flag in enumerate(is_wanted)]
 
     def push_forward(self, inputs: tuple, outputs: tuple, tangents: list[Tensor | None]) -> list[Tensor | None]:
         """`jvp` as forward mode calls it, with an entry for each input and each output."""
         if self.jvp is not None:
-            return list(map(self.jvp(inputs, by_position(tangents)).get, range(len(outputs))))
+            return list(map(self.jvp(inputs, by_position(tangents)).get, self._output_positions))
 
         def pull_back(seeds: list[Any]) -> list[Tensor | None]:
             return self.pull_back(seeds, inputs, [tangent is not None for tangent in tangents])

@@ -127,6 +127,19 @@ def test_an_operation_with_its_own_derivatives_and_an_integer_output():
     assert gradcheck(sine_and_sign, np.array([0.5, -1.0]), order=2)
 
 
+def test_an_operation_keeps_its_positions_past_an_output_that_is_none():
+    def doubled(x):
+        operation = Operation(
+            vjp=lambda inputs, gradients, wanted: {0: 2 * gradients[1]},
+            jvp=lambda inputs, tangents: {1: 2 * tangents[0]},
+        )
+        absent, output = operation.record([x], [None, 2 * autodiff.stop_gradient(x)])
+        assert absent is None
+        return output
+
+    assert gradcheck(doubled, np.array([0.5, -1.0]), order=2)
+
+
 def test_gradcheck_finds_a_wrong_derivative_of_either_order():
     with pytest.raises(AssertionError, match="reverse-mode derivative is"):
         gradcheck(custom_gradient(lambda x: (x * x, lambda gradient: gradient * x)), 1.5)
