@@ -21,6 +21,7 @@ from tensor.nests.specs import Spec
 from tensor.nests.splitting import Layout, split
 
 _MODULE_PREFIX = f"module {uuid.uuid4().hex} "
+_NONE = -0x4E6F6E654E6F6E65  # stands for None, which Dynamo cannot pass to or from a function that it does not trace
 _modules: weakref.WeakValueDictionary[str, torch.nn.Module] = weakref.WeakValueDictionary()
 # Compiled graphs name an op by its key. torch caches them on disk, so no other process may use the same one.
 _ops: "weakref.WeakValueDictionary[str, _Op]" = weakref.WeakValueDictionary()
@@ -158,17 +159,26 @@ def _name_of(module: torch.nn.Module) -> str:
 def call_from_dynamo(bridge_key: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """A graph cannot take a module, such as a method's `self`, so it takes a name. `id` ties it to that module."""
     args = tuple(_name_of(arg) if isinstance(arg, torch.nn.Module) else arg for arg in args)
-    return _call_in_graph(bridge_key, args, kwargs)
+    return _replacing(_call_in_graph(bridge_key, *_replacing((args, kwargs), None, _NONE)), _NONE, None)
+
+
+def _replacing(nest: Any, old: int | None, new: int | None) -> Any:
+    """A walk that Dynamo can trace, over the containers that it can pass."""
+    if type(nest) is dict:
+        return {key: _replacing(item, old, new) for key, item in nest.items()}
+    if type(nest) in (tuple, list):
+        return type(nest)([_replacing(item, old, new) for item in nest])
+    return new if type(nest) is type(old) and nest == old else nest
 
 
 # One function for all bridges: Dynamo would take closures that share their code for one and the same.
 @private.nonstrict_trace
 def _call_in_graph(bridge_key: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    tensors, layout = split((args, kwargs))
+    tensors, layout = split(_replacing((args, kwargs), _NONE, None))
     layout = Layout(layout.structure, list(map(_specialized, layout.statics)), layout.positions)
     site = _site_for(BRIDGES[bridge_key], tensors, layout)
     call = site.first
     CALLER.check_closure(call)
     if call.effects.advances_state:
         _refuse_effects(call)
-    return call.nest(apply_program(site.execute, call, tensors))
+    return _replacing(call.nest(apply_program(site.execute, call, tensors)), None, _NONE)

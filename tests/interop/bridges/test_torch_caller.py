@@ -331,3 +331,10 @@ def test_the_backward_pass_finds_the_maximum_of_the_forward_pass(largest):
     actual = jax_function(lambda x, y: largest(y / jnp.sqrt(x * x + 1)).sum())(x, y)
     expected = (y / torch.sqrt(x * x + 1)).amax(1).sum()
     assert_close(torch.autograd.grad(actual, x), torch.autograd.grad(expected, x))
+
+
+def test_none_passes_into_and_out_of_a_compiled_call():
+    f = jax_function(lambda x, masks, scale=1: {"y": x * (2 if masks[0] is scale is None else 0), "loss": None})
+    result = torch.compile(lambda x: f(x, [None], scale=None), fullgraph=True, backend="aot_eager")(torch.ones(1))
+    assert result["y"].item() == 2
+    assert result["loss"] is None
