@@ -5,12 +5,27 @@ PACKAGING := build/packaging
 NEWEST_WHEEL := $(PACKAGING)/unpacked
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet
+TEST_REQUIREMENTS := requirements/quick.txt requirements/test.txt
+COMPILE := $(BIN)/python setup.py --quiet build_ext --inplace
 SOURCES := setup.py $(shell find tensor autodiff interop -name '*.py' -o -name '*.pxd')
 
-.PHONY: demo test test-newest test-install lint bench build dist docs
+.PHONY: demo quick test test-newest test-install lint bench build debug dist docs
 
 demo: build
 	$(BIN)/python -m interop
+
+# A sample of every layer's tests, for which NumPy, torch and JAX are enough.
+QUICK_TESTS := tests/tensor/core tests/tensor/dlpack tests/tensor/exchange tests/tensor/nests tests/tensor/engine \
+	tests/tensor/ops/test_asarray.py tests/tensor/ops/test_arithmetic.py tests/tensor/test_array.py \
+	tests/autodiff/tape/test_gradient_tape.py tests/autodiff/test_transforms.py tests/autodiff/compilation/test_jit.py \
+	tests/interop/test_sharing.py tests/interop/test_values.py tests/interop/test_refusals.py \
+	tests/interop/bridges/test_arguments.py tests/interop/bridges/test_tape.py
+
+quick: build $(VENV)/.quick
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/lint-imports
+	$(BIN)/python -m pytest -q -n 2 $(QUICK_TESTS)
 
 test: lint
 	$(BIN)/python -m pytest -q -n 2
@@ -27,7 +42,7 @@ test-install: dist build $(VENV)/.test
 $(NEWEST)/bin/python:
 	micromamba create --quiet --yes --prefix $(abspath $(NEWEST)) -c conda-forge python=3.13 pytorch-cpu=2.14.1 pip
 
-$(NEWEST)/.ready: requirements/newest.txt requirements/build.txt requirements/test.txt | $(NEWEST)/bin/python
+$(NEWEST)/.ready: requirements/newest.txt requirements/build.txt $(TEST_REQUIREMENTS) | $(NEWEST)/bin/python
 	$(NEWEST)/bin/python -m pip install --quiet -r requirements/newest.txt -r requirements/test.txt
 	touch $@
 
@@ -58,12 +73,18 @@ bench: build $(VENV)/.test
 	$(BIN)/python -m benchmarks
 
 build: $(VENV)/.built
+	@# make does not notice a deleted source, but the import does.
+	@$(BIN)/python -c "import tensor" 2> /dev/null || $(COMPILE)
 	$(BIN)/python -m compileall -q tensor autodiff interop
 
 $(VENV)/.built: $(VENV)/.base $(SOURCES)
 	@# make does not notice that the first install has just compiled everything, so look again.
-	@test -e $@ && test -z "$$(find $^ -newer $@)" || $(BIN)/python setup.py --quiet build_ext --inplace
+	@test -e $@ && test -z "$$(find $^ -newer $@)" || $(COMPILE)
 	touch $@
+
+# An unoptimised copy of the packages, with assertions and symbols. CONTRIBUTING.md says how to run it.
+debug: $(VENV)/.base
+	$(BIN)/python setup.py --quiet build --debug --build-base build/debug --build-lib build/debug/lib
 
 # The editable install compiles in place.
 $(VENV)/.base: requirements/base.txt requirements/build.txt pyproject.toml
@@ -72,7 +93,11 @@ $(VENV)/.base: requirements/base.txt requirements/build.txt pyproject.toml
 	$(PIP) --no-build-isolation --no-deps --editable .
 	touch $@ $(VENV)/.built
 
-$(VENV)/.test: requirements/test.txt requirements/libraries.txt requirements/notebooks.txt $(VENV)/.base
+$(VENV)/.quick: requirements/quick.txt $(VENV)/.base
+	$(PIP) -r requirements/base.txt -r requirements/quick.txt
+	touch $@
+
+$(VENV)/.test: $(TEST_REQUIREMENTS) requirements/libraries.txt requirements/notebooks.txt $(VENV)/.base
 	$(PIP) -r requirements/base.txt -r requirements/test.txt -r requirements/libraries.txt \
 		-c requirements/notebooks.txt ipykernel matplotlib nbclient
 	touch $@

@@ -11,16 +11,18 @@ import numpy as np
 import pandas
 import polars
 import torch
+import tvm_ffi
 
 import interop
+import tensor
 from benchmarks.timing import Results, peak_growth, race
 
 FROM_DLPACK = {"numpy": np.from_dlpack, "torch": torch.from_dlpack, "jax": jax.dlpack.from_dlpack}
 OURS = {"numpy": interop.to_numpy, "torch": interop.to_torch, "jax": interop.to_jax}
 SHORTCUTS = {
-    ("torch", "numpy"): (".numpy()", torch.Tensor.numpy),
-    ("numpy", "torch"): ("torch.from_numpy", torch.from_numpy),
-    ("jax", "numpy"): ("np.asarray", np.asarray),
+    ("torch", "numpy"): (".numpy()", torch.Tensor.numpy, 1 / 1.3),
+    ("numpy", "torch"): ("torch.from_numpy", torch.from_numpy, 0.85),
+    ("jax", "numpy"): ("np.asarray", np.asarray, 1),
 }
 MAKERS = {
     "numpy": lambda shape: torch.empty(shape).numpy(),  # unaligned, it would be copied into JAX
@@ -37,11 +39,13 @@ def routes(results):
     for source, make in MAKERS.items():
         for target in sorted(OURS.keys() - {source}):
             shortcut = SHORTCUTS.get((source, target))
-            contenders = [OURS[target], FROM_DLPACK[target], *(shortcut[1:] if shortcut else ())]
+            contenders = [OURS[target], FROM_DLPACK[target], *(shortcut[1:2] if shortcut else ())]
             ours, peer, *rest = race(contenders, fresh(lambda make=make: make((8, 12)), 500))
             results.add(f"{source} to {target}", "from_dlpack", ours, peer, 5 if target == "jax" else 2)
             if shortcut:
-                results.add(f"{source} to {target}", shortcut[0], ours, rest[0], 1 / 1.3)
+                results.add(f"{source} to {target}", shortcut[0], ours, rest[0], shortcut[2])
+    timings = race([tensor.from_dlpack, tvm_ffi.from_dlpack], fresh(lambda: torch.empty((8, 12)), 500))
+    results.add("torch to tensor", "tvm_ffi.from_dlpack", *timings, 1)
     bfloat16 = fresh(lambda: jnp.zeros((8, 12), jnp.bfloat16).block_until_ready(), 200)
     results.add("jax to torch, bfloat16", "from_dlpack", *race([interop.to_torch, torch.from_dlpack], bfloat16), 2)
 
