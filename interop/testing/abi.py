@@ -1,6 +1,6 @@
 """DLPack's structs and type codes, in ctypes.
 
-`tensor.dlpack` declares them too. The kit judges that code, so it shares none of it: a mistake made once would
+`tensor.core` declares them too. The kit judges that code, so it shares none of it: a mistake made once would
 otherwise pass its own test.
 """
 

@@ -20,7 +20,7 @@ def read_by_exchange_table(source):
 
 
 def assert_read_alike(source):
-    xp.from_dlpack(source)  # the first tensor with these dispatch keys is screened, and goes the long way
+    xp.from_dlpack(source)  # the first tensor with these dispatch keys is checked, and goes the long way
     direct, expected = xp.from_dlpack(source), read_by_exchange_table(source)
     assert xp.dlpack.describe(direct) == xp.dlpack.describe(expected)
     assert_same_bits(direct, source)
