@@ -57,10 +57,10 @@ def instance_dict(builder: GuardBuilder, node: Guarded) -> Guarded | None:
 def attribute(builder: GuardBuilder, node: Guarded, name: str) -> Guarded | Method:
     value, kind = node.value, type(node.value)
     if issubclass(kind, ModuleType) and is_library(value):
-        return builder.constant(getattr(value, name, MISSING))
+        return builder.constant(_library_attribute(value, name))
     if issubclass(kind, type):
         if is_library(value):
-            return builder.constant(getattr(value, name, MISSING))
+            return builder.constant(_library_attribute(value, name))
         return bind(builder, builder.read(node, read_class_attribute, name), None, node, name)
 
     member = read_class_attribute(kind, name)
@@ -71,6 +71,13 @@ def attribute(builder: GuardBuilder, node: Guarded, name: str) -> Guarded | Meth
         return own
     owner = class_of(builder, node)
     return bind(builder, builder.read(owner, read_class_attribute, name), node, owner, name)
+
+
+def _library_attribute(namespace: Any, name: str) -> Any:
+    try:
+        return getattr(namespace, name)
+    except Exception:  # `torch.classes` raises RuntimeError, and the function may name it on a branch never taken
+        return MISSING
 
 
 def _stored_attribute(builder: GuardBuilder, node: Guarded, name: str) -> Guarded | Method:

@@ -10,6 +10,7 @@ import warnings
 import jax
 import numpy as np
 import pytest
+import torch
 
 from autodiff.guards import Guards
 from tests.autodiff.guards.support import Base, Model, guarded, rate_of
@@ -188,6 +189,10 @@ def test_globals_are_guarded(fn, monkeypatch):
     monkeypatch.setitem(globals(), "RATE", 2.0)
     settings.RATE = 2.0
     assert not holds()
+
+
+def test_a_library_attribute_that_raises_is_harmless_on_a_branch_not_taken():
+    assert guarded(lambda: RATE or torch.classes.absent.Absent)()
 
 
 def test_the_methods_of_a_nests_containers_are_followed(monkeypatch):
