@@ -44,9 +44,6 @@ class _ValuesTaken(Recorder):
     def follows(self, key: object) -> bool:
         return any(recorder.tracks(key) for recorder in self.recorders)
 
-    def tracks(self, key: object) -> bool:
-        return False
-
     def answers_for(self, key: object) -> tuple:
         return self.recorders
 
@@ -54,9 +51,6 @@ class _ValuesTaken(Recorder):
         if not is_stop_gradient and self.follows(x._key):
             self.taken[x._key] = _as_it_is_now(x)
         return not is_stop_gradient
-
-    def record(self, primitive: Any, arguments: tuple, result: Any) -> None:
-        pass
 
     def miss(self, primitive: Any, arguments: tuple, result: Any) -> None:
         """What the function hands to another thread leaves the tape there."""

@@ -1,4 +1,1 @@
 from tensor.core.view cimport View
-
-
-cpdef tuple reduce_view(View view, int protocol)

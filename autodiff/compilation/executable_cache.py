@@ -10,8 +10,8 @@ import xxhash
 from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
 
 from autodiff.compilation import jax_internals
+from autodiff.compilation.xla import Flat
 
-Flat = Callable[..., list[Any]]  # from arrays to a list of arrays
 _MOST_EXECUTABLES = 32
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import cython
 from cython.cimports.cpython.object import PyObject_GenericGetAttr
@@ -26,12 +26,11 @@ _MISSING = cython.declare(object, MISSING)
 class Check:
     """Tests `reader(values[source], key)`, and appends it to `values`, which start with the function and statics."""
 
-    if TYPE_CHECKING:
-        source: int
-        reader: Any
-        key: Any
-        test: int
-        expected: Any
+    source = cython.declare(cython.Py_ssize_t, visibility="public")
+    reader = cython.declare(object, visibility="readonly")
+    key = cython.declare(object, visibility="public")
+    test = cython.declare(cython.int, visibility="public")
+    expected = cython.declare(object, visibility="public")
 
     def __init__(self, source: int, reader: Callable[[Any, Any], Any], key: Any, test: int, expected: Any) -> None:
         self.source, self.reader, self.key, self.test, self.expected = source, reader, key, test, expected
@@ -39,9 +38,8 @@ class Check:
 
 @cython.cclass
 class Checklist:
-    if TYPE_CHECKING:
-        _fn: Any
-        _checks: list
+    _fn = cython.declare(object, visibility="public")
+    _checks = cython.declare(list, visibility="public")
 
     def hold(self, statics: list) -> bool:
         """Whether the trace is still valid, for a call whose statics are equal to the first ones."""

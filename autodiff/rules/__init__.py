@@ -1,15 +1,5 @@
 """The derivative of every primitive, in modules named as those of `tensor.ops` are. `table` says how to write one."""
 
-from autodiff.rules import constant, elementwise, fft, indexing, linalg, linear_algebra, manipulation, nn, statistical
+# ruff: noqa: F401 (each module enters its rules in the table)
 
-__all__ = [
-    "constant",
-    "elementwise",
-    "fft",
-    "indexing",
-    "linalg",
-    "linear_algebra",
-    "manipulation",
-    "nn",
-    "statistical",
-]
+from autodiff.rules import constant, elementwise, fft, indexing, linalg, linear_algebra, manipulation, nn, statistical

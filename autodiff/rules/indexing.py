@@ -3,12 +3,7 @@
 import math
 
 from autodiff.rules.support import Shape
-from autodiff.rules.table import (
-    define,
-    define_adder,
-    define_linear,
-    define_overwriter,
-)
+from autodiff.rules.table import ADDERS, OVERWRITERS, define, define_linear
 from tensor.engine.array import Tensor
 from tensor.engine.axes import ARRAY
 from tensor.engine.promotion import BOOL
@@ -58,14 +53,14 @@ def put_back(g: Tensor, indices: Tensor, x_shape: Shape, axis: int) -> Tensor:
 
 
 define_linear(SLICE, _slice_gradient)
-define_adder(_slice_gradient, lambda total, g, index, _shape: add_to_private(total, g, (), index))
+ADDERS[_slice_gradient] = lambda total, g, index, _shape: add_to_private(total, g, (), index)
 define_linear(GATHER, _gather_gradient, None)
-define_adder(_gather_gradient, lambda total, g, arrays, index, _shape: add_to_private(total, g, arrays, index))
+ADDERS[_gather_gradient] = lambda total, g, arrays, index, _shape: add_to_private(total, g, arrays, index)
 define_linear(SCATTER_ADD, lambda g, arrays, index: GATHER(g, *arrays, index), None)
 define_linear(SCATTER, _overwritten_gradient, _written_values_gradient, None)
-define_overwriter(_overwritten_gradient, clear_private)
+OVERWRITERS[_overwritten_gradient] = clear_private
 define_linear(TAKE, put_back, None)
-define_adder(put_back, lambda total, g, indices, _shape, axis: add_to_private(total, g, (indices,), along(axis, ARRAY)))
+ADDERS[put_back] = lambda total, g, indices, _shape, axis: add_to_private(total, g, (indices,), along(axis, ARRAY))
 define_linear(TAKE_ALONG_AXIS, lambda g, indices, x_shape, axis: ADD_ALONG_AXIS(g, indices, axis, x_shape), None)
 define_linear(ADD_ALONG_AXIS, lambda g, indices, axis: TAKE_ALONG_AXIS(g, indices, axis), None)
 define(SORT, lambda g, x, axis, descending: ADD_ALONG_AXIS(g, ARGSORT(x, axis, descending, True), axis, x.shape))

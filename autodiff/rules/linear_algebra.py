@@ -3,19 +3,12 @@
 import math
 
 from autodiff.rules.support import Shape, adjoint, conjugate
-from autodiff.rules.table import (
-    define,
-    define_linear,
-    define_product,
-)
+from autodiff.rules.table import define, define_linear, define_product
 from tensor.engine.array import Tensor
 from tensor.ops.indexing import SCATTER_ADD
 from tensor.ops.linalg import CROSS
 from tensor.ops.linear_algebra import DIAGONAL, MATMUL, VECDOT
-from tensor.ops.manipulation import (
-    RESHAPE,
-    expand_dims,
-)
+from tensor.ops.manipulation import RESHAPE, expand_dims
 
 
 def _left_factor_gradient(g: Tensor, x2: Tensor, x1_shape: Shape) -> Tensor:

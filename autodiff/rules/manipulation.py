@@ -4,9 +4,7 @@ import itertools
 
 from autodiff.rules.indexing import put_back
 from autodiff.rules.support import Shape
-from autodiff.rules.table import (
-    define_linear,
-)
+from autodiff.rules.table import define_linear
 from tensor.engine.array import Tensor
 from tensor.engine.axes import inverse_permutation
 from tensor.ops.creation import RANGE_LIKE, TRIL, TRIU

@@ -2,11 +2,7 @@
 
 from autodiff.rules.elementwise import not_smooth_at_zero
 from autodiff.rules.support import Shape, conjugate
-from autodiff.rules.table import (
-    define,
-    define_elementwise,
-    define_linear,
-)
+from autodiff.rules.table import define, define_elementwise, define_linear
 from tensor.engine.array import Tensor
 from tensor.engine.axes import inverse_permutation, reduced_count
 from tensor.engine.promotion import FLOAT32, FLOAT64
@@ -14,14 +10,7 @@ from tensor.engine.recording import current_trace, thread_state
 from tensor.engine.storage import is_on_host
 from tensor.ops.creation import FULL_LIKE
 from tensor.ops.data_types import ASTYPE
-from tensor.ops.manipulation import (
-    BROADCAST_TO,
-    CONCAT,
-    PERMUTE_DIMS,
-    RESHAPE,
-    STACK,
-    moveaxis,
-)
+from tensor.ops.manipulation import BROADCAST_TO, CONCAT, PERMUTE_DIMS, RESHAPE, STACK, moveaxis
 from tensor.ops.operands import along
 from tensor.ops.searching import WHERE
 from tensor.ops.statistical import CUMULATIVE_PROD, CUMULATIVE_SUM, MAX, MEAN, MIN, NORM_POWER, PROD, SUM

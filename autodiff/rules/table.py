@@ -58,7 +58,12 @@ class Rule(NamedTuple):
 
 RULES: dict[Primitive, Rule | None] = {}  # None for an op that is not differentiable
 
+# Shortcuts for the backward pass, by the gradient function that each stands in for. One declines by returning False.
+# An adder adds a sparse gradient into a running total, at a cost that does not grow with the total's size. It takes the
+# total, and then the function's arguments.
 ADDERS: dict[Callable[..., Any], Callable[..., bool]] = {}
+# An overwriter turns `g` into the gradient of the first operand in place, when the pass has no more use for `g`. It
+# takes the arguments of the function, which must return a new array.
 OVERWRITERS: dict[Callable[..., Any], Callable[..., bool]] = {}
 
 Derivative = Callable[..., Any] | None
@@ -87,22 +92,6 @@ def define_product(primitive: Primitive | str, *transposes: Derivative) -> None:
 def define_symmetric(primitive: Primitive | str, gradient: Derivative) -> None:
     """Declares the gradient of a real op whose Jacobian is symmetric, so that the same function gives its tangent."""
     _enter(primitive, (gradient,), Form.SYMMETRIC)
-
-
-def define_adder(gradient: Callable[..., Any], adder: Callable[..., bool]) -> None:
-    """Declares a way to add a sparse gradient into a running total, at a cost that does not grow with the total's size.
-
-    `adder` takes the total and then the arguments of `gradient`. It may decline, by returning False.
-    """
-    ADDERS[gradient] = adder
-
-
-def define_overwriter(gradient: Callable[..., Any], overwriter: Callable[..., bool]) -> None:
-    """Declares a way to turn `g` into the gradient of the first operand in place, when the pass has no more use for it.
-
-    `overwriter` takes the arguments of `gradient`, which must return a new array. It may decline, by returning False.
-    """
-    OVERWRITERS[gradient] = overwriter
 
 
 def not_differentiable(*primitives: Primitive | str) -> None:

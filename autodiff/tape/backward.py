@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import cython
 from cython.cimports.autodiff.tape.edges import unbroadcast
@@ -50,17 +50,17 @@ def backward(graph: Graph, targets: list, seeds: list, sources: list, keep: cyth
     return [None if node is None else totals.take(node.index) for node in sources]
 
 
+@cython.final
 @cython.cclass
 class Totals:
     """The gradients so far of the nodes from the `first` source up to the last target, and who owns their memory."""
 
-    if TYPE_CHECKING:
-        nodes: list
-        first: int
-        end: int
-        flags: bytearray  # like `gradients`, it starts at the node `first`
-        gradients: list
-        may_overwrite: bool  # nobody records or traces this pass
+    nodes: list
+    first: cython.Py_ssize_t
+    end: cython.Py_ssize_t
+    flags: bytearray  # like `gradients`, it starts at the node `first`
+    gradients: list
+    may_overwrite: cython.bint  # nobody records or traces this pass
 
     @cython.cfunc
     def start(self, nodes: list, sources: list, targets: list) -> Any:

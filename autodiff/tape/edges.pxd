@@ -28,11 +28,6 @@ cdef class Edge:
     cdef void hide_from_collector(self) noexcept
 
 
-@cython.final
-cdef class CopyOnWrite:
-    cdef list edges
-
-
 cpdef list rule_arguments(tuple kept, Primitive primitive, tuple arguments, object result)
 cpdef Tensor unbroadcast(object gradient, tuple shape, DType dtype)
 cdef bint has_shape(Tensor x, tuple shape)

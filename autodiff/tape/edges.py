@@ -102,7 +102,6 @@ def _untrack(container: Any) -> cython.void:
 
 
 @cython.cfunc
-@cython.exceptval(check=False)
 def _hide_kept(value: Any) -> cython.bint:
     """Returns whether there was a slice in it."""
     has_slices: cython.bint = type(value) is slice
@@ -158,10 +157,9 @@ def _protected(value: Any, edge: Edge, snapshots: dict) -> Any:
 @cython.freelist(64)
 @cython.cclass
 class CopyOnWrite:
-    """The edges that keep values in one private block. Called before it is written or lent, it gives them copies."""
+    """The edges that keep values in one private block. Called before it is written or shared, it gives them copies."""
 
-    if TYPE_CHECKING:
-        edges: list
+    edges: list
 
     def __call__(self) -> None:
         copies: dict = {}

@@ -19,6 +19,7 @@ from autodiff.rules.table import RULES, Form, rule_for
 from autodiff.tape.backward import backward
 from autodiff.tape.graph import Graph
 from autodiff.tape.leaves import as_seed, flatten_tensors, matching_leaves, unshared, wants_zeros
+from autodiff.tape.shared_values import SharedValues
 from autodiff.tape.written_tangents import WrittenTangent
 from tensor.engine.array import Tensor
 from tensor.engine.dispatch import Primitive
@@ -49,6 +50,7 @@ class ForwardAccumulator(Recorder):
 
     def __init__(self, primals: Any, tangents: Any) -> None:
         self._tangents: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()
+        self._shared = SharedValues()
         self._token = object()  # marks the values that this accumulator has missed
         leaves, structure = flatten_tensors(primals, "primal", floats_only=True)
         for index, tangent in enumerate(matching_leaves(tangents, structure, "tangent")):
@@ -85,7 +87,15 @@ class ForwardAccumulator(Recorder):
     def miss(self, primitive: Any, arguments: tuple, result: Any) -> None:
         mark_if_followed(self, self._token, primitive, arguments, result)
 
+    def note_shared(self, x: Tensor) -> None:
+        self._shared.add(self, x)
+
+    def note_write(self, x: Tensor, arrays: list, index: tuple, old_key: object) -> None:
+        self._shared.follow_write(self, x, arrays, index, old_key)
+
     def record(self, primitive: Any, arguments: tuple, result: Any) -> None:
+        if self._shared:
+            self._shared.require_operands_unchanged(primitive, arguments, result)
         if mark_if_missed(self._token, primitive, arguments, result):
             return
         results: tuple = result if type(result) is tuple else (result,)

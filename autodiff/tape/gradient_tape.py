@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 import cython
 from cython.cimports.autodiff.tape.backward import backward
@@ -39,10 +39,10 @@ class GradientTape:
     graph, before and after.
     """
 
-    if TYPE_CHECKING:
-        _graph: Graph
-        _watched: dict  # by id: a weak reference to each watched Tensor, and the node that it had then
-        _spent_nodes: Any  # None until it has given its one gradient; then its last nodes, for display
+    __weakref__: object
+    _graph: Graph
+    _watched: dict  # by id: a weak reference to each watched Tensor, and the node that it had then
+    _spent_nodes: Any  # None until it has given its one gradient; then its last nodes, for display
 
     def __init__(self, persistent: bool = False) -> None:
         self._graph = Graph(persistent)

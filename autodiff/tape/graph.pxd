@@ -22,14 +22,12 @@ cdef class Graph(Recorder):
     cdef list nodes
     cdef dict nodes_by_key
     cdef dict snapshots
+    cdef object shared
     cdef object token
     cdef readonly bint is_persistent
     cdef readonly bint has_operations
 
     cpdef clear(self)
-    cpdef bint tracks(self, object key) except -1
-    cpdef record(self, object primitive, tuple arguments, object result)
-    cpdef miss(self, object primitive, tuple arguments, object result)
     cpdef Node node_of(self, object value)
     cpdef Node follow(self, Tensor value)
     cdef Node add_node(self, Tensor value)

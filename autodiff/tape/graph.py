@@ -15,6 +15,7 @@ from cython.cimports.tensor.engine.kinds import COMPLEX, REAL, kind_of
 
 from autodiff.rules.table import RULES, Form, rule_for
 from autodiff.tape.edges import Edge
+from autodiff.tape.shared_values import SharedValues
 from tensor.core.dtypes import DType
 from tensor.engine.array import Tensor
 from tensor.engine.dispatch import Primitive
@@ -44,28 +45,20 @@ class Node:
 class Graph(Recorder):
     """The engine calls `record` after each op of this thread that has an operand with a key."""
 
-    if TYPE_CHECKING:
-        nodes: list
-        nodes_by_key: dict
-        snapshots: dict  # by address, the latest copy of each operand that others can write to
-        token: object  # marks the values that this recording has missed; None until there can be any
-        is_persistent: bool
-        has_operations: bool  # some gradients come from outside the table of rules
-
     def __init__(self, is_persistent: bool) -> None:
         self.is_persistent = is_persistent
         self.clear()
 
     @cython.ccall
     def clear(self) -> Any:
-        self.nodes = []
-        self.nodes_by_key = {}
-        self.snapshots = {}
-        self.token = None
-        self.has_operations = False
+        self.nodes: list = []
+        self.nodes_by_key: dict = {}
+        self.snapshots: dict = {}  # by address, the latest copy of each operand that others can write to
+        self.shared: Any = None  # its SharedValues; None until there can be any
+        self.token: object = None  # marks the values that this recording has missed; None until there can be any
+        self.has_operations = False  # whether some gradients come from outside the table of rules
 
     @cython.ccall
-    @cython.exceptval(-1, check=False)
     def tracks(self, key: object) -> cython.bint:
         return key in self.nodes_by_key or is_missed(key, self.token)
 
@@ -86,6 +79,14 @@ class Graph(Recorder):
 
     def is_source(self, key: object) -> bool:
         return key in self.nodes_by_key and cython.cast(Node, self.nodes_by_key[key]).is_source
+
+    def note_shared(self, x: Tensor) -> None:
+        self.shared = self.shared or SharedValues()
+        self.shared.add(self, x)
+
+    def note_write(self, x: Tensor, arrays: list, index: tuple, old_key: object) -> None:
+        self.shared = self.shared or SharedValues()
+        self.shared.follow_write(self, x, arrays, index, old_key)
 
     @cython.cfunc
     def add_node(self, value: Tensor | None) -> Node:
@@ -110,6 +111,8 @@ class Graph(Recorder):
     def record(self, primitive: Any, arguments: tuple, result: Any) -> Any:
         edges: Edge | None
         place: cython.Py_ssize_t
+        if self.shared:
+            self.shared.require_operands_unchanged(primitive, arguments, result)
         if self.token is not None and mark_if_missed(self.token, primitive, arguments, result):
             return
         if type(primitive) is Primitive:

@@ -1,7 +1,6 @@
 from tensor.engine.array cimport Tensor
 from tensor.nests.walk cimport Structure
 
-cpdef refuse_hidden_weights(list leaves, Structure structure, str role)
 cpdef tuple flatten_tensors(object nest, str role, bint floats_only)
 cdef list leaf_keys(Structure structure, object key, list keys)
 cpdef Tensor as_seed(object value, Tensor primal, str role, object structure, Py_ssize_t index)

@@ -1,17 +1,16 @@
 """Forward mode transposes a gradient function, which is right only if that function is linear in its argument."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from autodiff.rules.table import RULES, Kept
+from autodiff.tape.forward import PullBack
 from autodiff.tape.keys import Key, key_of
 from tensor.engine.array import Tensor
 from tensor.engine.dispatch import Primitive
 from tensor.engine.promotion import is_floating
 from tensor.engine.recording import Recorder, current_trace, seen_only_by, thread_state
 from tensor.ops.data_types import finfo
-
-PullBack = Callable[[list[Any]], Sequence[Any]]
 
 # A constant derivative does not make these linear.
 _STAIRCASES = ("ceil", "floor", "round", "trunc", "nextafter", "remainder")

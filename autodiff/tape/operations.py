@@ -5,7 +5,7 @@ from typing import Any
 
 from autodiff.tape.forward import transpose
 from autodiff.tape.linearity import pull_back_linearly
-from tensor.engine import aliases, storage
+from tensor.engine import storage
 from tensor.engine.array import Tensor
 from tensor.engine.recording import notify, thread_state
 from tensor.nests.splitting import Positions, present, replaced, selected
@@ -48,8 +48,6 @@ class Operation:
 
     def record(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor | None]) -> list[Any]:
         """The outputs, which were computed unseen by recorders, as Tensors that depend on the inputs. Call it once."""
-        for value in inputs if aliases.COPIES else ():
-            aliases.require_unchanged(value)
         taken = {storage.memory_of(value) for value in inputs}
         self._output_positions = present(outputs)  # recorders are told only of those that are not None
         results = []

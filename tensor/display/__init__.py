@@ -1,1 +1,1 @@
-"""How a Tensor is shown, and the HTML that every display is made of. Nothing here is imported until it is needed."""
+"""How a Tensor is shown, and the HTML that every display is made of. The HTML is imported when first needed."""

@@ -16,8 +16,6 @@ cdef class Tensor(Arithmetic):
     cdef public list _views
     cdef public object _view_index
 
-    cdef bint is_tracked(self) except -1
-
 
 cdef Tensor tensor_on(View view)
 cpdef Tensor tensor_of_ndarray(cnp.ndarray array)

@@ -73,7 +73,6 @@ def is_basic_index(index: Any) -> cython.bint:
 
 @cython.cfunc
 @cython.inline
-@cython.exceptval(check=False)
 def _is_bound(value: Any) -> cython.bint:
     return value is None or type(value) is int
 

@@ -13,10 +13,6 @@ cdef class FastPath:
     cdef bint update(self, Tensor x, object other)
 
 
-cdef class NumpyKernel(FastPath):
-    cdef object kernel
-
-
 cdef class Primitive(Operator):
     cdef readonly str name
     cdef readonly object kernel
@@ -32,8 +28,6 @@ cdef class Primitive(Operator):
     cdef bint values_only
     cdef Py_ssize_t first_promoted
 
-    cdef object apply(self, tuple arguments)
-    cpdef bint update(self, object x, object other)
     cdef tuple coerced(self, tuple arguments, Py_ssize_t count)
     cdef tuple promoted(self, tuple arguments, Py_ssize_t count)
     cdef object apply_widened(self, tuple arguments, Py_ssize_t count, DType dtype)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import cython
 import numpy as np
@@ -26,7 +26,7 @@ from cython.cimports.tensor.host.allocation import enter_numpy_context, leave_nu
 
 from tensor.core.dtypes import DTYPES, DType
 from tensor.core.view import View
-from tensor.engine import aliases, backends
+from tensor.engine import backends
 from tensor.engine.array import Tensor, values_of
 from tensor.engine.importing import import_array
 from tensor.engine.operand_rules import AS_GIVEN, OperandRule
@@ -36,7 +36,6 @@ from tensor.exchange.frameworks.base import Framework
 
 cnp.import_array()
 
-_COPIES = cython.declare(dict, aliases.COPIES)
 _PRIMITIVES = cython.declare(dict, all_primitives())
 _FLOAT64 = cython.declare(DType, DTYPES["float64"])
 
@@ -60,8 +59,7 @@ class FastPath:
 class NumpyKernel(FastPath):
     """A fast path that is another kernel, for NumPy alone."""
 
-    if TYPE_CHECKING:
-        kernel: Any
+    kernel: Any
 
     def __init__(self, kernel: Callable[..., Any]) -> None:
         self.kernel = kernel
@@ -83,15 +81,6 @@ class Primitive(Operator):
     `operands` says how they are promoted. Derivatives and fast paths are attached from outside.
     """
 
-    if TYPE_CHECKING:
-        name: str
-        kernel: Any
-        fast_path: FastPath | None
-        operand_names: tuple
-        parameter_names: tuple
-        is_variadic: bool  # the last of the operand names stands for any number of operands
-        is_view: bool
-
     def __init__(self, name: str, kernel: Callable[..., Any], operands: OperandRule = AS_GIVEN) -> None:
         if name in _PRIMITIVES:
             raise ValueError(f"there is already a primitive named {name!r}")
@@ -100,9 +89,10 @@ class Primitive(Operator):
         self.name = name
         self.kernel = kernel
         self.is_composed = names.args[0] != "xp"
-        self.is_variadic = names.varargs is not None
+        self.fast_path: FastPath | None = None
+        self.is_variadic = names.varargs is not None  # then the last operand name stands for any number of them
         self.operand_names = tuple(names.args[0 if self.is_composed else 1 : positional_count])
-        if self.is_variadic:
+        if names.varargs is not None:
             self.operand_names += (names.varargs,)
         self.parameter_names = tuple(names.args[positional_count:])
         # Each op reads the rule, so its fields are copied into C.
@@ -158,8 +148,6 @@ class Primitive(Operator):
             if result is None:
                 result = self.run_in_numpy(self.kernel, arguments, dtype)
         if has_key:
-            if _COPIES:
-                aliases.require_operands_unchanged(self, arguments, result)
             notify(self, arguments, result)
         return result
 

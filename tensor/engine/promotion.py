@@ -35,7 +35,6 @@ def is_complex(dtype: DType) -> bool:
 
 
 @cython.cfunc
-@cython.exceptval(check=False)
 def is_narrow(dtype: DType | None) -> cython.bint:
     """Whether it is a float under 32 bits, or a pair of them."""
     return dtype is not None and kind_of(dtype) >= REAL and dtype.itemsize < (4 if kind_of(dtype) == REAL else 8)

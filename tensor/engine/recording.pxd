@@ -4,7 +4,7 @@ cimport cython
 cdef class Recorder:
     cdef object __weakref__
 
-    cpdef bint tracks(self, object key) except -1
+    cpdef bint tracks(self, object key)
     cpdef record(self, object primitive, tuple arguments, object result)
     cpdef miss(self, object primitive, tuple arguments, object result)
 

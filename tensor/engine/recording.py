@@ -5,7 +5,7 @@ A recorder knows a value by its key, an object that it puts in `Tensor._key` and
 
 import contextlib
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import cython
 from cython.cimports.cpython.pystate import PyThreadState_Get, PyThreadState_GetDict
@@ -18,9 +18,9 @@ class Recorder:
     """Is told of each op that has an operand with a key, and gives keys to the results that it follows."""
 
     @cython.ccall
-    @cython.exceptval(-1, check=False)
     def tracks(self, key: object) -> cython.bint:
-        raise NotImplementedError
+        """Whether it follows the value that has this key."""
+        return False
 
     def is_source(self, key: object) -> bool:
         """Whether a value that it tracks was given to it, rather than computed."""
@@ -28,7 +28,7 @@ class Recorder:
 
     @cython.ccall
     def record(self, primitive: Any, arguments: tuple, result: Any) -> Any:
-        raise NotImplementedError
+        """Is told that `primitive(*arguments)` gave `result`. An `Operation` of `autodiff` counts as a primitive."""
 
     @cython.ccall
     def miss(self, primitive: Any, arguments: tuple, result: Any) -> Any:
@@ -37,6 +37,12 @@ class Recorder:
     def note_values_taken(self, x: Any, is_stop_gradient: bool) -> bool:
         """Is told that the values of `x` are taken without their gradient. If it returns True, no other is told."""
         return False
+
+    def note_shared(self, x: Any) -> None:
+        """Is told that another library is about to get the memory of `x`, and may then write to it unseen."""
+
+    def note_write(self, x: Any, arrays: list, index: tuple, old_key: object) -> None:
+        """Is told that a recorded write to `x[index]` has been made. The base of `x` had `old_key` before."""
 
     def answers_for(self, key: object) -> tuple:
         """The recorders for which this one supplies the derivative of a value, as a custom gradient does."""
@@ -47,14 +53,10 @@ class Recorder:
 class ThreadState:
     """Each of the `recorders` sees the ops that later ones run while they record."""
 
-    if TYPE_CHECKING:
-        recorders: tuple
-        trace: Any
-        opened: list  # the tapes and accumulators whose `with` block this thread is in, even while they are paused
-
     def __init__(self) -> None:
-        self.recorders = ()
-        self.opened = []
+        self.recorders: tuple = ()
+        self.trace: Any = None
+        self.opened: list = []  # the recorders whose `with` block this thread is in, even while they are paused
 
     @cython.ccall
     def start(self, recorder: Recorder, is_passive: cython.bint) -> Any:
@@ -108,11 +110,8 @@ def thread_state() -> ThreadState:
 class seen_only_by:
     """Hides the ops in its block from all of this thread's recorders but the given ones."""
 
-    if TYPE_CHECKING:
-        others: tuple  # whichever recorders are not the thread's at present
-
     def __init__(self, recorders: tuple = ()) -> None:
-        self.others = recorders
+        self.others = recorders  # whichever recorders are not the thread's at present
 
     def __enter__(self) -> None:
         state: ThreadState = thread_state()

@@ -25,20 +25,17 @@ from tensor.engine.array import Tensor
 
 
 @cython.ccall
-@cython.exceptval(check=False)
 def is_traced(x: Tensor) -> cython.bint:
     return x.flags & TRACED != 0
 
 
 @cython.ccall
-@cython.exceptval(check=False)
 def is_on_producer(x: Tensor) -> cython.bint:
     """Whether ops on `x` run in the namespace of the library that owns its memory."""
     return not x.flags & TRACED and (x.flags & ON_PRODUCER != 0 or not is_host(x.dl.device))
 
 
 @cython.ccall
-@cython.exceptval(check=False)
 def is_on_host(x: Tensor) -> cython.bint:
     """Whether ops on `x` run in NumPy, unless a trace is under way."""
     return not x.flags & (TRACED | ON_PRODUCER) and is_host(x.dl.device)
@@ -108,7 +105,6 @@ def backend_array(x: Tensor) -> Any:
 
 
 @cython.ccall
-@cython.exceptval(check=False)
 def is_shareable(x: Tensor) -> cython.bint:
     """Whether `x` is as a new result is: writable, and laid out so that any framework can share it."""
     return not x.flags & READ_ONLY and x.is_compact() and cython.cast(cython.size_t, x.dl.data) % ALIGNMENT == 0
@@ -163,7 +159,6 @@ def mark_as_view(view: Tensor, primitive: Any, arguments: tuple, readonly: bool)
 
 
 @cython.ccall
-@cython.exceptval(check=False)
 def spans_overlap(x: Tensor, other: Tensor) -> cython.bint:
     own, others = x.span(), other.span()
     return own[0] < others[1] and others[0] < own[1]

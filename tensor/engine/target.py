@@ -9,9 +9,9 @@ from cython.cimports.tensor.engine.recording import current_trace
 
 from tensor.core.errors import refusal
 from tensor.core.view import View
-from tensor.engine import aliases, storage
+from tensor.engine import storage
 from tensor.engine.array import Tensor
-from tensor.engine.recording import note_values_taken, would_lose_gradient
+from tensor.engine.recording import note_values_taken, thread_state, would_lose_gradient
 from tensor.engine.slots import METHODS
 from tensor.exchange.frameworks.base import USE_A_BRIDGE, Framework
 
@@ -26,7 +26,8 @@ class TensorFramework(Framework):
         if type(array) is Tensor and array._key is not None:
             note_values_taken(array)
         if view.is_tracked():
-            aliases.note_reachable(array)
+            for recorder in thread_state().recorders:
+                recorder.note_shared(array)
         return view
 
     @cython.cfunc

@@ -16,28 +16,9 @@ cdef class Chained(FastPath):
 
 
 cdef class Elementwise(Chained):
-    cdef bint update(self, Tensor x, object other)
-    cdef Tensor run(self, Primitive primitive, tuple arguments, DType dtype)
     cdef Tensor sweep(self, tuple operands, DType dtype, Tensor target)
-
-
-cdef class Power(Elementwise):
-    cdef dict by_exponent
-
-    cdef Tensor sweep(self, tuple operands, DType dtype, Tensor target)
-
-
-cdef class Conversion(FastPath):
-    cdef Tensor run(self, Primitive primitive, tuple arguments, DType dtype)
-
-
-cdef class Filling(FastPath):
-    cdef Tensor run(self, Primitive primitive, tuple arguments, DType dtype)
-
-
-cdef class Assignment(FastPath):
-    cdef bint update(self, Tensor x, object other)
 
 
 cdef Elementwise copier()
 cdef int fill(Tensor x, object value)
+cdef Tensor filled(tuple extents, object value, DType dtype)

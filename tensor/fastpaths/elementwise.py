@@ -5,7 +5,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import cython
 import numpy as np
@@ -77,19 +77,13 @@ def _checked_chain(function: Any, dtypes: list) -> Chain | None:
 class Chained(FastPath):
     """Has a chain of loops for each dtype, made from the NumPy `function` when it is first needed."""
 
-    if TYPE_CHECKING:
-        function: Any
-        chains: dict
-        operand_count: int
-        mask_count: int
-        last_dtype: DType
-        last_chain: Any
-
     def __init__(self, function: Callable[..., Any], operand_count: int = 2, mask_count: int = 0) -> None:
         self.function = function
         self.operand_count = operand_count
         self.mask_count = mask_count  # leading operands that are bool, whatever the others are
-        self.chains = {}
+        self.chains: dict = {}  # by the name of a dtype
+        self.last_dtype: DType | None = None
+        self.last_chain: Chain | None = None
 
     @cython.cfunc
     def chain_for(self, dtype: DType) -> Chain | None:
@@ -187,8 +181,7 @@ def _run_elementwise(sweep: cython.pointer[Sweep], chain: Chain, count: cython.P
 class Power(Elementwise):
     """NumPy takes a hundred times as long over `x ** 3` as over `x * x * x`."""
 
-    if TYPE_CHECKING:
-        by_exponent: dict
+    by_exponent: dict
 
     def __init__(self, by_exponent: dict) -> None:
         Elementwise.__init__(self, np.pow)
@@ -259,6 +252,22 @@ def fill(x: Tensor, value: Any) -> cython.int:
     return _run_elementwise(cython.address(sweep), copier().chain_for(x.element_type), x.count())
 
 
+@cython.cfunc
+def filled(extents: tuple, value: Any, dtype: DType) -> Tensor | None:
+    """A new Tensor of one value, or None if it has no elements or `fill` cannot write the value."""
+    scalar = cython.declare(cython.double)
+    if len(extents) > MAX_AXES or not store_scalar(value, dtype, cython.address(scalar)):
+        return None
+    shape = cython.declare(cython.Py_ssize_t[MAX_AXES])
+    for axis in range(len(extents)):
+        shape[axis] = extents[axis]
+        if shape[axis] <= 0:
+            return None
+    result: Tensor = new_tensor(dtype, len(extents), shape)
+    fill(result, value)
+    return result
+
+
 @cython.cclass
 class Filling(FastPath):
     """For the primitives whose last parameters are a shape, a value and a dtype."""
@@ -266,25 +275,15 @@ class Filling(FastPath):
     @cython.cfunc
     def run(self, primitive: Primitive, arguments: tuple, dtype: DType | None) -> Tensor | None:
         extents, value, wanted = arguments[-3], arguments[-2], arguments[-1]
-        scalar = cython.declare(cython.double)
-        if len(extents) > MAX_AXES or not store_scalar(value, wanted, cython.address(scalar)):
-            return None
-        shape = cython.declare(cython.Py_ssize_t[MAX_AXES])
         size: cython.double = cython.cast(DType, wanted).itemsize
-        for axis in range(len(extents)):
-            shape[axis] = extents[axis]
-            size *= shape[axis]
-            if size <= 0:
-                return None
+        for extent in extents:
+            size *= cython.cast(cython.Py_ssize_t, extent)
         if size > LARGEST_POOLED and value == 0:  # fresh pages are zero already
             return None
-        result: Tensor = new_tensor(wanted, len(extents), shape)
-        fill(result, value)
-        return result
+        return filled(extents, value, wanted)
 
 
 @cython.cfunc
-@cython.exceptval(check=False)
 def _may_repeat_elements(x: Tensor) -> cython.bint:
     """Whether some axis does not step past all that the axes with shorter steps reach, as in a sliding window."""
     for axis in range(x.dl.ndim):

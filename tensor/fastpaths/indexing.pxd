@@ -15,20 +15,3 @@ ctypedef struct Rows:
     Py_ssize_t row_bytes
     int part_count
     LoopCall* add
-
-
-cdef class GatherRows(FastPath):
-    cdef Tensor run(self, Primitive primitive, tuple arguments, DType dtype)
-
-
-cdef class ScatterAdd(FastPath):
-    cdef bint update(self, Tensor x, object other)
-    cdef Tensor run(self, Primitive primitive, tuple arguments, DType dtype)
-
-
-cdef class Pick(FastPath):
-    cdef Tensor run(self, Primitive primitive, tuple arguments, DType dtype)
-
-
-cdef class Place(FastPath):
-    cdef Tensor run(self, Primitive primitive, tuple arguments, DType dtype)

@@ -11,7 +11,7 @@ from cython.cimports.libc.stdint import int64_t
 from cython.cimports.libc.string import memcpy
 from cython.cimports.tensor.core.view import READ_ONLY
 from cython.cimports.tensor.engine.storage import is_on_host
-from cython.cimports.tensor.fastpaths.elementwise import copier, fill
+from cython.cimports.tensor.fastpaths.elementwise import copier, filled
 from cython.cimports.tensor.fastpaths.indexing import Rows
 from cython.cimports.tensor.fastpaths.layout import has_extents, is_aligned, new_tensor
 from cython.cimports.tensor.host.sweep import MAX_AXES
@@ -34,7 +34,6 @@ _SHARED_FROM = cython.declare(cython.Py_ssize_t, 1 << 18)  # bytes
 
 
 @cython.cfunc
-@cython.exceptval(check=False)
 def _are_within(indices: Tensor, lowest: cython.Py_ssize_t, end: cython.Py_ssize_t) -> cython.bint:
     """Whether `indices` is a plain list of int64, all in a range."""
     if (
@@ -51,7 +50,6 @@ def _are_within(indices: Tensor, lowest: cython.Py_ssize_t, end: cython.Py_ssize
 
 
 @cython.cfunc
-@cython.exceptval(check=False)
 def _picked_shape(table: Tensor, indices: Tensor, shape: cython.pointer[cython.Py_ssize_t]) -> cython.int:
     """Writes the shape of `table[indices]` and returns its rank, or returns -1 if these are no plain rows."""
     ndim: cython.int = indices.dl.ndim + table.dl.ndim - 1
@@ -171,18 +169,6 @@ def _add_at(total: Tensor, values: Tensor, arrays: tuple, index: Any) -> cython.
     return True
 
 
-@cython.cfunc
-def _float_zeros(dtype: DType, extents: tuple) -> Tensor | None:
-    if (dtype is not _FLOAT32 and dtype is not _FLOAT64) or len(extents) > MAX_AXES:
-        return None
-    shape = cython.declare(cython.Py_ssize_t[MAX_AXES])
-    for axis in range(len(extents)):
-        shape[axis] = extents[axis]
-    zeros: Tensor = new_tensor(dtype, len(extents), shape)
-    fill(zeros, 0.0)
-    return zeros
-
-
 @cython.cclass
 class ScatterAdd(FastPath):
     @cython.cfunc
@@ -197,7 +183,7 @@ class ScatterAdd(FastPath):
     def run(self, primitive: Primitive, arguments: tuple, dtype: DType) -> Tensor | None:
         if len(arguments) > 3 and arguments[-2] != ONE_ARRAY:
             return None
-        total = _float_zeros(dtype, arguments[-1])
+        total = filled(arguments[-1], 0.0, dtype)
         if total is None or not _add_at(total, arguments[0], arguments[1:-2], arguments[-2]):
             return None
         total._views = None  # its one view has gone
@@ -245,7 +231,7 @@ class Place(FastPath):
             return None
         if values.extents() != labels.extents() or not _are_within(labels, 0, arguments[2]):
             return None
-        scores = _float_zeros(dtype, (*labels.extents(), arguments[2]))
+        scores = filled((*labels.extents(), arguments[2]), 0.0, dtype)
         if scores is not None:
             _move_labelled(scores, labels, values, True)
         return scores

@@ -29,7 +29,6 @@ def new_tensor(dtype: DType, ndim: cython.int, shape: cython.pointer[cython.Py_s
 
 
 @cython.cfunc
-@cython.exceptval(check=False)
 def is_aligned(x: Tensor) -> cython.bint:
     return cython.cast(cython.size_t, x.dl.data) & (min(x.element_type.itemsize, 8) - 1) == 0
 
@@ -49,7 +48,6 @@ def store_scalar(value: Any, dtype: DType, slot: cython.p_void) -> cython.bint:
 
 
 @cython.cfunc
-@cython.exceptval(check=False)
 def broadcast_into(
     shape: cython.pointer[cython.Py_ssize_t], ndim: cython.int, x: Tensor, own_ndim: cython.int
 ) -> cython.bint:
@@ -94,7 +92,6 @@ def lay_out_scalar(sweep: cython.pointer[Sweep], array: cython.int, slot: cython
 
 
 @cython.cfunc
-@cython.exceptval(check=False)
 def has_extents(x: Tensor, ndim: cython.int, shape: cython.pointer[cython.Py_ssize_t]) -> cython.bint:
     if x.dl.ndim != ndim:
         return False

@@ -3,7 +3,3 @@ from tensor.core.dtypes cimport DType
 from tensor.engine.dispatch cimport Primitive
 from tensor.fastpaths.elementwise cimport Chained
 from tensor.host.sweep cimport Chain
-
-
-cdef class MatrixProduct(Chained):
-    cdef Tensor run(self, Primitive primitive, tuple arguments, DType dtype)

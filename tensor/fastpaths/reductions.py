@@ -4,14 +4,15 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import cython
 import numpy as np
 from cython.cimports.libc.string import memcpy
 from cython.cimports.tensor.fastpaths.elementwise import fill
 from cython.cimports.tensor.fastpaths.layout import is_aligned, lay_out, new_tensor
-from cython.cimports.tensor.fastpaths.reductions import Vectorised
+from cython.cimports.tensor.host.cast_loops import Vectorised
+from cython.cimports.tensor.host.copying import cast_into
 from cython.cimports.tensor.host.sweep import (
     MAX_AXES,
     LoopCall,
@@ -75,20 +76,11 @@ def _add_to_doubles(
 
 
 @cython.cfunc
-@cython.exceptval(check=False)
 def _rows_for_each_total(sweep: cython.pointer[Sweep]) -> cython.Py_ssize_t:
     rows: cython.Py_ssize_t = 1
     for axis in range(sweep.ndim - 1):
         rows *= 1 if sweep.strides[axis][0] else sweep.extents[axis]
     return rows
-
-
-@cython.cfunc
-@cython.exceptval(check=False)
-def _round_totals(rounded: cython.p_float, totals: cython.p_double, count: cython.Py_ssize_t) -> Vectorised:
-    place: cython.Py_ssize_t
-    for place in range(count):
-        rounded[place] = totals[place]
 
 
 @cython.cclass
@@ -98,9 +90,8 @@ class Reduction(Chained):
     NumPy's loop sums one row pairwise, but rows are added in turn. Where they are many, float32 adds them in float64.
     """
 
-    if TYPE_CHECKING:
-        identity: Any
-        is_sum: bool
+    identity: Any
+    is_sum: cython.bint
 
     def __init__(self, ufunc: Any, identity: float) -> None:
         Chained.__init__(self, ufunc)
@@ -154,9 +145,8 @@ class Reduction(Chained):
             fill(result, self.identity)
             run(cython.address(sweep), count)
         if result.element_type is not dtype:
-            totals: cython.p_double = cython.cast(cython.p_double, result.dl.data)
             rounded: Tensor = new_tensor(dtype, ndim, kept_shape)
-            _round_totals(cython.cast(cython.p_float, rounded.dl.data), totals, rounded.count())
+            cast_into(rounded, result, False)
             result = rounded
 
         if not arguments[2]:

@@ -64,7 +64,6 @@ class Reshape(FastPath):
 
 
 @cython.cfunc
-@cython.exceptval(check=False)
 def _keep_strides(view: Tensor, x: Tensor) -> cython.bint:
     """Gives `view` the strides of `x`, if their shapes differ only in axes of size one. They have one size."""
     source: cython.int = 0

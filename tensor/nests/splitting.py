@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Callable, Iterable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import cython
 import numpy as np
@@ -30,11 +30,6 @@ class _AnyArray:
 @cython.cclass
 class Layout:
     """A nest with its arrays taken out. `statics` has every leaf, with None at the `positions` of the arrays."""
-
-    if TYPE_CHECKING:
-        structure: Structure
-        positions: Positions
-        statics: list[Any]
 
     def __init__(self, structure: Structure, leaves: Sequence[Any], positions: Positions) -> None:
         self.structure = structure

@@ -17,5 +17,5 @@ cdef class Structure:
 
 cdef void set_framework_lookup(FrameworkLookup lookup) noexcept
 cdef object array_framework(object value)
-cpdef bint is_array(object value) except -1
+cpdef bint is_array(object value)
 cpdef tuple flatten(object nest)

@@ -32,7 +32,6 @@ def array_framework(value: Any) -> Any:
 
 
 @cython.ccall
-@cython.exceptval(-1, check=False)
 def is_array(value: Any) -> cython.bint:
     return array_framework(value) is not None
 

@@ -7,7 +7,7 @@ import math
 import operator
 from typing import Any, Literal, NamedTuple
 
-import numpy as np
+from numpy.linalg import LinAlgError
 
 from tensor.engine.array import Tensor
 from tensor.engine.axes import as_axes, reduced_count
@@ -19,11 +19,40 @@ from tensor.ops.creation import EYE_LIKE, FULL_LIKE, as_matrices
 from tensor.ops.data_types import astype, finfo
 from tensor.ops.elementwise import conj, sign
 from tensor.ops.indexing import TAKE_ALONG_AXIS
-from tensor.ops.linear_algebra import DIAGONAL, MATMUL, matrix_transpose
+from tensor.ops.linear_algebra import DIAGONAL, MATMUL, matmul, matrix_transpose, tensordot, vecdot
 from tensor.ops.manipulation import BROADCAST_TO, CONCAT, RESHAPE, STACK
 from tensor.ops.operands import Axis, cast, in_working_precision, rounded_like
 from tensor.ops.searching import ARGMAX
 from tensor.ops.statistical import MAX, MIN, NORM_POWER, SUM, squared_magnitude, sum
+
+__all__ = [
+    "LinAlgError",
+    "cholesky",
+    "cross",
+    "det",
+    "diagonal",
+    "eig",
+    "eigh",
+    "eigvals",
+    "eigvalsh",
+    "inv",
+    "matmul",
+    "matrix_norm",
+    "matrix_power",
+    "matrix_rank",
+    "matrix_transpose",
+    "outer",
+    "pinv",
+    "qr",
+    "slogdet",
+    "solve",
+    "svd",
+    "svdvals",
+    "tensordot",
+    "trace",
+    "vecdot",
+    "vector_norm",
+]
 
 # Each norm of a matrix that is not Frobenius's: the order that it takes of the singular values, or else the axis that
 # it sums magnitudes along and the order that it takes of those sums.
@@ -107,7 +136,7 @@ def as_square_matrices(x: Any) -> Tensor:
     x = as_tensor(x)
     shape = x.shape
     if len(shape) < 2 or shape[-1] != shape[-2]:
-        raise np.linalg.LinAlgError(f"this function needs square matrices, not an array of shape {shape}")
+        raise LinAlgError(f"this function needs square matrices, not an array of shape {shape}")
     return x
 
 

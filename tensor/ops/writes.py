@@ -10,13 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from tensor.engine import aliases, backends, overlaps, storage
+from tensor.engine import backends, overlaps, storage
 from tensor.engine.array import Tensor
 from tensor.engine.axes import ARRAY, is_basic_index, join_index
 from tensor.engine.dispatch import Primitive, as_operand, as_tensor
 from tensor.engine.families import base_of, members_of
 from tensor.engine.promotion import BOOL, is_complex, is_floating, widened
-from tensor.engine.recording import current_trace, has_recorders, notify, recorders_elsewhere
+from tensor.engine.recording import current_trace, has_recorders, notify, recorders_elsewhere, thread_state
 from tensor.ops.creation import FULL_LIKE, RANGE_LIKE
 from tensor.ops.data_types import ASTYPE, astype
 from tensor.ops.indexing import GATHER, POSITIONS, SCATTER, SCATTER_ADD, SLICE, split_index, write
@@ -112,7 +112,8 @@ def _take_keys(x: Tensor, arrays: list[Tensor], index: tuple, changes: list[Chan
     old_key = base_of(x)._key
     for member, changed in changes:
         member._key = changed._key
-    aliases.note_write(x, arrays, index, old_key)
+    for recorder in thread_state().recorders:
+        recorder.note_write(x, arrays, index, old_key)
 
 
 def _must_be_recorded(values: Tensor, members: list[Tensor]) -> bool:
@@ -139,8 +140,6 @@ def _changes_on_host(x: Tensor, arrays: list[Tensor], index: tuple, values: Tens
     relatives = [] if written is None else written.relatives()
     if not _must_be_recorded(values, [x, *relatives]):
         return []
-    if aliases.COPIES:
-        aliases.require_unchanged(values)
     changes = [(x, values if is_new_value else _recorded_scatter(x, values, *arrays, index))]
     for member in relatives:
         if written is not None and (changed := written.seen_by(member)) is not None:
@@ -215,8 +214,6 @@ def _store_off_host(x: Tensor, arrays: list[Tensor], index: tuple, values: Tenso
     is_immutable = backends.library_of(backend.xp) == "jax"
     changes = []
     if is_immutable or (has_recorders() and _must_be_recorded(values, members_of(x))):
-        aliases.require_unchanged(x)
-        aliases.require_unchanged(values)
         scatter = SCATTER if is_immutable else _recorded_scatter
         changed = values if is_new_value else scatter(x, values, *arrays, index)
         changes = [(x, changed), *_changes_to_relatives(x, changed, arrays, index)]

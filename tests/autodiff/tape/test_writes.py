@@ -161,6 +161,34 @@ def test_a_value_assigned_into_foreign_memory_is_guarded_too():
     assert tape.gradient(y, x).tolist() == [0, 2, 2]
 
 
+@pytest.mark.parametrize("differentiate", [autodiff.grad, autodiff.hessian])
+def test_an_overwritten_value_cannot_be_assigned(differentiate):
+    def overwrite(x):
+        computed, target = x * x, xp.zeros(3)
+        interop.to_numpy(computed)[0] = 0
+        target[:] = computed
+        return xp.sum(target)
+
+    with pytest.raises(RuntimeError, match="overwritten"):
+        differentiate(overwrite)(xp.ones(3))
+
+
+@pytest.mark.parametrize("first_to_go", ["value", "tape"])
+def test_the_copy_of_an_exported_value_lasts_while_both_it_and_the_tape_do(first_to_go):
+    x, tape = xp.ones(1_000_000), GradientTape()
+    with tape:
+        tape.watch(x)
+        living = {"value": x + 1, "tape": tape}
+        tracemalloc.start()
+        interop.to_numpy(living["value"])
+    try:
+        assert tracemalloc.get_traced_memory()[0] >= x.nbytes
+        del tape, living[first_to_go]
+        assert tracemalloc.get_traced_memory()[0] < x.nbytes / 10
+    finally:
+        tracemalloc.stop()
+
+
 def test_an_exported_value_may_be_read_and_a_source_overwritten():
     x = xp.ones(2)
     with GradientTape() as tape:
