@@ -7,6 +7,7 @@ from interop import report
 from interop.bridges import jax_function, tensor_function, torch_function
 from interop.inspection import explain
 from interop.mapping import map_arrays
+from interop.modules.torch_module import torch_module
 from interop.overlap import shares_memory
 from interop.report import Report
 
@@ -41,4 +42,5 @@ __all__ = [
     "to_tensor",
     "to_torch",
     "torch_function",
+    "torch_module",
 ]

@@ -6,7 +6,7 @@ import importlib.util
 REQUIREMENTS = {
     "torch": {"torch": ">=2.13,<2.15"},
     "jax": {"jax": ">=0.10.2,<0.13"},
-    "testing": {"hypothesis": ">=6.179,<7", "cloudpickle": ">=3.1,<4", "psutil": ">=7.2,<8"},
+    "testing": {"hypothesis": ">=6.179,<7", "psutil": ">=7.2,<8"},
 }
 
 
