@@ -14,6 +14,8 @@ import cython
 from cython.cimports.autodiff.tape.edges import has_shape, rule_arguments, unbroadcast
 from cython.cimports.autodiff.tape.keys import is_missed, key_of, mark_if_followed, mark_if_missed, require_seen
 from cython.cimports.tensor.engine.kinds import REAL, kind_of
+from cython.cimports.tensor.engine.recording import current_trace, has_recorders, thread_state
+from cython.cimports.tensor.engine.storage import is_on_host
 
 from autodiff.rules.table import RULES, Form, rule_for
 from autodiff.tape.backward import backward
@@ -23,9 +25,7 @@ from autodiff.tape.shared_values import SharedValues
 from autodiff.tape.written_tangents import WrittenTangent
 from tensor.engine.array import Tensor
 from tensor.engine.dispatch import Primitive
-from tensor.engine.recording import Recorder, current_trace, has_recorders, thread_state
-from tensor.engine.storage import is_on_host
-from tensor.nests.splitting import present
+from tensor.engine.recording import Recorder
 from tensor.ops.creation import FULL_LIKE
 from tensor.ops.data_types import ASTYPE
 from tensor.ops.indexing import GATHER, SCATTER, SLICE
@@ -50,7 +50,7 @@ class ForwardAccumulator(Recorder):
 
     def __init__(self, primals: Any, tangents: Any) -> None:
         self._tangents: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()
-        self._shared = SharedValues()
+        self._shared: Any = None  # its SharedValues; None until there can be any
         self._token = object()  # marks the values that this accumulator has missed
         leaves, structure = flatten_tensors(primals, "primal", floats_only=True)
         for index, tangent in enumerate(matching_leaves(tangents, structure, "tangent")):
@@ -88,9 +88,11 @@ class ForwardAccumulator(Recorder):
         mark_if_followed(self, self._token, primitive, arguments, result)
 
     def note_shared(self, x: Tensor) -> None:
+        self._shared = self._shared or SharedValues()
         self._shared.add(self, x)
 
     def note_write(self, x: Tensor, arrays: list, index: tuple, old_key: object) -> None:
+        self._shared = self._shared or SharedValues()
         self._shared.follow_write(self, x, arrays, index, old_key)
 
     def record(self, primitive: Any, arguments: tuple, result: Any) -> None:
@@ -173,7 +175,9 @@ def _push_forward(primitive: Primitive, arguments: tuple, result: Any, tangents:
     form = rule[1]
     last: cython.Py_ssize_t = len(partials) - 1  # it stands for all the operands of a variadic op from there on
     place: cython.Py_ssize_t
-    varied: list = [place for place in present(tangents) if partials[min(place, last)] is not None]
+    varied: list = [
+        place for place in range(len(tangents)) if tangents[place] is not None and partials[min(place, last)]
+    ]
     if not varied:
         return []
     if form is _GENERAL:

@@ -1,3 +1,4 @@
+# cython: annotation_typing=False
 """Which views of one base show some written elements, and where.
 
 A base and its views are a family, and each other's relatives. Offsets count elements from the base's first.

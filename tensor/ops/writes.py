@@ -1,3 +1,4 @@
+# cython: annotation_typing=False
 """Assignment and the in-place operators.
 
 A write changes the memory, which other frameworks may share. Recorders see it as a `scatter` that makes a new value,

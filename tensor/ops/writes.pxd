@@ -1,0 +1,1 @@
+# Compiled for the same loops as tensor/engine/overlaps.py.
