@@ -14,7 +14,7 @@ from autodiff.compilation.instruction_log import is_logged
 from autodiff.compilation.jax_internals import OuterScalar
 
 
-class Arithmetic:
+class FloatOps:
     """The operations on Python numbers that one trace made, to be repeated on other values.
 
     A register is an index into the arguments, followed by the constants and the results in the order that they arose.
@@ -60,7 +60,7 @@ class FloatTracer(OuterScalar):
     __slots__ = ("_arithmetic", "register")
     __hash__ = None  # type: ignore[assignment]
 
-    def __init__(self, arithmetic: Arithmetic, register: int) -> None:
+    def __init__(self, arithmetic: FloatOps, register: int) -> None:
         self._arithmetic, self.register = arithmetic, register
         super().__init__()
 

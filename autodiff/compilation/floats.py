@@ -15,7 +15,7 @@ import numpy as np
 from jax.extend.core import ClosedJaxpr, Literal, jaxpr_as_fun, subjaxprs
 
 from autodiff.compilation import jax_internals
-from autodiff.compilation.float_tracers import Arithmetic, FloatTracer
+from autodiff.compilation.float_tracers import FloatOps, FloatTracer
 from autodiff.compilation.instruction_log import InstructionLog, run_logged
 from autodiff.guards.library import is_library, package_of
 
@@ -33,7 +33,7 @@ class Lifted:
     `jaxpr` has one more input than the function's, at the end, which `vector` makes. `aux` is what `trace` gave.
     """
 
-    def __init__(self, traced: ClosedJaxpr, aux: Any, arithmetic: Arithmetic, pinned: tuple[int, ...]) -> None:
+    def __init__(self, traced: ClosedJaxpr, aux: Any, arithmetic: FloatOps, pinned: tuple[int, ...]) -> None:
         self.aux, self.pinned, self._arithmetic = aux, pinned, arithmetic
         self._registers = [constant.register for constant in traced.consts if type(constant) is FloatTracer]
         self._dtype = jax.typeof(1.0).dtype
@@ -83,7 +83,7 @@ class _Concrete(NamedTuple):
 
 def _attempt(trace: Trace, values: Sequence[float], places: list[int], concrete: _Concrete) -> Lifted | None:
     """Lifts just the floats at `places`, or returns None."""
-    arithmetic = Arithmetic(len(values))
+    arithmetic = FloatOps(len(values))
     floats = [FloatTracer(arithmetic, place) if place in places else value for place, value in enumerate(values)]
     try:
         (traced, aux), log = run_logged(lambda: trace(floats))

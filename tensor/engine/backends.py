@@ -32,8 +32,8 @@ _PYTHON_OPERATORS = {
 }
 
 
-class Check(NamedTuple):
-    """An error that a compiled program raises for its values."""
+class ValueCheck(NamedTuple):
+    """An error that a compiled program raises if some of its values are bad."""
 
     failed: Any  # a traced bool
     error: type[Exception]
@@ -65,7 +65,7 @@ class TraceBackend:
 
     def raise_when(self, failed: Any, error: Exception) -> None:
         """Makes the compiled program raise an error like this one if the traced bool `failed` is true."""
-        self.checks.append(Check(failed, type(error), str(error).replace("{", "{{").replace("}", "}}")))
+        self.checks.append(ValueCheck(failed, type(error), str(error).replace("{", "{{").replace("}", "}}")))
 
     def note_values_read(self, x: Tensor) -> None:
         """Is called when the values of `x` leave it other than as an operand."""

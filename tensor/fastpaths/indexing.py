@@ -175,7 +175,9 @@ class ScatterAdd(FastPath):
     def update(self, x: Tensor, other: Any) -> cython.bint:
         """Adds to `x` in place of zeros. `other` is the values, the index arrays and the index."""
         values, arrays, index = other
-        if x.flags & READ_ONLY or not all([is_on_host(operand) for operand in (x, values, *arrays)]):
+        if x.flags & READ_ONLY or not is_on_host(x) or not is_on_host(values):
+            return False
+        if arrays and not all([is_on_host(array) for array in arrays]):
             return False
         return _add_at(x, values, arrays, index)
 
