@@ -43,9 +43,9 @@ class Caller(ABC):
         copy = None if program.callee.is_traced else True
         return [self.receive(output, copy) for output in outputs]
 
-    def run(self, program: Program, arrays: Arrays) -> list[Any]:
+    def run(self, program: Program, arrays: Arrays, **options: Any) -> list[Any]:
         """Values only. A receipt is never copied, since its memory keeps the graph alive."""
-        outputs = program.run(arrays)
+        outputs = program.run(arrays, **options)
         if not program.returns_receipt:
             return self.received(program, outputs, arrays)
         return [*self.received(program, outputs[:-1], arrays), self.receive(outputs[-1])]

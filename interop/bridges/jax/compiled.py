@@ -138,10 +138,9 @@ class Linearization:
     def _trace_forward(self, *inputs: Any) -> list[Any]:
         traced, (output_types, linear) = jax.make_jaxpr(self._linearize, return_shape=True)(*inputs)
         self._linear_structure = jax.tree.structure(linear)
-        self._residuals = Residuals(traced, len(output_types))
-        self._primal_types = [
-            jax.ShapeDtypeStruct(array.shape, array.dtype) for array in selected(inputs, self._wanted)
-        ]
+        self._primal_types = types_of(list(map(Spec.of, selected(inputs, self._wanted))))
+        linear_jaxpr = jax.make_jaxpr(operator.call)(linear, *self._primal_types).jaxpr
+        self._residuals = Residuals(traced, len(output_types), linear_jaxpr)
         self._cotangent_feeds = [feed_for(Spec.of(output)) for output in output_types]
         outputs, carried = self._residuals.forward(inputs)
         self._effects.graph_bytes = max(self._effects.graph_bytes, sum(array.nbytes for array in carried))

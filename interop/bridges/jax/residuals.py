@@ -11,7 +11,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax.extend.core import Literal
+from jax.extend.core import Literal, primitives
 
 from autodiff.compilation.xla import FEW_ELEMENTS
 from interop.bridges.core.signature import Arrays
@@ -34,15 +34,27 @@ def is_key(array: Any) -> bool:
     return isinstance(array, jax.Array) and jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key)
 
 
+def _compared(linear: Any, operands: Arrays) -> set[Any]:
+    """The floats among a linear jaxpr's first operands that it does more with than arithmetic, as a custom rule may."""
+    found = set()
+    for equation in linear.eqns:
+        if equation.primitive is primitives.jit_p:
+            found |= _compared(equation.params["jaxpr"].jaxpr, equation.invars)
+        elif equation.primitive.name not in _ARITHMETIC | _PRODUCTS:
+            found.update(filter(_is_float, equation.invars))
+    return {outer for outer, inner in zip(operands, linear.invars, strict=False) if inner in found and _is_float(outer)}
+
+
+def _is_float(variable: Any) -> bool:
+    return not isinstance(variable, Literal) and jnp.issubdtype(variable.aval.dtype, jnp.inexact)
+
+
 def _recomputable(jaxpr: Any) -> dict[Any, Any]:
     """The equations that cost less to repeat than their results do to carry, by those results."""
     # After a matrix product, the operand of a tanh would have to be carried in place of its result.
     has_products = any(equation.primitive.name in _PRODUCTS for equation in jaxpr.eqns)
     names = _ARITHMETIC if has_products else _ARITHMETIC | _TRANSCENDENTAL
-    found = {equation.outvars[0]: equation for equation in jaxpr.eqns if equation.primitive.name in names}
-    # Masks and indices are carried. XLA rounds according to what surrounds an op, so a recomputed value may miss the
-    # forward pass's maximum by one bit, and the gradient of `max` would then go to no element at all.
-    return {result: equation for result, equation in found.items() if jnp.issubdtype(result.aval.dtype, jnp.inexact)}
+    return {equation.outvars[0]: equation for equation in jaxpr.eqns if equation.primitive.name in names}
 
 
 def _is_packable(variable: Any) -> bool:
@@ -50,15 +62,23 @@ def _is_packable(variable: Any) -> bool:
 
 
 class Residuals:
-    """Splits a traced forward pass, whose outputs after the first `output_count` are residuals."""
+    """Splits a traced forward pass, whose outputs after the first `output_count` are residuals.
 
-    def __init__(self, traced: Any, output_count: int) -> None:
+    They are the first operands of the jaxpr `linear`, which the backward pass transposes.
+    """
+
+    def __init__(self, traced: Any, output_count: int, linear: Any) -> None:
         jaxpr = traced.jaxpr
         self._traced = traced
         self._outputs, self._residuals = jaxpr.outvars[:output_count], jaxpr.outvars[output_count:]
         self._constants = dict(zip(jaxpr.constvars, traced.consts, strict=True))
         positions = {variable: position for position, variable in enumerate(jaxpr.invars)}
-        recomputable = _recomputable(jaxpr)
+        # XLA rounds according to what surrounds an op, so a value that is recomputed, or computed into a pack, may miss
+        # the forward pass's maximum by one bit. The gradient of `max` would then go to no element at all. So masks and
+        # indices are carried, and floats that the backward pass may compare are carried by themselves.
+        compared = _compared(linear, self._residuals)
+        cheap = _recomputable(jaxpr)
+        recomputable = {result: each for result, each in cheap.items() if _is_float(result) and result not in compared}
         sources = self._plan(recomputable)
         packs = len(sources) > _FEW_INPUTS or any(variable not in positions for variable in sources)
         if packs:  # then one more small array costs less than the ops that would make it
@@ -67,7 +87,7 @@ class Residuals:
         self._alone: list[Any] = []
         self._passed_again: list[Any] = []
         for variable in sources:
-            if packs and _is_packable(variable):
+            if packs and _is_packable(variable) and variable not in compared:
                 self._packs[variable.aval.dtype].append(variable)
             else:
                 (self._passed_again if variable in positions else self._alone).append(variable)

@@ -3,6 +3,7 @@
 import contextlib
 import uuid
 import weakref
+from collections import OrderedDict
 from typing import Any, NoReturn
 
 import torch
@@ -76,10 +77,8 @@ class _Op:
         program: Any = call
         for method, *arguments in self.program.derivation:
             program = getattr(program, method)(*arguments)
-        if not isinstance(program, Recording):
-            return CALLER.run(program, operands)
-        *outputs, receipt = program.run(operands, program.receipt_bytes, origin=(self, call))
-        return [*CALLER.received(program, outputs, operands), CALLER.receive(receipt)]
+        options = {"size": program.receipt_bytes, "origin": (self, call)} if isinstance(program, Recording) else {}
+        return CALLER.run(program, operands, **options)
 
 
 @torch.library.custom_op("tensorferry::bridge", mutates_args=())
@@ -164,10 +163,12 @@ def call_from_dynamo(bridge_key: str, args: tuple[Any, ...], kwargs: dict[str, A
 
 def _replacing(nest: Any, old: int | None, new: int | None) -> Any:
     """A walk that Dynamo can trace, over the containers that it can pass."""
-    if type(nest) is dict:
-        return {key: _replacing(item, old, new) for key, item in nest.items()}
+    if type(nest) in (dict, OrderedDict):
+        return type(nest)({key: _replacing(item, old, new) for key, item in nest.items()})
     if type(nest) in (tuple, list):
         return type(nest)([_replacing(item, old, new) for item in nest])
+    if isinstance(nest, tuple) and hasattr(type(nest), "_fields"):
+        return type(nest)(*[_replacing(item, old, new) for item in nest])
     return new if type(nest) is type(old) and nest == old else nest
 
 

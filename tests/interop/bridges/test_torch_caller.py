@@ -2,6 +2,7 @@
 
 import gc
 import weakref
+from collections import namedtuple
 
 import equinox as eqx
 import jax
@@ -323,6 +324,27 @@ def test_many_small_inputs_beside_one_whose_residuals_are_recomputed():
     assert_close(*[(y, torch.autograd.grad(y, inputs)) for y in results], rtol=1e-4, atol=1e-5)
 
 
+@jax.custom_vjp
+def custom_max(x):
+    return x.max(1)
+
+
+custom_max.defvjp(
+    lambda x: (x.max(1), (x, x.max(1, keepdims=True))),
+    lambda saved, cotangent: (jnp.where(saved[0] == saved[1], cotangent[:, None], 0),),
+)
+
+
+@pytest.mark.parametrize("shape", [(5, 7), (100, 131)])
+@pytest.mark.parametrize("largest", [custom_max, jax.jit(custom_max)], ids=["plain", "jitted"])
+def test_a_custom_rule_finds_the_maximum_among_its_residuals(largest, shape):
+    f = jax_function(lambda x, y: largest(jnp.sin(x) * y + x / 3).sum())
+    for _ in range(5):
+        x, y = torch.randn(shape, requires_grad=True), torch.randn(shape, requires_grad=True)
+        expected = (x.sin() * y + x / 3).amax(1).sum()
+        assert_close(torch.autograd.grad(f(x, y), (x, y)), torch.autograd.grad(expected, (x, y)))
+
+
 @pytest.mark.parametrize(
     "largest", [lambda x: x.max(1), lambda x: jnp.where(x - x.max(1, keepdims=True) >= 0, x, 0)], ids=["max", "mask"]
 )
@@ -338,3 +360,11 @@ def test_none_passes_into_and_out_of_a_compiled_call():
     result = torch.compile(lambda x: f(x, [None], scale=None), fullgraph=True, backend="aot_eager")(torch.ones(1))
     assert result["y"].item() == 2
     assert result["loss"] is None
+
+
+Batch = namedtuple("Batch", "x mask")
+
+
+def test_none_in_a_named_tuple_of_a_compiled_call():
+    f = jax_function(lambda batch: batch.x * (2 if batch.mask is None else 0))
+    assert torch.compile(lambda x: f(Batch(x, None)), fullgraph=True, backend="aot_eager")(torch.ones(1)).item() == 2
