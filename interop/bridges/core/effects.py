@@ -45,7 +45,7 @@ class Effects:
         self.weights = Weights()
         self.captured = WeakIdentitySet()  # arrays from outside that it uses without detaching them
         self.has_captured = False
-        self.reads_outside = False
+        self.may_read_outside = True  # arrays other than its inputs, in this run or a later one
         self.still_holds: Callable[..., bool] = lambda: True  # whether a JAX function's guards do
 
         # How it computes

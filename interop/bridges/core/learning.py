@@ -117,15 +117,15 @@ def _learn_numbers(effects: Effects, observation: Observation) -> list[StateRef]
 
 
 def _learn_weights(effects: Effects, observation: Observation) -> None:
-    effects.reads_outside = observation.reads_sparse  # which is not hashed, so the graph has to copy it
+    read = list(observation.read)  # without sparse tensors, which are not hashed, so the graph has to copy them
+    effects.may_read_outside = bool(read) or observation.reads_sparse or not effects.seems_pure
     saved = WeakIdentitySet()  # the buffers that each pass saves, which may therefore change
     if not effects.seems_pure:
         for buffers in map(buffers_of, observation.reach.modules):
             for name, buffer in buffers.items():
                 if (id(buffers), name) in observation.before:
                     saved.add(buffer)
-    for array in observation.read:
-        effects.reads_outside = True
+    for array in read:
         if array not in saved and id(array) not in effects.advanced and array not in observation.written:
             effects.weights.add(array)
     effects.weights.follow_parameters(observation.reach.modules)

@@ -298,6 +298,7 @@ class Recording(Program):
         return Recording(batch, ())
 
     def without_receipt(self) -> Program:
+        """A step of a `derivation`."""
         return self.plain
 
 

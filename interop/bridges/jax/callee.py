@@ -48,6 +48,7 @@ def _state_of_ref(ref: Any) -> StateRef:
 class JaxCallee(TracedCallee):
     name = "jax"
     array_type = jax.Array
+    connected = staticmethod(connected)
     _epoch = 0
 
     def own(self, array: Any) -> Any:
@@ -127,9 +128,6 @@ class JaxCallee(TracedCallee):
             return Linearization(function, effects, specs, wanted)
 
         return lambda operands: at_shapes(tuple([tuple(operand.shape) for operand in operands])).record(operands)
-
-    def connected(self, function: Flat, inputs: Sequence[Spec], wanted: Positions, seeded: Positions) -> Positions:
-        return connected(function, inputs, wanted, seeded)
 
     def vjp(self, function: Flat, effects: Effects, primals: Arrays, cotangents: Arrays) -> list[Any]:
         _, pull_back = jax.vjp(function, *primals)

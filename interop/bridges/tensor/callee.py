@@ -84,18 +84,19 @@ class _OutsideReads(recording.Recorder):
             observation.has_short_floats |= tensor.dtype.itemsize < 4 and tensor.dtype.kind == "real floating"
 
 
-class _RecordedPass:
-    def __init__(self, function: Flat, operands: Arrays, wanted: Positions) -> None:
-        tensors = list(map(to_tensor, operands))
-        self._sources = selected(tensors, wanted)  # only their shapes are read later
-        with autodiff.GradientTape(persistent=True) as self._tape:
-            self._tape.watch(self._sources)
-            self.outputs = function(*map(_copy, tensors))
-            self._targets = list(map(_copy, self.outputs))  # the function may keep an output, and write to it
+def _record(function: Flat, wanted: Positions, operands: Arrays) -> tuple[list[Any], Graph]:
+    tensors = list(map(to_tensor, operands))
+    sources = selected(tensors, wanted)  # only their shapes are read later
+    with autodiff.GradientTape(persistent=True) as tape:
+        tape.watch(sources)
+        outputs = function(*map(_copy, tensors))
+        targets = list(map(_copy, outputs))  # the function may keep an output, and write to it
 
-    def pull_back(self, operands: Arrays, seeded: Positions, cotangents: Arrays, is_last: bool) -> list[Any]:
+    def pull_back(operands: Arrays, seeded: Positions, cotangents: Arrays, is_last: bool) -> list[Any]:
         vectors = [to_tensor(cotangent, copy=True) for cotangent in cotangents]
-        return _unrecorded(self._tape.gradient, selected(self._targets, seeded), self._sources, vectors)
+        return _unrecorded(tape.gradient, selected(targets, seeded), sources, vectors)
+
+    return outputs, pull_back
 
 
 class TensorCallee(EagerCallee):
@@ -127,12 +128,7 @@ class TensorCallee(EagerCallee):
         return partial(_unrecorded, lambda operands: function(*[to_tensor(operand, copy=True) for operand in operands]))
 
     def recorder(self, function: Flat, effects: Effects, inputs: Sequence[Spec], wanted: Positions) -> Recorder:
-        def record(operands: Arrays) -> tuple[list[Any], Graph]:
-            graph = _RecordedPass(function, operands, wanted)
-            outputs, graph.outputs = graph.outputs, []
-            return outputs, graph.pull_back
-
-        return partial(_unrecorded, record)
+        return partial(_unrecorded, _record, function, wanted)
 
     def vjp(self, function: Flat, effects: Effects, primals: Arrays, cotangents: Arrays) -> list[Any]:
         return list(autodiff.vjp(function, *primals)[1](list(cotangents)))

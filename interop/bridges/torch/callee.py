@@ -10,7 +10,6 @@ import torch
 
 from interop.bridges.core.callee import EagerCallee, Flat, Graph, Recorder, Runner
 from interop.bridges.core.effects import Effects
-from interop.bridges.core.observation import Observation
 from interop.bridges.core.signature import Arrays, jax_narrows
 from interop.bridges.core.sketch import BLOCK, DIRECTIONS, sketch
 from interop.bridges.torch import derivatives, observer
@@ -68,6 +67,9 @@ class TorchCallee(EagerCallee):
     name = "torch"
     array_type = torch.Tensor
     graph_reads_weights = True
+    observe = staticmethod(observer.observe)
+    vjp = staticmethod(derivatives.vjp)
+    jvp = staticmethod(derivatives.jvp)
 
     def own(self, array: Any) -> Any:
         return array if isinstance(array, torch.Tensor) else to_torch(array)
@@ -91,9 +93,6 @@ class TorchCallee(EagerCallee):
             return as_called
         return lambda *tensors: as_called(*[x.long() if x.dtype is torch.int32 else x for x in tensors])
 
-    def observe(self, observation: Observation, function: Flat, inputs: Arrays) -> list[Any]:
-        return observer.observe(observation, function, inputs)
-
     def runner(self, function: Flat, effects: Effects, inputs: Sequence[Spec], is_derivative: bool) -> Runner:
         def run(operands: Arrays) -> list[Any]:
             if swapped_modules:
@@ -112,12 +111,6 @@ class TorchCallee(EagerCallee):
             return _with_grad_mode(True, graph.forward, function, operands, wanted), graph.pull_back
 
         return record
-
-    def vjp(self, function: Flat, effects: Effects, primals: Arrays, cotangents: Arrays) -> list[Any]:
-        return derivatives.vjp(function, effects, primals, cotangents)
-
-    def jvp(self, function: Flat, effects: Effects, primals: Arrays, tangents: Arrays) -> list[Any]:
-        return derivatives.jvp(function, effects, primals, tangents)
 
     def vmap(
         self, function: Flat, effects: Effects, inputs: Sequence[Spec], outputs: Sequence[Spec], mapped: Positions

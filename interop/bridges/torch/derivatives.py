@@ -11,7 +11,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from interop.bridges.core.callee import Flat, Retry
 from interop.bridges.core.effects import Effects
 from interop.bridges.core.signature import Arrays
-from interop.bridges.torch.graph import require_connected
+from interop.bridges.torch.graph import nodes_behind, require_connected
 from interop.bridges.torch.parameters import noting_swaps, without_swapped_weights
 from interop.bridges.torch.private import is_transformed
 from tensor.nests.splitting import selected
@@ -83,7 +83,9 @@ def _gradients(
     connected = tuple(position for position, output in enumerate(outputs) if output.requires_grad)
     roots, vectors = selected(outputs, connected), selected(cotangents, connected)
     if create_graph:
-        _check_custom_backwards(roots)
+        for node in nodes_behind(roots):
+            if issubclass(type(node), torch.autograd.function.BackwardCFunction):
+                node.register_hook(partial(_check_custom_backward, node.name()))
         vectors = [_as_variable(vector) for vector in vectors]
     gradients: Arrays = [None] * len(inputs)
     if roots:
@@ -93,17 +95,6 @@ def _gradients(
         torch.zeros_like(like) if gradient is None else (gradient.to_dense() if gradient.is_sparse else gradient)
         for gradient, like in zip(gradients, inputs, strict=True)
     ]
-
-
-def _check_custom_backwards(outputs: Arrays) -> None:
-    pending, seen = [output.grad_fn for output in outputs], set()
-    while pending:
-        node = pending.pop()
-        if node is not None and node not in seen:
-            seen.add(node)
-            pending += [parent for parent, _ in node.next_functions]
-            if issubclass(type(node), torch.autograd.function.BackwardCFunction):
-                node.register_hook(partial(_check_custom_backward, node.name()))
 
 
 def _check_custom_backward(name: str, gradients: Arrays, cotangents: Arrays) -> None:

@@ -32,6 +32,15 @@ def require_connected(roots: Arrays, effects: Effects) -> None:
         )
 
 
+def nodes_behind(outputs: Arrays) -> set[Any]:
+    pending, nodes = [output.grad_fn for output in outputs], set()
+    while pending:
+        if (node := pending.pop()) is not None and node not in nodes:
+            nodes.add(node)
+            pending += [parent for parent, _ in node.next_functions]
+    return nodes
+
+
 class _SavedInput(NamedTuple):
     position: int
     shape: torch.Size
@@ -51,7 +60,7 @@ class _Saver:
         self.shared = {inputs[at].untyped_storage(): (at, inputs[at].dtype) for at in shared}
         self.state = effects.advanced
         self.safe: set[Any] | None = None  # the storages that need no copy; None if it reads nothing from outside
-        if effects.reads_outside or not effects.seems_pure:
+        if effects.may_read_outside:
             weights = [weight for weight in effects.weights.by_key().values() if isinstance(weight, torch.Tensor)]
             self.safe = {tensor.untyped_storage() for tensor in (*inputs, *weights)}
         self.to_copy: list[list[Any]] = []
@@ -116,15 +125,13 @@ class RecordedPass:
         try:
             outputs = self._forward(function, operands, wanted, sources)
             self._roots = list(map(_root_of, outputs))
-            if self._effects.reads_outside or not self._effects.seems_pure:
+            if self._effects.may_read_outside:
                 self._refuse_other_calls(outputs)
             return outputs
         finally:
             for leaf in self._leaves:
                 leaf.is_bridge_input = True  # type: ignore[attr-defined]
-                if (
-                    leaf.nbytes >= COPY_ON_WRITE_BYTES
-                ):  # it is on the operand's memory, and the graph needs only its shape
+                if leaf.nbytes >= COPY_ON_WRITE_BYTES:  # it is on the operand's memory; the graph needs only its shape
                     leaf.data = leaf.new_empty(()).expand(leaf.shape)
             if sources:
                 materialize(sources)
@@ -139,9 +146,8 @@ class RecordedPass:
             if len(sources) > count:
                 shared.append(position)
         effects = self._effects
-        needs_hooks = shared or effects.reads_outside or not effects.seems_pure
         # torch.func allows no hooks. Without them, the copy-on-write inputs that the graph saves are copied.
-        if not needs_hooks or effects.uses_autograd or not effects.is_observed:
+        if not (shared or effects.may_read_outside) or effects.uses_autograd or not effects.is_observed:
             outputs, self._swaps = noting_swaps(function, *inputs)
             return outputs
         saver = self._saver = _Saver(inputs, tuple(shared), effects)
@@ -155,26 +161,19 @@ class RecordedPass:
 
     def _refuse_other_calls(self, outputs: Arrays) -> None:
         """The caller cannot see a gradient that flows from one call to another by way of an attribute."""
-        pending, seen = [output.grad_fn for output in outputs], {None}
-        while pending:
-            if (node := pending.pop()) not in seen:
-                seen.add(node)
-                if parents := node.next_functions:
-                    pending += [parent for parent, _ in parents]
-                elif hasattr(getattr(node, "variable", None), "is_bridge_input"):
-                    raise RuntimeError(
-                        f"{self._effects.name} uses a tensor that an earlier bridged call computed and kept, whose "
-                        "gradient cannot cross the bridge that way; return it and pass it in again, or detach it"
-                    )
+        if any(hasattr(getattr(node, "variable", None), "is_bridge_input") for node in nodes_behind(outputs)):
+            raise RuntimeError(
+                f"{self._effects.name} uses a tensor that an earlier bridged call computed and kept, whose "
+                "gradient cannot cross the bridge that way; return it and pass it in again, or detach it"
+            )
 
     def _variable(self, operand: Any, sources: list[CopyOnWriteSource]) -> torch.Tensor:
         if not is_large(operand):
             self._leaves.append(leaf := to_torch(operand, copy=True).requires_grad_())
             return leaf.clone()
         source = shared_source(operand)
-        self._leaves.append(
-            leaf := (to_torch(operand) if source is None else source.original.detach()).requires_grad_()
-        )
+        leaf = to_torch(operand) if source is None else source.original.detach()
+        self._leaves.append(leaf.requires_grad_())
         if source is None:
             return leaf.clone()
         sources.append(source)

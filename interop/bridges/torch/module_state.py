@@ -84,7 +84,8 @@ def _load(module: torch.nn.Module, given: list[tuple[Any, Any, Any]]) -> None:
         if missing := [name for name, own in required(module).items() if id(own) not in found]:
             raise KeyError(f"load needs every {kind.name} of {type(module).__name__}, and got no {missing[0]!r}")
         for (_, _, own), tensor in zip(places, tensors, strict=True):
-            writes.append((own, conversions.to_torch(tensor, dtype=own.dtype)))
+            # A copy, since the value may be another of the module's tensors, which is about to be overwritten.
+            writes.append((own, conversions.to_torch(tensor, dtype=own.dtype, copy=True)))
     with torch.no_grad():
         for own, tensor in writes:
             own.copy_(tensor)

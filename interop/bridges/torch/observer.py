@@ -27,19 +27,10 @@ _READ_NO_VALUES = {"detach", "__get__", "size", "dim", "numel", "__len__", "__ha
 
 def observe(observation: Observation, function: Flat, inputs: Arrays) -> list[Any]:
     observer = _Observer(observation, inputs)
-    try:
-        return _observe(observer, function, inputs)
-    except KeyboardInterrupt:  # it may have struck while a mode was being entered or left
-        private.leave_modes(lambda mode: getattr(mode, "observer", None) is observer)
-        raise
-
-
-def _observe(observer: "_Observer", function: Flat, inputs: Arrays) -> list[Any]:
-    observation = observer.observation
     observation.is_own = observer.is_own
+    run = functools.partial(private.in_mode, observer, observation.inside_function, function, *inputs)
     if not observation.learns:
-        with _Ops(observer):
-            return observation.inside_function(function, *inputs)
+        return run()
     observer.note_identities(observation.reach.arrays)
     observation.on_cover = observer.note_identities
     for lazy in [module for module in observation.reach.modules if issubclass(type(module), LazyModuleMixin)]:
@@ -50,8 +41,7 @@ def _observe(observer: "_Observer", function: Flat, inputs: Arrays) -> list[Any]
     try:
         hooks[key] = observer.saw_module  # unlike registering it, this and its undoing are safe from Ctrl-C
         torch.set_autocast_cache_enabled(False)  # a cached cast would hide its weight
-        with _Functions(observer), _Ops(observer):
-            return observation.inside_function(function, *inputs)
+        return private.in_mode(_Functions(observer), run)
     finally:
         del hooks[key]
         torch.set_autocast_cache_enabled(caches_casts)
@@ -101,15 +91,6 @@ def _storage_ref(storage: torch.UntypedStorage) -> StateRef:
     return contents_ref(reference, whole)
 
 
-class _Ops(private.DispatchMode):
-    def __init__(self, observer: "_Observer") -> None:
-        super().__init__()
-        self.observer = observer
-
-    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        return self.observer.run_op(op, args, kwargs or {})
-
-
 class _Functions(TorchFunctionMode):
     def __init__(self, observer: "_Observer") -> None:
         super().__init__()
@@ -121,10 +102,11 @@ class _Functions(TorchFunctionMode):
         return function(*args, **(kwargs or {}))
 
 
-class _Observer:
+class _Observer(private.DispatchMode):
     """Tells the run's own memory, which is its inputs and what its ops return, from that of the outside."""
 
     def __init__(self, observation: Observation, inputs: Arrays) -> None:
+        super().__init__()
         self.observation = observation
         self.thread = threading.get_ident()
         self.lazy_hooks: dict[torch.nn.Module, Any] = {}
@@ -178,8 +160,8 @@ class _Observer:
             observation.uses_autograd = True
             torch.set_grad_enabled(True)
 
-    def run_op(self, op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-        observation = self.observation
+    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        observation, kwargs = self.observation, kwargs or {}
         if not observation.learns and _only_computes(op):  # most ops of a rerun
             result = op(*args, **kwargs)
             for tensor in [result] if type(result) is torch.Tensor else _dense_tensors_in(result):

@@ -3,6 +3,7 @@
 import threading
 import time
 from collections.abc import Callable, Mapping
+from functools import partial
 from threading import get_ident
 from typing import Any, NamedTuple, TypeVar
 
@@ -19,7 +20,7 @@ swapped_modules: dict[int, int] = {}  # for the id of each module whose weights 
 
 
 class _Swaps(threading.local):
-    made: list[Any] | None = None  # each module with its places
+    made: list[Any] | None = None  # each module, with its places and what runs its backward pass
 
 
 _swaps = _Swaps()
@@ -40,7 +41,7 @@ def call_with_parameters(module: Any, parameters: Any, args: tuple, kwargs: dict
     if swapped_modules:
         wait_for(module)
     places, values = places_for(module, PARAMETERS, parameters)
-    return call_in_places(module, places, values, module, args, kwargs)
+    return call_in_places(module, places, values, module, args, kwargs, None)
 
 
 @cython.ccall
@@ -69,10 +70,10 @@ def places_for(module: Any, kind: Any, tensors: Any) -> tuple:
 
 
 @cython.ccall
-def call_in_places(module: Any, places: list, values: list, work: Any, args: tuple, kwargs: dict) -> Any:
-    """Calls `work` while the values are in their places."""
+def call_in_places(module: Any, places: list, values: list, work: Any, args: tuple, kwargs: dict, backward: Any) -> Any:
+    """Calls `work` while the values are in their places. Unless it is None, `backward(run)` does the backward pass."""
     if (made := _swaps.made) is not None:
-        made.append((module, places))
+        made.append((module, places, backward))
     observation: Any = current.observation
     if observation is None:
         return _with_swapped(module, places, values, work, args, kwargs)
@@ -146,9 +147,10 @@ def without_swapped_weights(swaps: list[Any], work: Callable[[], Result]) -> Res
     if not swaps:
         return work()
     wait_for(swaps[0][0])
-    places = [
-        (holder, name, holder[name]) for _, swapped in swaps for holder, name, _ in swapped if type(holder) is dict
-    ]
+    places = []
+    for _, swapped, backward in swaps:
+        places += [(holder, name, holder[name]) for holder, name, _ in swapped if type(holder) is dict]
+        work = work if backward is None else partial(backward, work)
     return _with_swapped(swaps[0][0], places, [_Unavailable(place[2]) for place in places], work, (), {})
 
 

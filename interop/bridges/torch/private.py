@@ -15,7 +15,7 @@ import torch
 from torch.autograd import forward_ad
 from torch.autograd.graph import get_gradient_edge
 from torch.overrides import _get_current_function_mode
-from torch.utils._python_dispatch import TorchDispatchMode, _get_current_dispatch_mode
+from torch.utils._python_dispatch import TorchDispatchMode, _get_current_dispatch_mode, _pop_mode
 
 from interop.bridges.core.signature import Arrays
 from tensor.nests.splitting import Positions
@@ -31,12 +31,18 @@ class DispatchMode(TorchDispatchMode):
         return False
 
 
-def leave_modes(is_ours: Callable[[Any], bool]) -> None:
-    """Takes our modes off the top of this thread's stacks."""
-    stacks: list[Callable[[], Any]] = [_get_current_dispatch_mode, _get_current_function_mode]
-    for innermost in stacks:
-        while is_ours(innermost()):
-            innermost().__exit__(None, None, None)
+def in_mode(mode: Any, work: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """`with mode`, for a dispatch or function mode, which Ctrl-C may interrupt while it is being entered or left."""
+    try:
+        with mode:
+            return work(*args, **kwargs)
+    except KeyboardInterrupt:
+        if mode in (_get_current_dispatch_mode(), _get_current_function_mode()):
+            try:
+                mode.__exit__(None, None, None)
+            except IndexError:  # a dispatch mode had begun to put its flags back
+                _pop_mode()
+        raise
 
 
 def nonstrict_trace(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -20,14 +20,14 @@ def call_with_state(module: Any, parameters: Any, buffers: Any, key: Any, args: 
     # As in torch, a buffer has no gradient. Without x64, JAX holds integers in another dtype than the module does.
     pairs = zip(buffer_places, given, strict=True)
     copies = {id(own): new.detach().to(own.dtype, copy=True) for (_, _, own), new in pairs}
+    draws = _KeyedDraws(key)
 
     def run() -> tuple[Any, Mapping[str, Any]]:
-        with _KeyedDraws(key):
-            result = module(*args, **kwargs)
+        result = private.in_mode(draws, module, *args, **kwargs)
         return result, {name: module.get_buffer(name).detach() for name in buffers}
 
     values += [copies[id(own)] for _, _, own in buffer_places]
-    return call_in_places(module, places + buffer_places, values, run, (), {})
+    return call_in_places(module, places + buffer_places, values, run, (), {}, draws.run_backward)
 
 
 class _KeyedDraws(private.DispatchMode):
@@ -40,7 +40,7 @@ class _KeyedDraws(private.DispatchMode):
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        if torch.Tag.nondeterministic_seeded not in op.tags:
+        if not _draws(op):
             return op(*args, **kwargs)
         if any(isinstance(value, torch.Generator) for value in (*args, *kwargs.values())):
             return op(*args, **kwargs)  # the module's own, whose draws are refused as an effect
@@ -50,9 +50,10 @@ class _KeyedDraws(private.DispatchMode):
             return op(*args, **kwargs | {"generator": self._generator_on(device)})
         if "generator" in op.overloadpacket.overloads():
             return op.overloadpacket(*args, **kwargs, generator=self._generator_on(device))
-        if device.type == "cpu" and op is not torch.ops.aten.native_dropout.default:  # attention, without dropout
-            return op(*args, **kwargs)
         return _with_default_generator(self._generator_on(device), op, args, kwargs)
+
+    def run_backward(self, work: Callable[[], Any]) -> Any:
+        return private.in_mode(_NoDraws(), work) if self._generators else work()
 
     def _generator_on(self, device: torch.device) -> torch.Generator:
         if device not in self._generators:
@@ -64,12 +65,30 @@ class _KeyedDraws(private.DispatchMode):
         return self._generators[device]
 
 
+class _NoDraws(private.DispatchMode):
+    """A backward pass that repeats a draw rewinds torch's generator for it, which the forward pass did not use."""
+
+    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if _draws(op):
+            raise RuntimeError(
+                f"the backward pass draws random numbers ({op}), as torch.utils.checkpoint does, and they would not "
+                "follow the key passed to `apply_stateful`; turn that off, and checkpoint on the caller's side instead"
+            )
+        return op(*args, **(kwargs or {}))
+
+
+def _draws(op: Any) -> bool:
+    """Fused attention is tagged as random, but has no dropout on the CPU, and its backward pass is given the seed."""
+    is_fixed = "attention" in op.__name__ and ("for_cpu" in op.__name__ or "backward" in op.__name__)
+    return torch.Tag.nondeterministic_seeded in op.tags and not is_fixed
+
+
 def _seed_of(key: torch.Tensor) -> int:
     return xxh3_64_intdigest(to_numpy(key, device="cpu").astype("<u8").tobytes())
 
 
 def _with_default_generator(generator: torch.Generator, op: Callable[..., Any], args: Any, kwargs: Any) -> Any:
-    """For a fused op, which takes no generator."""
+    """For an op that takes no generator: a fused one, or in inference mode a composite such as `dropout`."""
     device = generator.device
     default = torch.default_generator if device.type == "cpu" else torch.cuda.default_generators[device.index]
     before = default.get_state()

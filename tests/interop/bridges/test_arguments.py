@@ -131,7 +131,7 @@ def test_an_unused_operand_of_an_eager_function_has_no_gradient():
         ({"0.bias": jnp.ones(1)}, ValueError, r"'0.bias' of Sequential has shape \(2,\), not \(1,\)"),
         ({"0.weight": jnp.eye(2), "1.weight": jnp.eye(2)}, ValueError, "tied"),
         ({"0.bias": 1.0}, TypeError, "must be an array"),
-        (jnp.ones(2), TypeError, "dict of parameters first"),
+        (jnp.ones(2), TypeError, "dict of parameters by name, not Tensor"),
     ],
 )
 def test_apply_checks_its_parameters(parameters, kind, message):

@@ -10,9 +10,11 @@ import numpy as np
 import pytest
 import torch
 from torch import nn
+from torch.utils.checkpoint import checkpoint
 
 import interop
 from interop import torch_function
+from tests.isolation import run_isolated
 
 X = np.random.default_rng(0).standard_normal((6, 3), np.float32)
 KEY = jax.random.key(0)
@@ -89,6 +91,7 @@ def test_a_buffer_that_is_assigned_anew():
     "function",
     [
         nn.functional.dropout,
+        lambda x: x * torch.inference_mode()(nn.functional.dropout)(x.detach()).clone(),
         lambda x: x * torch.randn(x.shape),
         lambda x: x * torch.rand_like(x),
         lambda x: x * torch.randint(1, 9, x.shape),
@@ -105,6 +108,12 @@ def test_draws_follow_the_key(function, kept_or_rerun):
     assert (f(jax.random.PRNGKey(0), ones) == first).all()
     assert (f(jax.random.key(1), ones) != first).any()
     assert (jax.jit(jax.grad(lambda x: f(KEY, x).sum()))(ones) == first).all()
+
+
+def test_a_backward_pass_that_would_draw_another_mask_is_refused(kept_or_rerun):
+    f = stateless(lambda x: checkpoint(nn.functional.dropout, x, use_reentrant=False))
+    with pytest.raises(Exception, match="would not follow the key"):
+        jax.jit(jax.grad(lambda x: f(KEY, x).sum()))(jnp.ones(64)).block_until_ready()
 
 
 def test_vmap_gives_each_key_its_own_draws():
@@ -154,6 +163,24 @@ def test_an_effect_on_a_branch_that_the_probe_did_not_take_is_refused():
         f(KEY, jnp.full(2, 100.0)).block_until_ready()
 
 
+def test_ctrl_c_leaves_torchs_own_draws_alone():
+    program = """
+        import random, signal, numpy as np, torch, interop
+        f, key, x = interop.torch_function(torch.nn.Identity()), np.ones(2, "uint32"), np.ones(2, "f")
+        f.apply_stateful({}, {}, key, x)
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        for _ in range(1500):
+            try:
+                signal.setitimer(signal.ITIMER_REAL, random.uniform(1e-5, 2e-4))
+                for _ in range(1000):
+                    f.apply_stateful({}, {}, key, x)
+            except KeyboardInterrupt:
+                pass
+        print(torch._C._len_torch_dispatch_stack())
+    """
+    assert run_isolated(program) == "0"
+
+
 def test_a_forgotten_key():
     with pytest.raises(TypeError, match="one random key"):
         torch_function(nn.Identity()).apply_stateful({}, {}, jnp.ones(2))
@@ -174,6 +201,12 @@ def test_load_writes_in_place_and_keeps_ties():
     assert module[2].num_batches_tracked.dtype is torch.int64
     loaded = model.parameters(to="torch"), model.buffers(to="torch")
     torch.testing.assert_close(loaded, interop.to_torch((parameters, buffers)), check_dtype=False)
+
+
+def test_load_of_the_modules_own_weights_in_other_places():
+    module = nn.BatchNorm1d(1)
+    torch_function(module).load({"weight": module.bias, "bias": module.weight})
+    assert (module.weight.item(), module.bias.item()) == (0, 1)
 
 
 @pytest.mark.parametrize(
