@@ -34,8 +34,8 @@ def patch_cython() -> None:
     append.impl = append.impl.replace(faulty, "if (!result) Py_DECREF(x);\n    return result;")
 
 
-def files_ending_in(suffix: str) -> list[Path]:
-    return [path for package in PACKAGES for path in sorted(Path(package).rglob(f"*{suffix}"))]
+def files_ending_in(suffix: str, root: str = ".") -> list[Path]:
+    return [path for package in PACKAGES for path in sorted(Path(root, package).rglob(f"*{suffix}"))]
 
 
 def extension(name: str, source: str) -> Extension:
@@ -53,6 +53,7 @@ class CythonizeAndBuild(build_ext):
     """Makes the C only when it is to be compiled, so that an sdist or a query for metadata does not wait for it."""
 
     def run(self) -> None:
+        self.remove_orphans(self.build_lib)  # a wheel takes all that earlier builds have left there
         if self.inplace:
             self.update_checkout()
         else:
@@ -65,11 +66,15 @@ class CythonizeAndBuild(build_ext):
             if Path(name).exists():
                 Path(name).touch()  # Cython goes by dates, and a file that was moved here keeps its old one
         record = built["describe_sources"](map(str, DECLARATIONS + SOURCES))
-        wanted = {Path(self.get_ext_filename(each.name)) for each in self.extensions}
-        for orphan in set(files_ending_in(EXTENSION_SUFFIXES[0])) - wanted:
-            orphan.unlink()  # Python would import it in place of its source
         self.build_all()
+        self.remove_orphans(".")  # only now, so that a failed build leaves what the old record describes
         Path(built["RECORD"]).write_text(record)
+
+    def remove_orphans(self, root: str) -> None:
+        """Python would import the extension of a module that is no longer compiled in place of its source."""
+        wanted = {Path(root, self.get_ext_filename(each.name)) for each in self.extensions}
+        for orphan in set(files_ending_in(EXTENSION_SUFFIXES[0], root)) - wanted:
+            orphan.unlink()
 
     def build_all(self) -> None:
         settings = f"{Path(__file__).read_text()} {numpy.__version__} {self.debug}"  # all else that the C depends on
