@@ -3,13 +3,14 @@
 import ast
 import fnmatch
 import graphlib
+import importlib.util
 import re
 from pathlib import Path
 
 from importlinter import Contract, ContractCheck, output
 from importlinter.contracts.layers import LayersContract
 
-CIMPORT = re.compile(r"^(?:from ([\w.]+) cimport|cimport ([\w.]+))", re.MULTILINE)
+CIMPORT = re.compile(r"^ *(?:from ([\w.]+) )?cimport (\([^)]*|.*)", re.MULTILINE)
 LOOKUPS = ("importlib.import_module", "import_module", "__import__", "sys.modules", "sys.modules.get")
 
 
@@ -22,13 +23,21 @@ def add_hidden_imports(graph):
     for file, importer in modules.items():
         text = file.read_text()
         for line, name in names_in_pxd(text) if file.suffix == ".pxd" else names_in_python(text):
+            if name.startswith("."):
+                name = importlib.util.resolve_name(name, ".".join(file.parent.parts))
             for imported in modules_named(name, known) - {importer}:
                 graph.add_import(importer=importer, imported=imported, line_number=line, line_contents=name)
 
 
 def names_in_pxd(text):
+    text = re.sub("#.*", "", text)
     for match in CIMPORT.finditer(text):
-        yield text.count("\n", 0, match.start()) + 1, match[1] or match[2]
+        for name in re.findall(r"([\w.]+)(?: as \w+)?", match[2]):
+            yield text.count("\n", 0, match.start()) + 1, inside(match[1] or "", name)
+
+
+def inside(package, name):
+    return f"{package}.{name}" if package.strip(".") else package + name
 
 
 def names_in_python(text):
@@ -37,7 +46,9 @@ def names_in_python(text):
     bound = {}
     for node in nodes:
         for alias in node.names if isinstance(node, (ast.Import, ast.ImportFrom)) else ():
-            name = f"{node.module}.{alias.name}" if isinstance(node, ast.ImportFrom) else alias.name
+            name = alias.name
+            if isinstance(node, ast.ImportFrom):
+                name = inside("." * node.level + (node.module or ""), name)
             if name.startswith("cython.cimports."):
                 yield node.lineno, name.removeprefix("cython.cimports.")
             elif isinstance(node, ast.ImportFrom) or alias.asname:
