@@ -7,6 +7,7 @@ from hypothesis import given
 import tensor as xp
 from interop.testing import arrays, assert_same_bits
 from tensor.exchange.frameworks.registry import framework_named
+from tests.isolation import run_isolated
 
 
 def read_by_exchange_table(source):
@@ -48,3 +49,24 @@ def test_every_check_stays_on():
         xp.from_dlpack(torch.ones((1,) * 65))
     with pytest.raises(BufferError, match="no defined values"):
         xp.from_dlpack(torch.empty(2, dtype=torch.uint4))
+
+
+def test_a_claimed_dtype_is_neither_believed_nor_remembered():
+    program = """
+        import numpy as np, torch, interop
+        from tensor.dlpack import describe
+
+        class Subclass(torch.Tensor):
+            dtype = torch.int16
+
+        class Mode(torch.overrides.TorchFunctionMode):
+            def __torch_function__(self, function, types, args=(), kwargs=None):
+                return torch.int32 if function == torch.Tensor.dtype.__get__ else function(*args, **kwargs or {})
+
+        print(describe(interop.to_torch(np.frombuffer(bytes(8), np.uint16)).as_subclass(Subclass)).dtype)
+        print(interop.to_numpy(torch.tensor([40000], dtype=torch.uint16)))
+        large = torch.tensor([2**31], dtype=torch.uint32)
+        with Mode():
+            print(interop.to_numpy(large))
+    """
+    assert run_isolated(program).split() == ["uint16", "[40000]", f"[{2**31}]"]

@@ -83,7 +83,8 @@ def describe(tensor: Any, view: View) -> cython.bint:
         return False
     dtype: DType = _dtypes_by_number[impl.dtype_number]
     if dtype is None:
-        dtype = find_dtype(tensor.dtype)
+        with torch._C.DisableTorchFunction():  # a subclass or a mode may claim another dtype, and the answer is kept
+            dtype = find_dtype(torch.Tensor.dtype.__get__(tensor))
         if dtype is None or dtype.torch_name is None:
             return False
         _dtypes_by_number[impl.dtype_number] = dtype
