@@ -27,7 +27,9 @@ cdef extern from "numpy/arrayobject.h":
 
 cdef extern from "Python.h":
     PyObject* PyEval_GetGlobals()
+    void PyObject_GC_Track(void*)
     void PyObject_GC_UnTrack(void*)
+    bint PyObject_GC_IsTracked(object)
     Py_ssize_t Py_REFCNT(PyObject*)
     uint64_t PyThreadState_GetID(PyThreadState* state)
     int PyContext_Enter(object context) except -1

@@ -25,6 +25,7 @@ cdef class Memory:
     cpdef announce_write(self)
     cdef int order_by(self, object streams)
     cdef int claim(self)
+    cdef int announce_share(self)
     cdef Memory export(self)
 
 

@@ -8,7 +8,12 @@ import cython
 from cython.cimports import numpy as cnp
 from cython.cimports.cpython.buffer import PyBuffer_Release
 from cython.cimports.cpython.ref import Py_INCREF
-from cython.cimports.tensor.core.capi import PyArray_NewFromDescr, PyArray_Type
+from cython.cimports.tensor.core.capi import (
+    PyArray_NewFromDescr,
+    PyArray_Type,
+    PyObject_GC_IsTracked,
+    PyObject_GC_Track,
+)
 
 cnp.import_array()
 
@@ -66,6 +71,14 @@ class Memory:
 
     @cython.cfunc
     def claim(self) -> cython.int:
+        """Call before a Tensor holds this memory."""
+        # The collector must see the cycle if the Tensor becomes an attribute of the array that the buffer is from.
+        if self.buffer.itemsize and not PyObject_GC_IsTracked(self):
+            PyObject_GC_Track(cython.cast(cython.p_void, self))
+        return self.announce_share()
+
+    @cython.cfunc
+    def announce_share(self) -> cython.int:
         """Call before a view outlives the conversion: some producers must then be told not to move the block."""
         if self.on_first_share is not None:
             self.on_first_share()
@@ -76,7 +89,7 @@ class Memory:
     def export(self) -> Memory:
         """What another framework's view of this block must hold."""
         if self.is_foreign:
-            self.claim()
+            self.announce_share()
             return self
         self.announce_write()
         handle: Memory = foreign_memory(None, self.origin)

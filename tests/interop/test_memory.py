@@ -112,6 +112,16 @@ def test_memory_goes_with_its_last_view(convert, either_branch):
     assert alive() is None
 
 
+@pytest.mark.parametrize("framework", ["torch", "jax"])
+def test_a_tensor_that_is_an_attribute_of_its_source_is_collected(framework, either_branch):
+    source = Recipe("float32", (4,)).build(framework)
+    source.view_of_itself = interop.to_tensor(source)
+    alive = weakref.ref(source)
+    del source
+    gc.collect()
+    assert alive() is None
+
+
 def test_round_trips_do_not_grow_a_chain_of_owners():
     program = """
         import resource, torch, interop

@@ -219,7 +219,7 @@ class _Exported:
 def _read_buffer(array: Any, dtype: DType) -> View | None:
     """Unlike a capsule, a buffer lets go of the array at once when released. JAX has one for C order on one CPU."""
     memory: Memory = foreign_memory(None, "jax")
-    PyObject_GC_UnTrack(cython.cast(cython.p_void, memory))  # a JAX array leads to no cycle, so collections may skip it
+    PyObject_GC_UnTrack(cython.cast(cython.p_void, memory))  # collections may skip it until a Tensor claims it
     try:
         PyObject_GetBuffer(array, cython.address(memory.buffer), PyBUF_ND)
     except BufferError:
