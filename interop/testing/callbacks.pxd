@@ -10,6 +10,3 @@ cdef extern from "Python.h":
 cdef struct Ledger:
     int64_t deleter_calls
     PyObject* owner
-
-cdef void count_and_release(void* managed) noexcept nogil
-cdef void release_if_unused(PyObject* capsule) noexcept

@@ -6,7 +6,6 @@ never forked itself, as a process that has used JAX or TensorFlow cannot be.
 """
 
 import contextlib
-import dataclasses
 import gc
 import importlib
 import multiprocessing
@@ -20,7 +19,7 @@ import sys
 import tempfile
 from collections.abc import Iterable
 from multiprocessing.connection import Connection
-from typing import Any
+from typing import Any, NamedTuple
 
 import cloudpickle
 
@@ -34,14 +33,12 @@ _IMPORTING = "importing"  # the worker's request for more time
 _STRICT_ALLOCATORS = {"PYTHONMALLOC": "debug", "MALLOC_PERTURB_": "165"}
 
 
-@dataclasses.dataclass
-class _Fork:
+class _Fork(NamedTuple):
     subject: bytes
     packages: list[str]
 
 
-@dataclasses.dataclass
-class _Exited:
+class _Exited(NamedTuple):
     code: int
 
 

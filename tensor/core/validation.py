@@ -95,8 +95,6 @@ def _copy_address(source: cython.pointer[DLTensor], view: View, is_empty: cython
     view.dl.byte_offset = source.byte_offset
     if has_addresses(source.device):
         first: uint64_t = data + source.byte_offset
-        start: cython.size_t
-        stop: cython.size_t
         start, stop = view.span()
         if not start <= first <= stop:
             raise DLPackError(f"invalid strides {view.strides} at address {first:#x}: they leave the address space")

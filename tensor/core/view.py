@@ -114,7 +114,6 @@ class View:
     @cython.exceptval(check=False)
     def set_compact_strides(self) -> cython.void:
         step: int64_t = 1
-        axis: cython.int
         for axis in range(self.dl.ndim - 1, -1, -1):
             self.dl.strides[axis] = step
             step *= max(self.dl.shape[axis], 1)
@@ -195,7 +194,6 @@ class View:
     @cython.exceptval(check=False)
     def is_c_ordered(self) -> cython.bint:
         step: int64_t = 1
-        axis: cython.int
         for axis in range(self.dl.ndim - 1, -1, -1):
             if self.dl.strides[axis] != step and self.dl.shape[axis] > 1:
                 return self.count() == 0

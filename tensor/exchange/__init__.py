@@ -1,1 +1,1 @@
-"""The road that a conversion takes between reading an array and building one: the plan, and carrying it out."""
+"""Converts one array: `conversion` has the steps, `plan` decides on a copy, and `frameworks` reads and builds."""

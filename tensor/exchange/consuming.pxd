@@ -6,4 +6,4 @@ from tensor.core.view cimport View
 cdef View take_versioned(DLManagedTensorVersioned* managed, Memory memory)
 cdef View take_capsule(object capsule, str origin)
 cdef View peek_capsule(object capsule)
-cdef DLPackExchangeAPI* exchange_table(object array_type) except *
+cdef DLPackExchangeAPI* exchange_table(object array_type)

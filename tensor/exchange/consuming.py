@@ -69,7 +69,6 @@ def peek_capsule(capsule: Any) -> View:
 
 
 @cython.cfunc
-@cython.exceptval(check=True)
 def exchange_table(array_type: Any) -> cython.pointer[DLPackExchangeAPI]:
     """The type's C exchange table of our major version, or null if it has none."""
     capsule = getattr(array_type, "__dlpack_c_exchange_api__", None)

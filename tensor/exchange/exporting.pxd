@@ -18,7 +18,7 @@ ctypedef struct Export:  # followed in memory by its shape and strides
     Export** link  # the pointer that leads here
 
 
-cdef Export* new_export(View view, uint64_t dl_flags) except *
+cdef Export* new_export(View view, uint64_t dl_flags)
 cdef object export_capsule(View view, bint versioned, uint64_t dl_flags)
 cdef Memory exported_memory(View view)
 cdef bint was_exported_read_only(View view)

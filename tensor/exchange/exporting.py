@@ -39,7 +39,6 @@ _running_deleters = cython.declare(atomic_int)
 
 
 @cython.cfunc
-@cython.exceptval(check=True)
 def new_export(view: View, dl_flags: uint64_t) -> cython.pointer[Export]:
     """A managed tensor for `view`, whose deleter must be called once."""
     holder = view.export()
@@ -89,8 +88,6 @@ def exported_memory(view: View) -> Memory | None:
 
     Holding that instead of the framework's array keeps round trips from growing a chain of owners.
     """
-    start: cython.size_t
-    stop: cython.size_t
     start, stop = view.span()
     export = _bucket(start)[0]
     for _ in range(_SEARCH_DEPTH):
@@ -122,7 +119,6 @@ def _describe(view: View, descriptor: cython.pointer[DLTensor], geometry: cython
     # A stride that is never taken can be anything, yet torch aborts on a negative one and JAX derives a layout from it.
     in_c_order: cython.bint = view.is_c_ordered()
     step: int64_t = 1
-    axis: cython.int
     for axis in range(descriptor.ndim - 1, -1, -1):
         extent: int64_t = view.dl.shape[axis]
         stride: int64_t = view.dl.strides[axis]

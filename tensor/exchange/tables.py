@@ -123,4 +123,4 @@ def _require_exact(column: Any, dtype: DType, name: Any) -> None:
     misfits = column[rounded.astype(column.dtype) != column]
     if misfits.size:
         problem = f"the integer {misfits[0]} would be rounded in {dtype}, which the other columns need"
-        raise in_column(refusal(f"{problem}", "convert it apart from them, or pass dtype= to allow that"), name)
+        raise in_column(refusal(problem, "convert it apart from them, or pass dtype= to allow that"), name)

@@ -5,7 +5,7 @@ from tensor.exchange.frameworks.base cimport Framework
 from tensor.exchange.plan cimport Plan, Request
 
 cdef enum:
-    LONGEST_KEY = 6 + 2 * 64
+    LONGEST_KEY = 6 + 2 * 64  # six fixed words, then an extent and a stride for each axis
 
 
 @cython.final

@@ -21,9 +21,9 @@ class Ties:
     """The views seen so far. Each is kept as bytes, since thousands of live views would slow the garbage collector."""
 
     if TYPE_CHECKING:
-        firsts: dict[bytes, int]
+        firsts: dict[bytes, int]  # the index of the first leaf with each key
         identities: dict[Any, int]  # a number for each part of a key that is no integer
-        kept: list[Any]
+        kept: list[Any]  # what holds the memory at each address in a key
 
     def __init__(self) -> None:
         self.firsts, self.identities, self.kept = {}, {}, []
@@ -52,7 +52,7 @@ class Ties:
         key[5] = cython.cast(int64_t, cython.cast(cython.p_void, view)) if view.is_tracked() else -1
         if type(view) is _CopyOnWriteView:  # two copy-on-write storages share their bytes only until one is written to
             key[5] = cython.cast(int64_t, cython.cast(cython.p_void, view.held_memory.owner))
-        # A JAX array shares its buffer with one replica of its replicated twin.
+        # The same bytes can also stand for other values, or be placed otherwise, as one replica of a JAX array is.
         if view.flags & DEFERRED or plan.layout is not None or plan.placement is not request.placement:
             identity = cython.cast(Deferred, view).identity if view.flags & DEFERRED else None
             key[5] = self.identities.setdefault((identity, plan.layout, plan.placement), len(self.identities))

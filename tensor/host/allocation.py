@@ -131,7 +131,6 @@ def give_memory(view: View, dtype: DType) -> cython.int:
     view.dl.dtype = dtype.dl
     view.element_type = dtype
     size: cython.double = dtype.itemsize  # an integer could overflow
-    axis: cython.int
     for axis in range(view.dl.ndim):
         size *= view.dl.shape[axis]
     memory: Memory = private_memory(None)

@@ -30,4 +30,4 @@ ctypedef struct Plane:
     Py_ssize_t target_row_stride
 
 
-cdef bint sweep_by_tiles(Sweep* sweep, Plane* plane) noexcept
+cdef bint sweep_by_tiles(Sweep* sweep, Plane* plane)

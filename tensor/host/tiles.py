@@ -30,7 +30,6 @@ from cython.cimports.tensor.host.tiles import (
 
 
 @cython.cfunc
-@cython.exceptval(check=False)
 def sweep_by_tiles(sweep: cython.pointer[Sweep], plane: cython.pointer[Plane]) -> cython.bint:
     """Makes a simplified sweep of rows into one of planes, if it transposes. The caller has set the plane's sizes."""
     inner: cython.int = sweep.ndim - 1

@@ -1,6 +1,3 @@
-cimport cython
-from cpython.pythread cimport PyThread_type_lock
-
 from tensor.core.capi cimport atomic_int
 
 cdef extern from "<fenv.h>" nogil:
@@ -21,13 +18,6 @@ ctypedef struct Assignment:
     int part_count
     atomic_int* next_part
     fenv_t floating_point_mode  # the caller's
-
-
-@cython.final
-cdef class Worker:
-    cdef PyThread_type_lock wake
-    cdef PyThread_type_lock done
-    cdef Assignment* assignment
 
 
 cdef int share_out(Task task, void* job, int part_count)

@@ -2,7 +2,6 @@
 
 import functools
 import os
-from typing import TYPE_CHECKING, Any
 
 import cython
 from cython.cimports.cpython.pythread import (
@@ -32,14 +31,14 @@ _workers = cython.declare(list, None)
 _is_busy = cython.declare(cython.bint, False)
 
 
+@cython.final
 @cython.cclass
 class Worker:
     """Two locks serve as signals: the caller releases `wake`, and the worker releases `done`."""
 
-    if TYPE_CHECKING:
-        wake: Any
-        done: Any
-        assignment: Any
+    wake = cython.declare(PyThread_type_lock)
+    done = cython.declare(PyThread_type_lock)
+    assignment = cython.declare(cython.pointer[Assignment])
 
     def __init__(self) -> None:
         self.wake = PyThread_allocate_lock()
@@ -72,7 +71,6 @@ def _serve(worker: cython.p_void) -> cython.void:
 @cython.exceptval(check=False)
 def _await(signal: PyThread_type_lock) -> cython.void:
     """Polls before it sleeps, since waking a thread takes as long as a mid-sized op."""
-    _poll: cython.int
     for _poll in range(_POLLS):
         if PyThread_acquire_lock(signal, NOWAIT_LOCK):
             return

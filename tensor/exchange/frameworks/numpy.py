@@ -83,7 +83,6 @@ def read_ndarray(array: cnp.ndarray, origin: str | None) -> View:
         view.held_memory = foreign_memory(array, origin or "numpy")
     if not cnp.PyArray_ISNOTSWAPPED(array):
         return _deferred(view, array, causes.BYTE_ORDER)
-    axis: cython.int
     for axis in range(view.dl.ndim):
         if view.dl.strides[axis] * dtype.itemsize != cnp.PyArray_STRIDE(array, axis) and view.dl.shape[axis] > 1:
             return _deferred(view, array, causes.FRACTIONAL_STRIDES) if view.count() else view

@@ -37,9 +37,9 @@ class Producers(Framework):
             except DLPackError:  # it did export something, and is broken
                 raise
             except BufferError:
-                reader: Framework = table_reader(type(array)) or ARRAY_LIKES
                 if not is_array_like(array) or not _is_on_host(array):
                     raise
+                reader: Framework = table_reader(type(array)) or ARRAY_LIKES
                 return reader.read(array, must_share)
         return view if view.held_memory.is_foreign else already_copied(view, causes.PRODUCER_COPIED, array)
 

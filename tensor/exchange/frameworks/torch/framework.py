@@ -81,6 +81,7 @@ class Torch(Framework):
 
     @cython.cfunc
     def read_any(self, array: Any, is_peek: cython.bint) -> View:
+        """Checks a tensor that `read_plain` has declined. A plain one goes that shorter way from then on."""
         if self.on_read is not None:
             self.on_read(array)
         if not self.is_known_plain(array):
@@ -300,8 +301,6 @@ def _is_distributed(tensor: Any) -> bool:
 
 @cython.cfunc
 def _require_within(view: View, start: cython.size_t, nbytes: cython.size_t) -> cython.int:
-    first: cython.size_t
-    stop: cython.size_t
     first, stop = view.span()
     if first < start or stop > start + nbytes:
         raise BufferError(f"this tensor reaches past its storage of {nbytes} bytes, which has been freed or shrunk")
