@@ -17,7 +17,7 @@ _MOST_SCANNED = 32  # views; more get an index
 _NO_PERIOD = 1 << 64
 
 
-class Layout(NamedTuple):
+class Geometry(NamedTuple):
     offset: int
     shape: tuple[int, ...]
     strides: tuple[int, ...]
@@ -61,11 +61,11 @@ class Layout(NamedTuple):
         return np.asarray(total)
 
 
-def layout_of(x: Tensor, base: Tensor) -> Layout:
-    return Layout((x.address - base.address) // x.dtype.itemsize, x.shape, x.strides)
+def geometry_of(x: Tensor, base: Tensor) -> Geometry:
+    return Geometry((x.address - base.address) // x.dtype.itemsize, x.shape, x.strides)
 
 
-def as_slice(inner: Layout, outer: Layout) -> tuple[tuple, list[int]] | None:
+def as_slice(inner: Geometry, outer: Geometry) -> tuple[tuple, list[int]] | None:
     """A basic index that selects `inner` from `outer`, and which axis of `inner` each axis of that selection is."""
     is_inside, corner = outer.locate(inner.offset) if outer.is_nested() else (False, [])
     if not is_inside:
@@ -85,12 +85,12 @@ def as_slice(inner: Layout, outer: Layout) -> tuple[tuple, list[int]] | None:
     return (*index, Ellipsis), [axes[place] for place in sorted(axes)]
 
 
-def find_among(layout: Layout, offsets: np.ndarray) -> tuple[list[np.ndarray], np.ndarray]:
-    """The elements of `layout` that are among the sorted `offsets`: their positions, and their places in that list."""
-    if math.prod(layout.shape) > len(offsets) and layout.is_nested():
-        is_inside, positions = layout.locate(offsets)
+def find_among(geometry: Geometry, offsets: np.ndarray) -> tuple[list[np.ndarray], np.ndarray]:
+    """The elements of `geometry` that are among the sorted `offsets`: their positions, and their places in it."""
+    if math.prod(geometry.shape) > len(offsets) and geometry.is_nested():
+        is_inside, positions = geometry.locate(offsets)
         return [position[is_inside] for position in positions], np.flatnonzero(is_inside)
-    own = layout.offsets()
+    own = geometry.offsets()
     places = np.minimum(np.searchsorted(offsets, own), len(offsets) - 1)
     is_found = offsets[places] == own
     return list(np.nonzero(is_found)) if own.ndim else [], places[is_found]
@@ -101,7 +101,7 @@ def may_have_relatives(x: Tensor) -> bool:
     return x._base is not None or len(x._views or ()) > _MOST_SCANNED or len(members_of(x)) > 1
 
 
-def relatives_near(x: Tensor, written: Layout) -> list[Tensor]:
+def relatives_near(x: Tensor, written: Geometry) -> list[Tensor]:
     """The other members of the family of `x` that may show an element of `written`."""
     base = base_of(x)
     if len(base._views or ()) <= _MOST_SCANNED:
@@ -109,22 +109,22 @@ def relatives_near(x: Tensor, written: Layout) -> list[Tensor]:
     else:
         index = base._view_index = base._view_index or _ViewIndex()
         views = index.views_near(base, written)
-    views = [view for view in views if view is not x and view.size and _may_meet(layout_of(view, base), written)]
+    views = [view for view in views if view is not x and view.size and _may_meet(geometry_of(view, base), written)]
     return views if x is base else [base, *views]
 
 
-def _periods(layout: Layout) -> Iterator[int]:
+def _periods(geometry: Geometry) -> Iterator[int]:
     """A column lies in a narrow range of offsets modulo the length of a row. These are the moduli worth trying."""
     yield _NO_PERIOD
     period = 0
-    for step, _ in reversed(layout.long_axes()):
+    for step, _ in reversed(geometry.long_axes()):
         if period := math.gcd(period, step):
             yield period
 
 
-def _may_meet(layout: Layout, other: Layout) -> bool:
-    for period in _periods(layout):
-        (first, last), (other_first, other_last) = layout.bounds(period), other.bounds(period)
+def _may_meet(geometry: Geometry, other: Geometry) -> bool:
+    for period in _periods(geometry):
+        (first, last), (other_first, other_last) = geometry.bounds(period), other.bounds(period)
         if (other_last - first) % period > last - first + other_last - other_first:
             return False
     return True
@@ -140,7 +140,7 @@ class _ViewIndex:
         self.filed_count = 0
         self.grids: dict[tuple[int, int], dict[int, list[Any]]] = {}  # by period and width, then by bucket
 
-    def views_near(self, base: Tensor, written: Layout) -> list[Tensor]:
+    def views_near(self, base: Tensor, written: Geometry) -> list[Tensor]:
         self._file_new_views(base)
         views = []
         for (period, width), buckets in list(self.grids.items()):
@@ -160,15 +160,15 @@ class _ViewIndex:
     def _file_new_views(self, base: Tensor) -> None:
         new_references = base._views[self.filed_count :]
         self.filed_count += len(new_references)
-        lowest, highest = layout_of(base, base).bounds()
+        lowest, highest = geometry_of(base, base).bounds()
         for reference in new_references:
             view = reference()
             if view is None or not view.size:
                 continue
-            layout = layout_of(view, base)
+            geometry = geometry_of(view, base)
             choices = []
-            for period in _periods(layout):
-                first, last = layout.bounds(period)
+            for period in _periods(geometry):
+                first, last = geometry.bounds(period)
                 choices.append(((last - first + 1) / min(period, highest - lowest + 1), period, first, last))
             _, period, first, last = min(choices)
             width = 1 << (last - first).bit_length()

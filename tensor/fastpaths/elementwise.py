@@ -60,7 +60,7 @@ def _checked_chain(function: Any, dtypes: list) -> Chain | None:
         expected = function(*samples)
     found = np.zeros(expected.shape, chain.result_dtype.numpy)
     sweep = cython.declare(Sweep)
-    sweep.program, sweep.array_count = cython.address(chain.program), len(samples) + 1
+    sweep.loops, sweep.array_count = cython.address(chain.loops), len(samples) + 1
     sweep.has_core = found.ndim == 2  # then they are square matrices, and the sweep has one element
     sweep.ndim, sweep.extents[0] = 1, 1 if sweep.has_core else len(found)
     sweep.core_extents[0] = sweep.core_extents[1] = sweep.core_extents[2] = len(found)
@@ -169,10 +169,10 @@ class Elementwise(Chained):
 def _run_elementwise(sweep: cython.pointer[Sweep], chain: Chain, count: cython.Py_ssize_t) -> cython.int:
     if not count:
         return 0
-    sweep.program = cython.address(chain.program)
+    sweep.loops = cython.address(chain.loops)
     sweep.has_core = False
     simplify(sweep, sweep.array_count - 1)
-    work: cython.Py_ssize_t = count * min(chain.program.step_count, 4)
+    work: cython.Py_ssize_t = count * min(chain.loops.step_count, 4)
     plan_split(sweep, work)
     return run(sweep, work)
 

@@ -164,7 +164,7 @@ def _add_at(total: Tensor, values: Tensor, arrays: tuple, index: Any) -> cython.
         values = ordered
     rows = cython.declare(Rows)
     _describe(cython.address(rows), total, arrays[0], values)
-    rows.add = chain.program.steps
+    rows.add = chain.loops.steps
     _run(_add_rows, cython.address(rows))
     return True
 

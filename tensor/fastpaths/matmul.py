@@ -53,7 +53,7 @@ class MatrixProduct(Chained):
         result: Tensor = new_tensor(dtype, batch + 2, shape)
 
         sweep = cython.declare(Sweep)
-        sweep.program = cython.address(chain.program)
+        sweep.loops = cython.address(chain.loops)
         sweep.has_core = True
         sweep.array_count = 3
         _lay_out_matrices(cython.address(sweep), 0, left, shape, batch)

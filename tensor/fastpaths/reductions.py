@@ -124,17 +124,17 @@ class Reduction(Chained):
         result: Tensor = new_tensor(dtype, ndim, kept_shape)
 
         sweep = cython.declare(Sweep)
-        sweep.program = cython.address(chain.program)
+        sweep.loops = cython.address(chain.loops)
         sweep.has_core = False
         sweep.array_count = 3
         lay_out(cython.address(sweep), 0, result, ndim, shape, ndim)
         lay_out(cython.address(sweep), 1, x, ndim, shape, ndim)
         lay_out(cython.address(sweep), 2, result, ndim, shape, ndim)
         simplify(cython.address(sweep), 1)
-        program = cython.declare(LoopChain)
+        loops = cython.declare(LoopChain)
         if self.is_sum and dtype is _FLOAT32 and _rows_for_each_total(cython.address(sweep)) > _MOST_IN_TURN:
             result = new_tensor(_FLOAT64, ndim, kept_shape)
-            prepare_own(cython.address(sweep), cython.address(program), _add_to_doubles, chain.program.steps, 3)
+            prepare_own(cython.address(sweep), cython.address(loops), _add_to_doubles, chain.loops.steps, 3)
             sweep.origins[0] = sweep.origins[2] = cython.cast(cython.p_char, result.dl.data)
             for axis in range(sweep.ndim):
                 sweep.strides[axis][0] = sweep.strides[axis][2] = 2 * sweep.strides[axis][0]

@@ -108,9 +108,9 @@ def _run_cast(cast: Cast, source: View, target: View | None, checks_range: cytho
 @cython.cfunc
 def _walk(source: View, target: View, loop: Loop, data: cython.p_void, bytes_per_work: cython.int) -> cython.int:
     """Runs a loop over the rows of two views of one shape. A sweep takes a few axes, and we loop over any others."""
-    program = cython.declare(LoopChain)
+    loops = cython.declare(LoopChain)
     whole = cython.declare(Sweep)
-    prepare_own(cython.address(whole), cython.address(program), loop, data, 2)
+    prepare_own(cython.address(whole), cython.address(loops), loop, data, 2)
     whole.ndim = 0
     outer_axes = cython.declare(cython.int[MAX_RANK])
     outer_count: cython.int = 0

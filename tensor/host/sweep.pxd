@@ -36,7 +36,7 @@ ctypedef struct LoopChain:
     Py_ssize_t constant_strides[MAX_PLACES]
 
 ctypedef struct Sweep:
-    LoopChain* program
+    LoopChain* loops
     int array_count
     int ndim
     char* origins[MAX_ARRAYS]
@@ -52,12 +52,12 @@ ctypedef struct Sweep:
 
 @cython.final
 cdef class Chain:
-    cdef LoopChain program
+    cdef LoopChain loops
     cdef object result_dtype
     cdef list constants
 
 
-cdef void prepare_own(Sweep* sweep, LoopChain* program, Loop loop, void* data, int array_count) noexcept
+cdef void prepare_own(Sweep* sweep, LoopChain* loops, Loop loop, void* data, int array_count) noexcept
 cdef void simplify(Sweep* sweep, int leader) noexcept
 cdef void plan_split(Sweep* sweep, Py_ssize_t work) noexcept
 cdef int run(Sweep* sweep, Py_ssize_t work)

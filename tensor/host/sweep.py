@@ -52,7 +52,7 @@ class Chain:
     """
 
     if TYPE_CHECKING:
-        program: Any
+        loops: Any
         result_dtype: Any
         constants: list
 
@@ -63,12 +63,12 @@ class Chain:
         self.constants = constants
         constant: cnp.ndarray
         for place, constant in enumerate(constants, FIRST_CONSTANT):  # one element, or a block of the same
-            self.program.constants[place] = cnp.PyArray_BYTES(constant)
-            self.program.constant_strides[place] = constant.itemsize if constant.size > 1 else 0
-        self.program.step_count = len(steps)
-        self.program.is_one_loop = len(steps) == 1 and list(steps[0][1]) == list(range(len(steps[0][1])))
+            self.loops.constants[place] = cnp.PyArray_BYTES(constant)
+            self.loops.constant_strides[place] = constant.itemsize if constant.size > 1 else 0
+        self.loops.step_count = len(steps)
+        self.loops.is_one_loop = len(steps) == 1 and list(steps[0][1]) == list(range(len(steps[0][1])))
         for number, (operation, places, dtypes) in enumerate(steps):
-            step: cython.pointer[LoopCall] = cython.address(self.program.steps[number])
+            step: cython.pointer[LoopCall] = cython.address(self.loops.steps[number])
             step.place_count = len(places)
             for position in range(len(places)):
                 step.places[position] = places[position]
@@ -182,7 +182,7 @@ def _widen_mask(
 @cython.nogil
 @cython.exceptval(check=False)
 def _run_chain(
-    program: cython.pointer[LoopChain],
+    loops: cython.pointer[LoopChain],
     arrays: cython.pp_char,
     array_strides: cython.pointer[cython.Py_ssize_t],
     length: cython.Py_ssize_t,
@@ -197,8 +197,8 @@ def _run_chain(
     position: cython.int
     while start < length:
         count = min(length - start, BLOCK)
-        for number in range(program.step_count):
-            step: cython.pointer[LoopCall] = cython.address(program.steps[number])
+        for number in range(loops.step_count):
+            step: cython.pointer[LoopCall] = cython.address(loops.steps[number])
             for position in range(step.place_count):
                 place: cython.int = step.places[position]
                 if place < MAX_ARRAYS:
@@ -208,8 +208,8 @@ def _run_chain(
                     pointers[position] = registers + (place - MAX_ARRAYS) * BLOCK * cython.sizeof(uint64_t)
                     strides[position] = step.itemsizes[position]
                 else:
-                    pointers[position] = program.constants[place]
-                    strides[position] = program.constant_strides[place]
+                    pointers[position] = loops.constants[place]
+                    strides[position] = loops.constant_strides[place]
             step.loop(pointers, cython.address(count), strides, step.data)
         start += BLOCK
 
@@ -219,8 +219,8 @@ def _run_chain(
 @cython.exceptval(check=False)
 def _run_rows(sweep: cython.pointer[Sweep]) -> cython.void:
     inner: cython.int = sweep.ndim - 1
-    step: cython.pointer[LoopCall] = sweep.program.steps
-    is_one_loop: cython.bint = sweep.program.is_one_loop
+    step: cython.pointer[LoopCall] = sweep.loops.steps
+    is_one_loop: cython.bint = sweep.loops.is_one_loop
     pointers = cython.declare(cython.p_char[MAX_ARRAYS])
     handed = cython.declare(cython.p_char[MAX_ARRAYS])  # a loop may advance the pointers that it is given
     counters = cython.declare(cython.Py_ssize_t[MAX_AXES])
@@ -244,7 +244,7 @@ def _run_rows(sweep: cython.pointer[Sweep]) -> cython.void:
             if is_one_loop:
                 step.loop(handed, extents, strides, step.data)
             else:
-                _run_chain(sweep.program, handed, strides, extents[0])
+                _run_chain(sweep.loops, handed, strides, extents[0])
         axis: cython.int = inner - 2
         while axis >= 0 and counters[axis] + 1 == sweep.extents[axis]:
             for array in range(sweep.array_count):
@@ -292,15 +292,15 @@ def _run_part(job: cython.p_void, part: cython.int) -> cython.void:
 @cython.exceptval(check=False)
 def prepare_own(
     sweep: cython.pointer[Sweep],
-    program: cython.pointer[LoopChain],
+    loops: cython.pointer[LoopChain],
     loop: Loop,
     data: cython.p_void,
     array_count: cython.int,
 ) -> cython.void:
     """Readies a sweep of one loop of our own."""
-    program.step_count, program.is_one_loop = 1, True
-    program.steps[0].loop, program.steps[0].data = loop, data
-    sweep.program, sweep.has_core, sweep.array_count = program, False, array_count
+    loops.step_count, loops.is_one_loop = 1, True
+    loops.steps[0].loop, loops.steps[0].data = loop, data
+    sweep.loops, sweep.has_core, sweep.array_count = loops, False, array_count
 
 
 @cython.cfunc

@@ -41,7 +41,7 @@ def sweep_by_tiles(sweep: cython.pointer[Sweep], plane: cython.pointer[Plane]) -
             across = axis
     if across == inner:
         return False
-    step = sweep.program.steps
+    step = sweep.loops.steps
     plane.loop, plane.data = step.loop, step.data
     step.loop, step.data = _sweep_plane, plane
     plane.source_row_stride, plane.target_row_stride = sweep.strides[across][0], sweep.strides[across][1]

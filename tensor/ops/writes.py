@@ -153,35 +153,35 @@ class _Written:
 
     def __init__(self, x: Tensor, arrays: list[Tensor], index: tuple, values: Tensor) -> None:
         self.x, self.base, self.values = x, base_of(x), values
-        self.layout: overlaps.Layout | None = None  # unless index arrays scatter them
+        self.geometry: overlaps.Geometry | None = None  # unless index arrays scatter them
         if arrays:
             host_index = join_index([storage.backend_array(array) for array in arrays], index)
-            self.offsets = overlaps.layout_of(x, self.base).offsets(host_index)
+            self.offsets = overlaps.geometry_of(x, self.base).offsets(host_index)
             self.shape = self.offsets.shape
         else:
             view = SLICE(storage.alias_of(x), index if Ellipsis in index else (*index, Ellipsis))
-            self.layout, self.shape = overlaps.layout_of(view, self.base), view.shape
+            self.geometry, self.shape = overlaps.geometry_of(view, self.base), view.shape
 
     def relatives(self) -> list[Tensor]:
         """The members other than `x` that may show a written element."""
         if 0 in self.shape:
             return []
-        region = self.layout
+        region = self.geometry
         if region is None:
             first, last = int(self.offsets.min()), int(self.offsets.max())
-            region = overlaps.Layout(first, (last - first + 1,), (1,))
+            region = overlaps.Geometry(first, (last - first + 1,), (1,))
         return overlaps.relatives_near(self.x, region)
 
     def seen_by(self, member: Tensor) -> Tensor | None:
         """What `member` becomes, or None if it stays as it is."""
-        layout = overlaps.layout_of(member, self.base)
-        if layout == self.layout and member is self.values:  # the last step of `x[index] += y`
+        geometry = overlaps.geometry_of(member, self.base)
+        if geometry == self.geometry and member is self.values:  # the last step of `x[index] += y`
             return None
-        if self.layout is not None and (found := overlaps.as_slice(self.layout, layout)) is not None:
+        if self.geometry is not None and (found := overlaps.as_slice(self.geometry, geometry)) is not None:
             index, axes = found
             return _recorded_scatter(member, self._values_along(axes), index)
         offsets, values = self._sorted
-        positions, places = overlaps.find_among(layout, offsets)
+        positions, places = overlaps.find_among(geometry, offsets)
         if not places.size:
             return None
         shown = GATHER(values, as_tensor(places), (ARRAY,))
@@ -205,7 +205,7 @@ class _Written:
     @functools.cached_property
     def _sorted(self) -> tuple[np.ndarray, Tensor]:
         """The distinct offsets in order, and the value that is written last to each."""
-        backwards = (self.offsets if self.layout is None else self.layout.offsets()).ravel()[::-1]
+        backwards = (self.offsets if self.geometry is None else self.geometry.offsets()).ravel()[::-1]
         offsets, places = np.unique(backwards, return_index=True)
         return offsets, GATHER(RESHAPE(self._values_in_full(), (-1,)), as_tensor(backwards.size - 1 - places), (ARRAY,))
 
@@ -241,11 +241,11 @@ def _changes_to_relatives(x: Tensor, changed: Tensor, arrays: list[Tensor], inde
     members = members_of(x)
     if len(members) == 1 or not x.size:
         return []
-    lowest, highest = overlaps.layout_of(members[0], members[0]).bounds()
+    lowest, highest = overlaps.geometry_of(members[0], members[0]).bounds()
     positions: dict[int, Tensor] = {}  # for each member, where its elements are among those that the base spans
     for member in members:
         if member._viewed_by is None:
-            positions[id(member)] = _offsets(member, overlaps.layout_of(member, members[0]).offset - lowest)
+            positions[id(member)] = _offsets(member, overlaps.geometry_of(member, members[0]).offset - lowest)
         else:
             primitive, (viewed, *parameters) = member._viewed_by
             positions[id(member)] = primitive(positions[id(viewed)], *parameters)
