@@ -9,7 +9,7 @@ TEST_REQUIREMENTS := requirements/quick.txt requirements/test.txt
 COMPILE := $(BIN)/python setup.py --quiet build_ext --inplace
 SOURCES := setup.py $(shell find tensor autodiff interop -name '*.py' -o -name '*.pxd')
 
-.PHONY: demo quick test test-newest test-install lint bench build debug dist docs
+.PHONY: demo quick test test-ops test-newest test-install lint bench build debug dist docs
 
 demo: build
 	$(BIN)/python -m interop
@@ -34,6 +34,10 @@ test: lint
 test-newest: $(NEWEST)/.ready $(NEWEST_WHEEL)
 	PYTHONSAFEPATH=1 PYTHONPATH="$(abspath $(NEWEST_WHEEL)):$(CURDIR)" \
 		$(NEWEST)/bin/python -m pytest -q -n 2 -o pythonpath= -m "not install"
+
+# Compares translations with torch on all of its op database. The tests run a sample of it.
+test-ops: build $(VENV)/.test
+	$(BIN)/python -m tests.interop.modules.op_database
 
 # Every way to install, each in a fresh environment.
 test-install: dist build $(VENV)/.test

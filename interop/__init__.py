@@ -8,6 +8,7 @@ from interop.bridges import jax_function, tensor_function, torch_function
 from interop.inspection import explain
 from interop.mapping import map_arrays
 from interop.modules.torch_module import torch_module
+from interop.modules.translate import translate
 from interop.overlap import shares_memory
 from interop.report import Report
 
@@ -43,4 +44,5 @@ __all__ = [
     "to_torch",
     "torch_function",
     "torch_module",
+    "translate",
 ]

@@ -16,6 +16,7 @@ SET_ASIDE = {
     "interop/bridges/core/torch_attributes.py",
     "interop/bridges/jax/private.py",
     "interop/bridges/torch/private.py",
+    "interop/modules/translate/private.py",
 }
 # These only recognise a module or an attribute by its name, in code that must work without importing the framework.
 RECOGNISED_BY_NAME = {

@@ -1,0 +1,43 @@
+"""torch code as a pure JAX function.
+
+    translation.py      what the user holds; snapshot.py is what it keeps of the torch code
+    tracing.py          one call on tensors without numbers, through recorder.py and interception.py, gives a graph.py
+    memory.py           turns views and writes into new values
+    backward.py         traces torch's backward pass, where JAX's derivative would be another
+    interpreter.py      runs a graph in JAX; x64.py, sharding.py and linearity.py serve it
+    ops/                ATen's ops in JAX; torch decomposes the others (decompositions.py)
+
+docs/architecture.md follows a call through them.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from tensor.core.extras import require
+
+if TYPE_CHECKING:
+    from interop.modules.translate.translation import Translation
+
+
+def translate(fn: Callable[..., Any]) -> Translation:
+    """Turns a torch function or `nn.Module`, as it is now, into a pure JAX function that never calls back into torch.
+
+    >>> import jax, jax.numpy as jnp, torch
+    >>> jax.grad(translate(lambda x: x.abs().sum()))(jnp.array([-2.0, 0.0]))
+    Array([-1.,  0.], dtype=float32)
+
+    A module's weights are explicit in `apply`, and its buffers and random key too in `apply_stateful`.
+
+    >>> layer = translate(torch.nn.Linear(2, 1, bias=False))
+    >>> jax.grad(lambda parameters: layer.apply(parameters, jnp.ones(2))[0])(layer.parameters())
+    {'weight': Array([[1., 1.]], dtype=float32)}
+
+    Gradients are torch's. What cannot be translated raises `NotImplementedError` at the first call.
+    """
+    require("torch")
+    require("jax")
+    from interop.modules.translate.translation import Translation
+
+    return Translation(fn)

@@ -1,0 +1,131 @@
+"""Traces torch's own backward pass, and tells whether the user has changed it."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+
+from interop.bridges.core.locks import locked
+from interop.modules.translate import private
+from interop.modules.translate.graph import STOP_GRADIENT, Value, instances_in, nodes_behind
+from interop.modules.translate.interception import JaxNode
+from interop.modules.translate.recorder import Recorder
+from tensor.nests.splitting import Positions
+
+
+@dataclass(eq=False)
+class Trace:
+    """A function from `inputs` to `outputs`, and autograd's graph from `sources` back to `leaves`, their tensors."""
+
+    recorder: Recorder
+    inputs: list[Value]
+    leaves: list[Any]
+    outputs: list[Value]
+    sources: list[Any]  # None for an output that has no derivative
+    around_backward: Callable[[], Any] = contextlib.nullcontext  # a context for running the user's code again
+    _backwards: dict[tuple[Positions, Positions], Backward] = field(default_factory=dict, init=False)
+
+    @property
+    def differentiable_outputs(self) -> Positions:
+        return tuple(place for place, source in enumerate(self.sources) if source is not None and source.requires_grad)
+
+    @property
+    def differentiable_inputs(self) -> Positions:
+        return tuple(place for place, leaf in enumerate(self.leaves) if leaf is not None and leaf.requires_grad)
+
+    def backward(self, seeded: Positions, wanted: Positions) -> Backward:
+        """From cotangents of the `seeded` outputs to the gradients of the `wanted` inputs, and perhaps of others."""
+        for (other_seeded, other_wanted), backward in list(self._backwards.items()):
+            if other_seeded == seeded and set(wanted) <= set(other_wanted):
+                return backward
+        self._backwards[seeded, wanted] = locked(Backward, self, seeded, wanted)
+        return self._backwards[seeded, wanted]
+
+
+class Backward:
+    """A backward pass, as a function of its `cotangents` and of the `residuals` that it needs from the forward pass.
+
+    `forward` gives the outputs and then the residuals. It is a Trace again, so derivatives of any order are torch's.
+    """
+
+    def __init__(self, trace: Trace, seeded: Positions, wanted: Positions) -> None:
+        recorder = trace.recorder
+        self.cotangents = [Value(trace.outputs[at].shape, trace.outputs[at].dtype, is_active=True) for at in seeded]
+        sources: dict[Value, tuple[torch.Tensor, int]] = {}
+        recorder.sources, recorder.why_not_random = sources, "it draws random numbers in the backward pass"
+        with trace.around_backward(), recorder.recording():
+            seeds = [recorder.tensor_for(value, is_input=True).clone() for value in self.cotangents]
+            outputs, leaves = [trace.sources[at] for at in seeded], [trace.leaves[at] for at in wanted]
+            found = torch.autograd.grad(outputs, leaves, seeds, create_graph=True, allow_unused=True)
+            self.gradients = {at: recorder.read(x) for at, x in zip(wanted, found, strict=True) if x is not None}
+
+        dependent, needed = set(self.cotangents), list(self.gradients.values())
+        self.is_differentiable = not any(type(node).__name__ == "Error" for node in _autograd_nodes(found))
+        self.is_linear: bool | None = None  # the interpreter finds out
+        for node in nodes_behind(needed):
+            if not dependent.isdisjoint(node.operands):
+                dependent.update(filter(None, node.outputs))
+                needed += node.operands
+                self.is_differentiable &= node.op != STOP_GRADIENT
+        self.residuals = [value for value in dict.fromkeys(needed) if value not in dependent and not value.is_constant]
+
+        tensors = []
+        for value in self.residuals:
+            tensor, writes = sources.get(value, (None, 0))
+            is_lost = value.is_active if tensor is None else recorder.memory.storage_of(tensor).writes != writes
+            self.is_differentiable &= not is_lost
+            tensors.append(tensor)
+        extended = trace.outputs + self.residuals, trace.sources + tensors
+        self.forward = Trace(recorder, trace.inputs, trace.leaves, *extended, trace.around_backward)
+
+
+def is_customised(trace: Trace) -> bool:
+    """Whether the backward pass has anything in it but the derivatives of the ops that were recorded."""
+    recorder = trace.recorder
+    tensors = recorder.memory.tensors()
+    if recorder.is_customised or any(map(private.hooks_of, tensors)):
+        return bool(trace.differentiable_outputs)
+    return any(_is_users(node) or _has_hooks(node) for node in _autograd_nodes(trace.sources))
+
+
+def check_hidden_writes(trace: Trace) -> None:
+    """After a write through `.data` to a tensor that it has saved, torch computes the gradient from the new numbers."""
+    recorder = trace.recorder
+    for node in _autograd_nodes(trace.sources) if recorder.hidden_writes else ():
+        saved = []
+        for name in dir(node):
+            if name.startswith("_saved_") or name == "saved_tensors":
+                with contextlib.suppress(RuntimeError):  # autograd has noticed a write to this one
+                    saved += instances_in(getattr(node, name), torch.Tensor)
+        for storage, time, error in recorder.hidden_writes:
+            if private.number_of(node) < time and any(recorder.memory.storage_of(each) is storage for each in saved):
+                raise error
+
+
+def _autograd_nodes(tensors: Sequence[Any]) -> Iterator[Any]:
+    pending, seen = [tensor.grad_fn for tensor in tensors if tensor is not None], set()
+    while pending:
+        node = pending.pop()
+        if node is not None and node not in seen:
+            seen.add(node)
+            pending += [following for following, _ in node.next_functions]
+            yield node
+
+
+def _is_users(node: Any) -> bool:
+    if isinstance(node, torch.autograd.function.BackwardCFunction):
+        return private.function_of(node) is not JaxNode
+    return type(node).__name__ in ("CppFunction", "Error")
+
+
+def _has_hooks(node: Any) -> bool:
+    """A node does not list its hooks, but the handle of a new one leads to the dict that they are all in."""
+    for register in (node.register_hook, node.register_prehook):
+        with register(lambda *_: None) as handle:
+            if len(handle.hooks_dict_ref()) > 1:
+                return True
+    return False

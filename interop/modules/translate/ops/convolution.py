@@ -1,0 +1,120 @@
+"""Convolution and pooling over windows."""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from interop.modules.translate.ops.table import Array, Axes, gradients, per_axis, translates
+
+
+@translates("convolution", widens=True)
+def _convolution(x: Array, weight: Array, bias: Array, *options: Any) -> Array:
+    strides, padding, dilation, is_transposed, extra, groups = options
+    count = weight.ndim - 2
+    strides, padding, dilation, extra = (per_axis(each, count) for each in (strides, padding, dilation, extra))
+    pairs, spread = [(width, width) for width in padding], [1] * count
+    if is_transposed:
+        reach = [step * (extent - 1) for step, extent in zip(dilation, weight.shape[2:], strict=True)]
+        pairs = [(full - cut, full - cut + more) for full, cut, more in zip(reach, padding, extra, strict=True)]
+        grouped = weight.reshape(groups, -1, *weight.shape[1:]).swapaxes(1, 2)
+        weight = jnp.flip(grouped.reshape(-1, *grouped.shape[2:]), range(2, weight.ndim))
+        strides, spread = spread, strides
+    # With the channels last, XLA needs no transposes between one layer and the next.
+    axes = (0, count + 1, *range(1, count + 1))
+    layout = lax.ConvDimensionNumbers(axes, (count + 1, count, *range(count)), axes)
+    x, weight = jnp.moveaxis(x, 1, -1), jnp.moveaxis(weight, (0, 1), (-1, -2))
+    result = lax.conv_general_dilated(x, weight, strides, pairs, spread, dilation, layout, groups)
+    return jnp.moveaxis(result if bias is None else result + bias, -1, 1)
+
+
+@translates("convolution_backward", widens=True)
+def _convolution_backward(gradient: Array, x: Array, weight: Array, bias_shape: Any, *options: Any) -> Any:
+    bias = jnp.zeros(gradient.shape[1], gradient.dtype)
+    return gradients(lambda *operands: _convolution(*operands, *options[:-1]), (x, weight, bias), gradient)
+
+
+def _padding_for(extent: int, count: int, size: int, stride: int, before: int) -> tuple[int, int, int]:
+    """What makes `count` windows fit exactly."""
+    return before, (count - 1) * stride + size - extent - before, 0
+
+
+def _padded(x: Array, axis: int, widths: tuple[int, int, int], number: Any) -> Array:
+    return lax.pad(x, jnp.asarray(number, x.dtype), [widths if other == axis else (0, 0, 0) for other in range(x.ndim)])
+
+
+def _maximum_of(candidates: Callable[..., list[Array]], x: Array, count: int) -> tuple[Array, Array]:
+    """Pools one axis at a time, the last first. So among equal values the first in memory wins, as in torch.
+
+    `candidates(array, axis, filler)` gives the first element of each window along an axis, then the second, and so on.
+    """
+    spatial = x.shape[-count:]
+    places = jnp.broadcast_to(jnp.arange(math.prod(spatial), dtype=jnp.int32).reshape(spatial), x.shape)
+    lowest = -jnp.inf if jnp.issubdtype(x.dtype, jnp.floating) else jnp.iinfo(x.dtype).min
+    for axis in range(x.ndim - 1, x.ndim - count - 1, -1):
+        (x, places), *others = zip(candidates(x, axis, lowest), candidates(places, axis, -1), strict=True)
+        for other, its_places in others:
+            wins = (other > x) | jnp.isnan(other) | (places < 0)
+            x, places = jnp.where(wins, other, x), jnp.where(wins, its_places, places)
+    return x, places
+
+
+def _max_pool(count: int, x: Array, sizes: Axes, strides: Axes, *options: Any, out: Any) -> tuple[Array, Array]:
+    settings = [per_axis(each, count) for each in (sizes, strides or sizes, *options[:2])]
+
+    def candidates(array: Array, axis: int, filler: Any) -> list[Array]:
+        size, stride, before, dilation = (each[axis - x.ndim] for each in settings)
+        windows, reach = out.shape[axis], dilation * (size - 1) + 1
+        array = _padded(array, axis, _padding_for(x.shape[axis], windows, reach, stride, before), filler)
+        span = (windows - 1) * stride + 1
+        return [lax.slice_in_dim(array, start, start + span, stride, axis) for start in range(0, reach, dilation)]
+
+    return _maximum_of(candidates, x, count)
+
+
+def _adaptive_max_pool(x: Array, shape: Axes, *, out: Any) -> tuple[Array, Array]:
+    def candidates(array: Array, axis: int, filler: Any) -> list[Array]:
+        edges = np.arange(out.shape[axis] + 1) * x.shape[axis]
+        starts, ends = edges[:-1] // out.shape[axis], -(-edges[1:] // out.shape[axis])
+        return [array.take(np.minimum(starts + step, ends - 1), axis) for step in range(max(ends - starts))]
+
+    return _maximum_of(candidates, x, len(shape))
+
+
+def _max_pool_backward(count: int, gradient: Array, x: Array, *options: Any) -> Array:
+    places, rows = options[-1], math.prod(x.shape[:-count])
+    index = jnp.arange(rows)[:, None], places.reshape(rows, math.prod(places.shape[-count:]))
+    zeros = jnp.zeros((rows, math.prod(x.shape[-count:])), gradient.dtype)
+    return zeros.at[index].add(gradient.reshape(index[1].shape)).reshape(x.shape)
+
+
+def _average_pool(count: int, x: Array, sizes: Axes, strides: Axes, padding: Axes, *options: Any, out: Any) -> Array:
+    _, counts_padding, divisor = options
+    sizes, strides, padding = (per_axis(each, count) for each in (sizes, strides or sizes, padding))
+    pairs, areas = [], np.ones(())
+    for extent, windows, size, stride, before in zip(
+        x.shape[-count:], out.shape[-count:], sizes, strides, padding, strict=True
+    ):
+        pairs.append(_padding_for(extent, windows, size, stride, before)[:2])
+        starts, margin = np.arange(windows) * stride - before, before if counts_padding else 0
+        areas = np.multiply.outer(areas, np.minimum(starts + size, extent + margin) - np.maximum(starts, -margin))
+    ones, zero = [1] * (x.ndim - count), np.zeros((), x.dtype)
+    sums = lax.reduce_window(x, zero, lax.add, ones + sizes, ones + strides, [(0, 0)] * len(ones) + pairs)
+    return sums / (divisor or areas.astype(x.dtype))
+
+
+def _average_pool_backward(count: int, gradient: Array, x: Array, *options: Any) -> Array:
+    return gradients(lambda x: _average_pool(count, x, *options, out=gradient), [x], gradient)
+
+
+for _count in (2, 3):
+    translates(f"max_pool{_count}d_with_indices")(functools.partial(_max_pool, _count))
+    translates(f"adaptive_max_pool{_count}d")(_adaptive_max_pool)
+    _names = f"max_pool{_count}d_with_indices_backward adaptive_max_pool{_count}d_backward"
+    translates(_names, widens=True)(functools.partial(_max_pool_backward, _count))
+    translates(f"avg_pool{_count}d", widens=True)(functools.partial(_average_pool, _count))
+    translates(f"avg_pool{_count}d_backward", widens=True)(functools.partial(_average_pool_backward, _count))

@@ -1,0 +1,47 @@
+"""The private names of torch that tracing uses. None has a public counterpart."""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch._decomp import decomposition_table as decomposition_table
+from torch._subclasses import fake_tensor as fake_tensor
+from torch.utils._python_dispatch import TorchDispatchMode as TorchDispatchMode
+
+OpOverload, HigherOrderOperator = torch._ops.OpOverload, torch._ops.HigherOrderOperator
+grouped_mm, is_mask_left_aligned = torch._grouped_mm, torch._nested_tensor_from_mask_left_aligned
+CONDITION_OF_A_CHECK = torch.ops.aten._is_all_true  # as in `torch.distributions`
+
+address_of = operator.attrgetter("_cdata")  # of a tensor or a storage
+function_of = operator.attrgetter("_forward_cls")  # of the node of a custom `autograd.Function`
+running_node = torch._C._current_autograd_node
+next_node_number, number_of = torch.autograd._get_sequence_nr, operator.methodcaller("_sequence_nr")
+is_forward_mode_enabled = torch._C._is_fwd_grad_enabled
+without_dispatch_modes, without_function_modes = torch._C._DisableTorchDispatch, torch._C.DisableTorchFunction
+_Key = torch._C.DispatchKey
+
+
+def hooks_of(tensor: torch.Tensor) -> list[Callable[..., Any]]:
+    return list((tensor._backward_hooks or {}).values())
+
+
+def packing_hook() -> Callable[..., Any] | None:
+    """The first of the two that `saved_tensors_hooks` has installed."""
+    hooks = torch._C._autograd._top_saved_tensors_default_hooks(True)
+    return None if hooks is None else hooks[0]
+
+
+def mark_as_parameter(tensor: Any) -> None:
+    """Makes it an instance of `nn.Parameter`, whatever its class."""
+    tensor._is_param = True
+
+
+def keeping_conjugates_lazy() -> Any:
+    """torch would resolve them below autograd, into copies that seem to need no gradient."""
+    return torch._C._ExcludeDispatchKeyGuard(torch._C.DispatchKeySet(_Key.Conjugate).add(_Key.Negative))
+
+
+def is_composite(op: Any) -> bool:
+    """Whether torch defines it by other ops. Autograd takes such an op apart, unless it is switched off."""
+    return torch._C._dispatch_has_kernel_for_dispatch_key(op.name(), _Key.CompositeImplicitAutograd)

@@ -1,0 +1,36 @@
+"""Under `shard_map`, an array's type says over which mesh axes it varies, and a derivative rule must keep to that."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+
+def varying_over(array: Any, axes: frozenset[Any]) -> Any:
+    """The transpose of this cast is the sum across devices that a shared weight's gradient needs."""
+    missing = axes - jax.typeof(array).manual_axis_type.varying
+    return jax.lax.pcast(array, tuple(missing), to="varying") if missing else array
+
+
+def axes_of(arrays: Sequence[Any]) -> frozenset[Any]:
+    return frozenset().union(*[jax.typeof(array).manual_axis_type.varying for array in arrays])
+
+
+def varying_alike(arrays: Sequence[Any], others: Sequence[Any] = ()) -> list[Any]:
+    """Each array, as varying over all the axes that any of them or of the `others` varies over."""
+    axes = axes_of([*arrays, *others])
+    return [varying_over(array, axes) for array in arrays]
+
+
+def zeros_of(aval: Any) -> Any:
+    return varying_over(jnp.zeros(aval.shape, aval.dtype), aval.manual_axis_type.varying)
+
+
+def with_automatic_axes(function: Callable[..., Any], arrays: Sequence[Any]) -> Callable[..., Any]:
+    """On a mesh with explicit axes, JAX wants many ops to be told their results' shardings. torch code does not say."""
+    for array in arrays:
+        if (mesh := jax.typeof(array).sharding.mesh).explicit_axes:
+            whole = jax.NamedSharding(mesh, jax.P())
+            return jax.sharding.auto_axes(function, axes=mesh.explicit_axes, out_sharding=whole)
+    return function

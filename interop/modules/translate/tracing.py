@@ -1,0 +1,182 @@
+"""Traces one call of the torch code, and makes a compiled JAX function of it."""
+
+import sys
+from typing import Any, NoReturn
+
+import jax
+import torch
+
+from interop.bridges.core import snapshot as undoing
+from interop.bridges.core.call import Withheld
+from interop.bridges.core.signature import jax_narrows
+from interop.modules.translate import private
+from interop.modules.translate.backward import Trace, check_hidden_writes, is_customised
+from interop.modules.translate.errors import refusal, users_line
+from interop.modules.translate.graph import Value, are_same
+from interop.modules.translate.interception import Interception
+from interop.modules.translate.interpreter import is_wide, run, with_torchs_backward
+from interop.modules.translate.recorder import Recorder
+from interop.modules.translate.sharding import with_automatic_axes
+from interop.modules.translate.snapshot import Snapshot
+from tensor.nests.reachable import reachable
+from tensor.nests.specs import Spec
+from tensor.nests.splitting import Layout, selected, split
+
+TOO_LARGE = -(2**31)  # stands for an integer result that does not fit in the int32 of JAX without x64
+
+
+class TracedCall:
+    """`compiled(key, *state, *arrays)` gives the result's arrays, the `updated` buffers, and `fits` if it is there.
+
+    `state` has every weight and buffer, and `differentiable` names those that may get a gradient.
+    """
+
+    def __init__(
+        self, snapshot: Snapshot, state: dict[str, Spec], differentiable: set[str], specs: list[Spec], arguments: Layout
+    ) -> None:
+        self._snapshot, self._arguments = snapshot, arguments
+        self._state = {name: self._input(spec, name in differentiable) for name, spec in state.items()}
+        self._arrays = [self._input(spec, True) for spec in specs]
+        copies_arguments = False
+        while True:
+            module_count = len(sys.modules)
+            try:
+                self._trace(copies_arguments)
+                break
+            except RuntimeError as error:
+                # An argument starts as a leaf, for code that sets its `requires_grad`, but a leaf takes no write.
+                if not copies_arguments and "leaf Variable that requires grad" in str(error):
+                    copies_arguments = True
+                elif "generator" not in str(error) or len(sys.modules) == module_count:  # an import may have drawn
+                    raise
+        del self._arguments
+
+    def _trace(self, copies_arguments: bool) -> None:
+        snapshot, recorder = self._snapshot, Recorder()
+        self._recorder, self._interception = recorder, Interception(recorder)
+        self._leaves: dict[Value, torch.Tensor] = {}
+        with recorder.recording():
+            state = {name: self._state_tensor(name) for name in self._state}
+        fn, before = snapshot.function_on(state), undoing.Snapshot()
+        before.extend([fn, *self._arguments.others()])
+        try:
+            with snapshot.as_it_was():
+                trace = self._call(fn, state, copies_arguments)
+                has_changes = bool(before.changed_containers() or before.changed_attributes(_is_traced))
+                if has_changes or snapshot.has_changed():
+                    trace = self._call_again(trace, fn, state, copies_arguments)
+                snapshot.check_constants([tensor for tensor, _ in recorder.outside.values()])
+                check_hidden_writes(trace)
+                for tensor in state.values():
+                    recorder.memory.storage_of(tensor).why_read_only = "the backward pass writes to the module"
+                custom = with_torchs_backward(trace) if is_customised(trace) else None
+        finally:
+            before.restore(_is_traced, expects_changes=False)
+            for tensor, _ in recorder.outside.values():
+                if tensor.is_leaf and _is_traced(tensor.grad):
+                    tensor.grad = None
+        trace.around_backward = self._refuse_backward if has_changes else snapshot.as_it_was
+        self.first_draw, unused = recorder.first_draw, self._interception.without_derivative
+
+        def interpret(*arrays: Any) -> list[Any]:
+            run(trace.inputs, arrays, unused)  # these raise if they are differentiated
+            return run(trace.inputs, arrays, trace.outputs) if custom is None else custom(arrays)
+
+        def translated(*arrays: Any) -> list[Any]:
+            return with_automatic_axes(interpret, arrays)(*arrays)
+
+        translated.__name__ = snapshot.name.partition(" ")[0]
+        self.compiled = jax.jit(translated)
+
+    def _input(self, spec: Spec, is_differentiable: bool) -> Value:
+        if not isinstance(dtype := getattr(torch, spec.dtype, None), torch.dtype):
+            raise TypeError(f"{self._snapshot.name} got an array of {spec.dtype}, which torch does not have")
+        return Value(spec.shape, dtype, is_active=is_differentiable and spec.is_differentiable)
+
+    def _tensor(self, value: Value, own_dtype: torch.dtype) -> torch.Tensor:
+        """Without x64, JAX has int32 where torch has int64."""
+        leaf = self._leaves[value] = self._recorder.tensor_for(value, is_input=True)
+        return leaf.long() if (value.dtype, own_dtype) == (torch.int32, torch.int64) and jax_narrows() else leaf
+
+    def _state_tensor(self, name: str) -> torch.Tensor:
+        placeholder = self._snapshot.placeholders[name]
+        tensor = self._tensor(self._state[name], placeholder.dtype)
+        vars(tensor).update(vars(placeholder))
+        if isinstance(placeholder, torch.nn.Parameter):
+            private.mark_as_parameter(tensor)
+            self._recorder.memory.storage_of(tensor).why_read_only = f"it writes to the parameter {name!r}"
+        for hook in private.hooks_of(placeholder):
+            tensor.register_hook(hook)
+        return tensor
+
+    def _call(self, fn: Any, state: dict[str, Any], copies_arguments: bool) -> Trace:
+        recorder, names = self._recorder, self._snapshot.buffers
+        with recorder.recording():
+            arguments = [self._tensor(value, torch.int64) for value in self._arrays]
+            args, kwargs = self._arguments.fill([x.clone() if copies_arguments else x for x in arguments])
+            old = {name: recorder.value_of(state[name]) for name in names}
+            with self._interception:
+                result = fn(*args, **kwargs)
+            tensors, layout = split(result, lambda leaf: isinstance(leaf, torch.Tensor))
+            self.result = _withholding(layout)
+            new = {name: self._buffer(fn, name, state[name]) for name in names}
+            self.updated = [name for name in names if recorder.value_of(new[name]) is not old[name]]
+            tensors = self._narrowed(tensors + [new[name].detach() for name in self.updated])
+            inputs = [recorder.key, *self._state.values(), *self._arrays]
+            outputs = list(map(recorder.read, tensors))
+            return Trace(recorder, inputs, list(map(self._leaves.get, inputs)), outputs, tensors)
+
+    def _call_again(self, first: Trace, fn: Any, state: dict[str, Any], copies_arguments: bool) -> Trace:
+        """The code has changed something around it. A cache or a log is harmless, unless it changes the next result."""
+        with self._recorder.recording():
+            for name in self.updated:
+                owner, _, attribute = name.rpartition(".")
+                state[name] = self._state_tensor(name)
+                setattr(fn.get_submodule(owner), attribute, state[name])
+        self._recorder.draws = 0
+        second = self._call(fn, state, copies_arguments)
+        if not are_same(first.outputs, second.outputs):
+            reason = "its result depends on an attribute or a variable that it changes; keep such state in a buffer"
+            raise refusal(self._snapshot.name, reason, users_line())
+        return second
+
+    def _buffer(self, module: Any, name: str, old: torch.Tensor) -> torch.Tensor:
+        new = module.get_buffer(name)
+        if new is None or new.shape != old.shape:
+            raise refusal(self._snapshot.name, f"it changes the shape of the buffer {name!r}", users_line())
+        return new
+
+    def _narrowed(self, tensors: list[torch.Tensor]) -> list[torch.Tensor]:
+        """The results in JAX's dtypes, and then whether all integers fit, if any had to be narrowed."""
+        narrowed, fits = [], []
+        for tensor in tensors:
+            if jax_narrows() and is_wide(Value((), tensor.dtype)):
+                if tensor.dtype is not torch.int64:
+                    raise TypeError(
+                        f"{self._snapshot.name} returns {tensor.dtype}, which JAX has only with x64; "
+                        "cast the result, or set jax_enable_x64"
+                    )
+                fits.append(tensor.int() == tensor)
+                tensor = torch.where(fits[-1], tensor.int(), TOO_LARGE)
+            narrowed.append(tensor)
+        self.has_fits = bool(fits)
+        return narrowed + ([torch.stack([each.all() for each in fits]).all()] if fits else [])
+
+    def _refuse_backward(self) -> NoReturn:
+        reason = "its backward pass has to be traced again, and may need attributes that its forward pass has set"
+        raise refusal(f"this derivative of {self._snapshot.name}", reason, users_line())
+
+
+def _is_traced(value: Any) -> bool:
+    return isinstance(value, private.fake_tensor.FakeTensor)
+
+
+@jax.tree_util.register_static
+class _Withheld(Withheld):
+    """A jitted function can return one."""
+
+
+def _withholding(layout: Layout) -> Layout:
+    """An object that is no nest, such as a language model's cache, would leave with tensors that have no numbers."""
+    places = tuple(at for at in layout.other_positions() if any(map(_is_traced, reachable([layout.statics[at]]))))
+    return layout.with_statics(places, map(_Withheld, selected(layout.statics, places)))

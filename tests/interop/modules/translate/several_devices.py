@@ -1,0 +1,65 @@
+"""Data-parallel gradients on four CPU devices, which have to be asked for before JAX starts."""
+
+import jax
+import numpy as np
+import torch
+from jax.sharding import AxisType, NamedSharding
+from jax.sharding import PartitionSpec as P
+from torch import nn
+
+import interop
+from tests.interop.modules.translate.comparing import assert_close
+
+
+class Model(nn.Module):
+    """It has each kind of rule: JAX's, torch's for one op, a 64-bit one, a scan, and perhaps one for the whole."""
+
+    def __init__(self, hook, norm):
+        super().__init__()
+        self.embedding, self.gru, self.hook, self.norm = nn.Embedding(7, 3), nn.GRU(3, 4, batch_first=True), hook, norm
+        self.floor = nn.Parameter(torch.zeros(4))
+
+    def forward(self, tokens):
+        x = self.norm(self.gru(nn.functional.elu(self.embedding(tokens + 1)))[0][:, -1])
+        x = (torch.maximum(x, self.floor).double() * self.floor.double().exp()).float()
+        if self.hook:
+            x.register_hook(self.hook)
+        return x.square().sum(1)
+
+
+def check(module, how):
+    model, tokens = interop.translate(module), torch.randint(6, (8, 5))
+    mesh = jax.make_mesh((4,), ("data",), (AxisType.Explicit if how == "explicit axes" else AxisType.Auto,))
+
+    def loss(parameters, tokens):
+        losses, buffers = model.apply_stateful(parameters, model.buffers(), jax.random.key(0), tokens)
+        return losses.sum(), buffers
+
+    def summed(parameters, tokens):
+        return jax.lax.psum(loss(parameters, tokens)[0], "data"), {}
+
+    step = {
+        "jit": jax.grad(loss, has_aux=True),
+        "explicit axes": jax.grad(loss, has_aux=True),
+        "grad inside": jax.shard_map(jax.grad(loss, has_aux=True), mesh=mesh, in_specs=(P(), P("data")), out_specs=P()),
+        "grad outside": jax.grad(
+            jax.shard_map(summed, mesh=mesh, in_specs=(P(), P("data")), out_specs=P()), has_aux=True
+        ),
+    }[how]
+    batch = jax.device_put(np.asarray(tokens, np.int32), NamedSharding(mesh, P("data")))
+    gradients, buffers = jax.jit(step)(model.parameters(), batch)
+    module(tokens).sum().backward()
+    for name, weight in module.named_parameters():
+        assert_close(gradients[name], weight.grad, name=f"{how}: {name}")
+    for name, buffer in module.named_buffers():
+        assert_close(buffers[name], buffer, name=name)
+
+
+if __name__ == "__main__":
+    jax.config.update("jax_num_cpu_devices", 4)
+    torch.manual_seed(0)
+    check(Model(None, nn.BatchNorm1d(4)), "jit")
+    check(Model(None, nn.BatchNorm1d(4)), "explicit axes")
+    check(Model(None, nn.Identity()), "grad inside")
+    check(Model(lambda gradient: gradient * 2, nn.Identity()), "grad outside")
+    check(Model(lambda gradient: gradient.clamp(max=0.1), nn.Identity()), "grad inside")

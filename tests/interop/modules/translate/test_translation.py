@@ -1,0 +1,242 @@
+"""Arguments, state, snapshots, and JAX's transforms."""
+
+import dataclasses
+import types
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+import interop
+from tests.interop.modules.translate.comparing import assert_close, assert_module_agrees
+from tests.isolation import run_python
+
+KEY = jax.random.key(0)
+
+
+@dataclasses.dataclass
+class Pair:
+    first: object
+    second: object
+
+
+def test_arguments_and_results_are_nests_with_keywords_and_statics():
+    def function(batch, *, mode, scale=2):
+        return {"pair": Pair(getattr(batch["x"], mode)() * scale, batch["rest"][1]), "shape": batch["x"].shape}
+
+    translated, batch = interop.translate(function), {"x": jnp.arange(3.0), "rest": (None, np.ones(2, np.float32))}
+    result = translated(batch, mode="sum")
+    assert (result["pair"].first, result["shape"]) == (6, (3,)) and isinstance(result["pair"].second, jax.Array)
+    assert translated(batch, mode="max", scale=3)["pair"].first == 6
+    assert translated(batch, mode="max", scale=3.5)["pair"].first == 7
+
+
+def test_each_signature_is_traced_once(capsys):
+    translated = interop.translate(lambda x: print("traced") or x.sin().sum())
+    for transform in (lambda f: f, jax.jit, jax.grad, jax.hessian):
+        transform(translated)(jnp.ones(2))
+    jax.vmap(translated)(jnp.ones((5, 2)))
+    assert capsys.readouterr().out.count("traced") == 1
+
+
+def test_a_changed_object_among_the_arguments_is_seen():
+    translated, settings = interop.translate(lambda x, settings: x * settings.scale), types.SimpleNamespace(scale=2)
+    assert translated(jnp.ones(()), settings) == 2
+    settings.scale = 3
+    assert translated(jnp.ones(()), settings) == 3
+
+
+def test_later_changes_to_a_module_never_reach_its_translation():
+    module = nn.Sequential(nn.Linear(2, 2), nn.Dropout(), nn.LeakyReLU(0.5)).eval()
+    expected, translated = module(-torch.ones(2)).detach(), interop.translate(module)
+    module.train()[0].weight.data.zero_()
+    module[2].negative_slope = 9
+    module.append(nn.Tanh())
+    assert_close(translated(-jnp.ones(2)), expected)
+    assert_close(translated(-jnp.ones((1, 2)))[0], expected)
+
+
+@pytest.mark.parametrize("change", [lambda box: box["weight"].data.add_(1), lambda box: box.update(power=3)])
+def test_a_changed_closure_keeps_old_signatures_and_refuses_new_ones(change):
+    box = {"weight": torch.ones(()), "power": 2}
+    translated = interop.translate(lambda x: (x * box["weight"]) ** box["power"])
+    assert translated(jnp.array(2.0)) == 4
+    change(box)
+    assert jax.value_and_grad(translated)(2.0) == (4, 4)
+    with pytest.raises(RuntimeError, match="has changed since it was translated"):
+        translated(jnp.ones(3))
+
+
+def test_tracing_leaves_nothing_behind():
+    layer, log = nn.Linear(2, 2), []
+
+    def function(x):
+        log.append(layer(x))
+        layer.last = log[-1]
+        layer.last.sum().backward(retain_graph=True)
+        return layer.last
+
+    translated = interop.translate(function)
+    assert_close(translated(jnp.ones(2)), layer(torch.ones(2)))
+    assert log == [] and not hasattr(layer, "last") and layer.weight.grad is None
+    translated(jnp.ones((3, 2)))
+
+
+class Forgetful(nn.Module):
+    def __init__(self, update):
+        super().__init__()
+        self.update, self.state = update, 0
+
+    def forward(self, x):
+        self.state = self.update(self.state, x)
+        return x * self.state
+
+
+@pytest.mark.parametrize("update", [lambda state, x: state + 1, lambda state, x: state + x.detach()])
+def test_state_outside_buffers_raises(update):
+    with pytest.raises(NotImplementedError, match="keep such state in a buffer"):
+        interop.translate(Forgetful(update))(jnp.ones(2))
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+@pytest.mark.parametrize(
+    "wrap", [nn.utils.spectral_norm, nn.utils.parametrizations.spectral_norm, nn.utils.weight_norm]
+)
+def test_weights_that_are_computed_at_each_call(wrap):
+    torch.manual_seed(0)
+    assert_module_agrees(nn.Sequential(wrap(nn.Linear(3, 4)), nn.BatchNorm1d(4)), torch.randn(5, 3))
+
+
+def test_a_buffer_that_is_rebound_comes_back():
+    class Average(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.scale, self.mean = nn.Parameter(torch.ones(())), nn.Buffer(torch.ones(2))
+
+        def forward(self, x):
+            self.mean = 0.5 * (self.mean + x)
+            return self.scale * self.mean
+
+    assert_module_agrees(Average(), torch.tensor([3.0, 5]))
+
+
+def test_a_weight_that_is_read_through_a_closure_or_written_to_raises():
+    module = nn.Linear(2, 2)
+    module.register_forward_hook(lambda _, inputs, output: output + module.bias)
+    with pytest.raises(NotImplementedError, match="its own 'bias' through a closure"):
+        interop.translate(module)(jnp.ones(2))
+    with pytest.raises(NotImplementedError, match="writes to the parameter 'weight'"):
+        interop.translate(nn.Embedding(3, 2, max_norm=1))(jnp.arange(2))
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit.script")
+def test_weights_that_could_not_follow_apply_raise():
+    module = Forgetful(lambda state, x: state)
+    module.weight = nn.Parameter(torch.ones(2))
+    module.state = module.weight[:1]
+    with pytest.raises(NotImplementedError, match="'state' was computed from weights"):
+        interop.translate(module)(jnp.ones(2))
+    with pytest.raises(NotImplementedError, match="TorchScript"):
+        interop.translate(torch.jit.script(nn.Linear(2, 2)))
+
+
+def test_state_in_a_numpy_array_raises():
+    steps = np.zeros(1)
+
+    def function(x):
+        steps[0] += 1
+        return x * float(steps[0])
+
+    with pytest.raises(NotImplementedError, match="keep such state in a buffer"):
+        interop.translate(function)(jnp.ones(2))
+
+
+def test_tied_and_frozen_weights():
+    module = nn.Sequential(nn.Embedding(5, 3), nn.Linear(3, 5))
+    module[1].weight = module[0].weight
+    module[1].bias.requires_grad_(False)
+    assert_module_agrees(module, torch.tensor([1, 4]))
+    model, ones = interop.translate(module), jnp.ones((5, 3))
+    assert list(model.parameters()) == ["0.weight"]
+    assert model.apply({"1.weight": ones, "1.bias": jnp.ones(5)}, jnp.array(0)).tolist() == [4] * 5
+    assert jax.grad(lambda bias: model.apply({"1.bias": bias}, jnp.array(0))[0])(jnp.ones(5))[0] == 1
+    model.load({"0.weight": ones})
+    assert module[1].weight.all() and module[1].weight is module[0].weight
+    assert not np.array_equal(model.parameters()["0.weight"], ones)
+
+
+def test_bad_state_is_named():
+    model, x = interop.translate(nn.BatchNorm1d(2)), jnp.eye(2)
+    with pytest.raises(KeyError, match="no parameter 'wieght'"):
+        model.apply({"wieght": jnp.ones(2)}, x)
+    with pytest.raises(ValueError, match=r"has shape \(2,\), not \(3,\)"):
+        model.apply({"weight": jnp.ones(3)}, x)
+    with pytest.raises(TypeError, match="dict of parameters"):
+        model.apply(x)
+    with pytest.raises(TypeError, match="one random key"):
+        model.apply_stateful({}, model.buffers(), x)
+    with pytest.raises(NotImplementedError, match=r"updates the buffer.*apply_stateful"):
+        model(x)
+    with pytest.raises(NotImplementedError, match="pass it among the buffers"):
+        model.apply_stateful({}, {}, KEY, x)
+    with pytest.raises(NotImplementedError, match=r"is random.*apply_stateful"):
+        interop.translate(nn.Dropout())(x)
+
+
+def test_masks_follow_the_key_and_differ_between_layers():
+    model, x = interop.translate(lambda x: torch.stack([F.dropout(x, 0.25), F.dropout(x, 0.25)])), jnp.ones(4000)
+    state = torch.get_rng_state()
+
+    def draw(key, x=x):
+        return model.apply_stateful({}, {}, key, x)[0]
+
+    masks = draw(KEY)
+    assert np.array_equal(masks, jax.jit(draw)(jax.random.PRNGKey(0)))
+    assert not np.array_equal(masks, draw(jax.random.key(1))) and not np.array_equal(*masks)
+    assert abs((masks == 0).mean() - 0.25) < 0.02 and abs(masks.mean() - 1) < 0.03
+    assert_close(jax.grad(lambda x: draw(KEY, x).sum())(x), masks.sum(0))
+    assert torch.equal(state, torch.get_rng_state())
+
+
+def test_random_ops_have_torchs_distributions():
+    def draws(x):
+        kinds = torch.distributions
+        return [
+            *(torch.rand_like(x), torch.randn(x.shape), torch.normal(x, 3), torch.randint(2, 9, x.shape)),
+            *(x.clone().uniform_(2, 5), x.clone().normal_(1, 2), x.clone().exponential_(2), torch.bernoulli(x / 5)),
+            *(torch.poisson(x), kinds.Gamma(x, 3).rsample(), kinds.Beta(x, 1).rsample(), torch.randperm(len(x))),
+            *(kinds.Categorical(torch.tensor([0.1, 0.2, 0.7])).sample(x.shape), F.gumbel_softmax(x.view(-1, 4))),
+            *(torch.multinomial(torch.arange(3.0).expand(len(x), 3), 1), F.alpha_dropout(x, 0.3, True)),
+        ]
+
+    x = torch.full((20000,), 2.0)
+    torch.manual_seed(0)
+    results, _ = interop.translate(draws).apply_stateful({}, {}, KEY, interop.to_jax(x))
+    for number, (ours, theirs) in enumerate(zip(results, draws(x), strict=True)):
+        deviation = theirs.float().std().item()
+        assert abs(ours.mean() - theirs.float().mean().item()) < 0.05 * deviation, number
+        assert abs(ours.std() / deviation - 1) < 0.05, number
+
+
+def test_an_exported_translation_needs_no_torch(tmp_path):
+    pytest.importorskip("flatbuffers")  # JAX serialises with it
+    module, x = nn.Sequential(nn.Embedding(5, 3), nn.ELU(), nn.GRU(3, 2)), jnp.arange(4)
+    exported = jax.export.export(jax.jit(interop.translate(module)))(x)
+    assert "callback" not in exported.mlir_module()
+    (tmp_path / "model").write_bytes(exported.serialize(vjp_order=1))
+    code = (
+        "import jax, sys; model = jax.export.deserialize(bytearray(open(sys.argv[1], 'rb').read()));"
+        "print(model.call(jax.numpy.arange(4))[0].sum()); assert 'torch' not in sys.modules"
+    )
+    finished = run_python("-c", code, str(tmp_path / "model"))
+    assert finished.returncode == 0, finished.stderr
+    assert_close(float(finished.stdout), module(torch.arange(4))[0].sum())
+
+
+def test_several_devices():
+    finished = run_python("-m", "tests.interop.modules.translate.several_devices")
+    assert finished.returncode == 0, finished.stderr
