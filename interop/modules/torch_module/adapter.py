@@ -70,9 +70,14 @@ class Invocation:
         """The arguments that the user gave, and the defaults of those that the module may supply, by name."""
         if self.call is None and not callable(model):
             raise TypeError(f"a {type(model).__name__} has no __call__; say what to run with `call=`")
-        signature = inspect.signature(model.__call__ if self.call is None else self.call)
-        args = self.args if self.call is None else (model, *self.args)
-        given = signature.bind_partial(*args, **self.kwargs).arguments
+        # The class's method, since one under `eqx.filter_jit` or the like loses its signature when it is bound.
+        signature = inspect.signature(type(model).__call__ if self.call is None else self.call)
+        is_static = self.call is None and model.__call__ == type(model).__call__
+        try:
+            given = signature.bind_partial(*([] if is_static else [model]), *self.args, **self.kwargs).arguments
+        except TypeError as error:
+            name = f"{type(model).__name__}.__call__" if self.call is None else "call"
+            raise TypeError(f"{name}({', '.join(signature.parameters)}): {error}") from None
         return given, {
             name: parameter.default
             for name, parameter in signature.parameters.items()

@@ -29,6 +29,11 @@ from tensor.nests.walk import is_array
 
 
 def take_apart(model: Any, variables: Any) -> tuple[Adapter, list[Any]]:
+    if hasattr(model, "__wrapped__"):  # it would hide the arguments and attributes that set the mode
+        raise TypeError(
+            "torch_module takes the model itself, not a transform of it. Put that in `call`, as in "
+            "call=lambda model, x: jax.vmap(model)(x)."
+        )
     if variables is not None and not isinstance(variables, eqx.nn.State):
         raise TypeError(f"an Equinox model's `variables` are an eqx.nn.State, not a {type(variables).__name__}")
     if variables is None and any(isinstance(index.init, _DELETED) for index in _indices_in(model)):
@@ -66,16 +71,13 @@ class _Equinox(Adapter):
 
     def run(self, arrays: Sequence[Any], modes: Modes, key: Any, invoke: Invocation) -> tuple[Any, Sequence[Any]]:
         model = self._filled(arrays, modes)
-        _, missing = invoke.arguments(model)
+        given, missing = invoke.arguments(model)
         supplied: dict[str, Any] = self.flag_arguments(missing, modes)
         if needs_randomness("key", missing, modes):
             supplied["key"] = key
         if not _indices_in(model):
             return invoke(model, **supplied), arrays
-        required = [name for name in missing if missing[name] is REQUIRED and name not in supplied]
-        if "state" not in missing and not required:
-            raise TypeError("this model has state, so its call must take `state`, which the module supplies")
-        supplied["state" if "state" in missing else required[0]] = eqx.nn.State(model)
+        supplied[_state_parameter(given, missing, supplied)] = eqx.nn.State(model)
         returned = invoke(eqx.nn.delete_init_state(model), **supplied)
         if not (isinstance(returned, tuple) and len(returned) > 1 and isinstance(returned[-1], eqx.nn.State)):
             raise TypeError("this model has state, so its call must return (result, state)")
@@ -91,6 +93,20 @@ class _Equinox(Adapter):
             for name, value in self.switched_flags(vars(module), path, modes).items():
                 object.__setattr__(module, name, value)
         return model
+
+
+def _state_parameter(given: dict[str, Any], missing: dict[str, Any], supplied: dict[str, Any]) -> str:
+    """The one called `state`, or else the only one that still needs a value."""
+    if "state" in missing:
+        return "state"
+    if "state" in given:
+        raise TypeError("the module supplies `state`, so leave it out, and pass the arguments after it by keyword")
+    required = [name for name in missing if missing[name] is REQUIRED and name not in supplied]
+    if not required:
+        raise TypeError("this model has state, so its call must take `state`, which the module supplies")
+    if len(required) > 1:
+        raise TypeError(f"the call lacks {' and '.join(required)}, and the module supplies only the state")
+    return required[0]
 
 
 def _modules_in(node: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:

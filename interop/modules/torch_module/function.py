@@ -1,10 +1,13 @@
 """A model as a pure JAX function of its arrays, its modes and a seed."""
 
 import functools
+import io
 import pickle
+import sys
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Self
 
+import cloudpickle
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -44,10 +47,29 @@ class ModelFunction:
         return self
 
     def __reduce__(self) -> Any:
-        """Most models hold a function that has no name to pickle it by, such as an initializer."""
-        import cloudpickle
+        pickled = io.BytesIO()
+        _Pickler(pickled).dump((self.adapter, self.call))
+        return restore, (pickled.getvalue(),)
 
-        return restore, (cloudpickle.dumps((self.adapter, self.call)),)
+
+class _Pickler(cloudpickle.Pickler):
+    """Most models hold a function that has no name to pickle it by, such as an initializer, so that goes by value.
+
+    A class goes by name, as for any module, also from `__main__`: JAX would not know the fields of a copy. Only one
+    that has no name and is no pytree goes by value, such as what `linen.remat` makes.
+    """
+
+    def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, type) and (_has_name(value) or jax.tree_util.is_tree_node(value)):
+            return NotImplemented
+        return super().reducer_override(value)
+
+
+def _has_name(kind: type) -> bool:
+    found = sys.modules.get(kind.__module__)
+    for name in kind.__qualname__.split("."):
+        found = getattr(found, name, None)
+    return found is kind
 
 
 def restore(pickled: bytes) -> ModelFunction:
@@ -75,6 +97,9 @@ class _Trace:
             outputs, self.layout = split(result)
             return [*after, *outputs]
 
+        for name, weight in weights.items():
+            if weight is None:
+                raise TypeError(f"{name} has been set to None, but the JAX model needs it; change the model instead")
         self._weights = _restored(adapter, weights.values())
         self._traced = jax.make_jaxpr(flat)(self._weights, _ANY_SEED)
         sources = forwarded_inputs(self._traced.jaxpr)
@@ -106,11 +131,14 @@ def _run(
 
 def _carried_weights(
     adapter: Adapter, _: Any, call: Any, modes: str, weights: dict[str, Any], /, *args: Any, **kwargs: Any
-) -> list[str]:
-    """The weights that a call writes to and that its result depends on, so that a second call gives another."""
+) -> dict[str, None]:
+    """The weights that a call writes to and that its result depends on, so that a second call gives another.
+
+    The names are keys, since `torch.compile` would compile again for each shape if a bridge returned a string.
+    """
     trace = _Trace(adapter, modes, weights, Invocation(call, args, kwargs))
     is_read = trace.inputs_read(len(weights))
-    return [name for name, position in trace.written.items() if is_read[position]]
+    return {name: None for name, position in trace.written.items() if is_read[position]}
 
 
 def _as_update(name: str, old: Any, new: Any) -> Any:

@@ -34,7 +34,7 @@ def take_apart(model: Any, variables: Any) -> tuple[Adapter, list[Any]]:
     if model.scope is not None:
         model, own = model.unbind()
         variables = own if variables is None else variables
-    if not isinstance(variables, Mapping) or (variables and "params" not in variables):
+    if not isinstance(variables, Mapping) or (variables and not variables.keys() & {"params", "batch_stats", "cache"}):
         raise TypeError(
             'a linen model needs `variables`: what its `init` returned, a dict of collections with one called "params"'
         )
@@ -83,6 +83,12 @@ class _Linen(Adapter):
         attributes = {name: value for name, value in _attributes_of(model).items() if name in FLAGS}
         if invoke.call is None:
             supplied = {name: value for name, value in supplied.items() if attributes.get(name) is None}
+        if supplied and invoke.call is None and _needs_flags_by_position(model):
+            name = next(iter(supplied))
+            raise TypeError(
+                f"{type(model).__name__} cannot take `{name}` as a keyword, so pass it on by position, as in "
+                f"call=lambda model, x, {name}: model(x, {name})"
+            )
         if supplied:
             self.require_one_mode(modes, next(iter(supplied)))
         arguments = inspect.signature(model.__call__).parameters if callable(model) else ()
@@ -112,6 +118,12 @@ class _Linen(Adapter):
                     f"{'.'.join(path)} is in another mode than its parent, but has no attribute that sets its mode; "
                     "call train() or eval() on the whole module"
                 )
+
+
+def _needs_flags_by_position(model: Any) -> bool:
+    """A class that `linen.vmap` or `linen.scan` has made ignores keywords, and one of `linen.remat` traces them."""
+    lifted = [kind for kind in type(model).__mro__ if kind.__module__ == "flax.linen.transforms"]
+    return any(kind.__name__.startswith(("Vmap", "Scan", "Checkpoint")) for kind in lifted)
 
 
 def _paths_in(collection: Any) -> list[Path]:

@@ -46,7 +46,6 @@ class JaxModule(_Holder):
         # Each submodule and tensor is looked up at every call, since `functional_call` and others replace them. It is
         # known by its holder's position among the submodules, its name there, and its dotted name.
         self._submodule_places: list[tuple[int, str, str]] = []
-        self._tensor_places: list[tuple[int, str, str]] = []
         self._state_names: list[str] = []
         self.training = function.adapter.first_mode(())
         holders: list[nn.Module] = [self]
@@ -63,22 +62,25 @@ class JaxModule(_Holder):
             holders.append(Submodule().train(function.adapter.first_mode(path)))
             holders[place[0]].add_module(place[1], holders[-1])
             prefixes.append(f"{place[2]}.")
-        for leaf, array in zip(function.adapter.leaves, arrays, strict=True):
-            self._tensor_places.append(place := place_for(leaf.path))
-            tensor = to_torch(without_key(array), copy=True)
+        # Parameters come first, so that one keeps its name where another linen collection has the same.
+        leaves, places = function.adapter.leaves, {}
+        for number, leaf in sorted(enumerate(leaves), key=lambda item: item[1].role is not Role.PARAMETER):
+            places[number] = place = place_for(leaf.path)
+            tensor = to_torch(without_key(arrays[number]), copy=True)
             if leaf.role is Role.PARAMETER:
                 holders[place[0]].register_parameter(place[1], nn.Parameter(tensor))
             else:
                 holders[place[0]].register_buffer(place[1], tensor)
             if leaf.role is Role.STATE:
                 self._state_names.append(place[2])
+        self._tensor_places = [places[number] for number in range(len(leaves))]
 
     def forward(self, /, *args: Any, **kwargs: Any) -> Any:
         modes, tensors = self._modes_and_tensors()
-        if not torch.compiler.is_compiling() and _TRACKER.is_bw:
-            self._require_repeatable(modes, tensors, args, kwargs)
         run, seed = self._function.run, None
         operands = _with_clones(tensors, self._state_names)
+        if torch.compiler.is_compiling() or _TRACKER.is_bw:
+            operands = self._refusing_reruns(modes, operands, args, kwargs)
         returned = run(modes, operands, seed, *args, **kwargs)
         if returned is None:  # only a call that is random moves torch's generator
             seed = torch.randint(-(2**31), 2**31, (2,), dtype=torch.int32, device=_device_of(tensors))
@@ -104,15 +106,21 @@ class JaxModule(_Holder):
     def extra_repr(self) -> str:
         return self._function.name
 
-    def _require_repeatable(self, modes: str, tensors: dict[str, Any], args: Any, kwargs: Any) -> None:
-        """A call during a backward pass is usually `torch.utils.checkpoint`'s, which relies on the same result."""
+    def _refusing_reruns(self, modes: str, operands: dict[str, Any], args: Any, kwargs: Any) -> dict[str, Any]:
+        """A call during a backward pass is usually `torch.utils.checkpoint`'s, which relies on the same result.
+
+        A compiled graph runs again without this code, so the check is an op that the result depends on.
+        """
         with torch.no_grad():
-            carried = self._function.carried_weights(modes, tensors, *args, **kwargs)
-        if carried:
-            raise RuntimeError(
-                f"{self._function.name} cannot run again in a backward pass, as under torch.utils.checkpoint: its "
-                f"result depends on {carried[0]}, which each call changes. Use jax.checkpoint in `call` instead."
-            )
+            carried = list(self._function.carried_weights(modes, operands, *args, **kwargs))
+        if not carried:
+            return operands
+        name = carried[0]
+        refusal = (
+            f"{self._function.name} cannot run again in a backward pass, as under torch.utils.checkpoint: its "
+            f"result depends on {name}, which each call changes. Use jax.checkpoint in `call` instead."
+        )
+        return {**operands, name: _opaque_clone(operands[name], refusal)}
 
     def _modes_and_tensors(self) -> tuple[str, dict[str, torch.Tensor]]:
         holders: list[nn.Module] = [self]
@@ -144,13 +152,18 @@ def _with_clones(tensors: dict[str, torch.Tensor], names: list[str]) -> dict[str
 
 
 @torch.library.custom_op("tensorferry::opaque_clone", mutates_args=())
-def _opaque_clone(tensor: torch.Tensor) -> torch.Tensor:
-    """Inductor would drop a plain clone, and the backward pass would then read the updated tensor."""
+def _opaque_clone(tensor: torch.Tensor, refusal: str = "") -> torch.Tensor:
+    """Inductor would drop a plain clone, and the backward pass would then read the updated tensor.
+
+    Given a `refusal`, it raises that during a backward pass.
+    """
+    if refusal and _TRACKER.is_bw:
+        raise RuntimeError(refusal)
     return tensor.clone()
 
 
-_opaque_clone.register_fake(torch.empty_like)
-_opaque_clone.register_autograd(lambda _, gradient: gradient)
+_opaque_clone.register_fake(lambda tensor, refusal="": torch.empty_like(tensor))
+_opaque_clone.register_autograd(lambda _, gradient: (gradient, None))
 
 
 def _device_of(tensors: dict[str, torch.Tensor]) -> torch.device | None:

@@ -1,3 +1,6 @@
+import pickle
+from functools import partial
+
 import equinox as eqx
 import jax
 import jax.numpy as jnp
@@ -80,26 +83,29 @@ def test_weak_types_stay_weak(shape):
     assert (module.index == 1).all()
 
 
-def test_a_compiled_backward_pass_sees_the_state_that_its_forward_pass_found():
-    """The graph is split as Inductor does it, with no C++ compiler. The state is too large for a bridge to copy."""
+def compile_as_inductor(function):
+    """The graph is split as Inductor does it, with no C++ compiler."""
     from torch._dynamo.backends.common import aot_autograd
     from torch._dynamo.backends.debugging import boxed_nop
     from torch._inductor.compile_fx import partition_fn
 
     backend = aot_autograd(fw_compiler=boxed_nop, partition_fn=partition_fn, keep_inference_input_mutations=True)
+    return torch.compile(function, fullgraph=True, backend=backend)
+
+
+def test_a_backward_pass_sees_the_state_that_its_forward_pass_found_or_refuses_to_rerun():
+    """The state is too large for a bridge to copy."""
     module = interop.torch_module(Counter(eqx.nn.StateIndex(jnp.ones(5000))))
-    compiled = torch.compile(module, fullgraph=True, backend=backend)
+    compiled = compile_as_inductor(module)
     x = torch.ones(5000, requires_grad=True)
     (compiled(x) + compiled(x)).sum().backward()
     assert (x.grad == 1 + 2).all() and (module.index == 3).all()
 
-
-@pytest.mark.parametrize("use_reentrant", [False, True])
-def test_checkpoint_refuses_a_result_that_depends_on_state_that_has_moved(use_reentrant):
-    module = interop.torch_module(Counter(eqx.nn.StateIndex(jnp.ones(()))))
-    result = checkpoint(module, torch.ones((), requires_grad=True), use_reentrant=use_reentrant)
-    with pytest.raises(RuntimeError, match="depends on index, which each call changes"):
-        result.backward()
+    runs = [partial(checkpoint, run, use_reentrant=flag) for run in (module, compiled) for flag in (False, True)]
+    for run in (*runs, compile_as_inductor(lambda x: checkpoint(module, x, use_reentrant=False))):
+        result = run(x)
+        with pytest.raises(RuntimeError, match="depends on index, which each call changes"):
+            result.sum().backward()
 
 
 def test_a_key_in_the_state_advances():
@@ -200,3 +206,41 @@ def test_mistakes(x):
         interop.torch_module(eqx.filter_eval_shape(eqx.nn.Linear, 2, 2, key=KEY))
     with pytest.raises(TypeError, match="has no __call__"):
         interop.torch_module(Counter(eqx.nn.StateIndex(0)).index, call=None)(x)
+
+
+@pytest.mark.parametrize("decorate", [eqx.filter_jit, eqx.filter_checkpoint])
+def test_a_transformed_method_gets_the_mode_and_a_transformed_model_is_refused(decorate):
+    class Doubling(eqx.Module):
+        @decorate
+        def __call__(self, x, train=False):
+            return 2 * x if train else x
+
+    module = interop.torch_module(Doubling())
+    assert module(torch.ones(())) == 2 and module.eval()(torch.ones(())) == 1
+    with pytest.raises(TypeError, match="the model itself"):
+        interop.torch_module(decorate(eqx.nn.Dropout()))
+
+
+def test_a_static_method():
+    class Negating(eqx.Module):
+        __call__ = staticmethod(lambda x: -x)
+
+    assert interop.torch_module(Negating())(torch.ones(())) == -1
+
+
+def test_arguments_that_do_not_fit(x):
+    model = Counter(eqx.nn.StateIndex(jnp.ones(())))
+    with pytest.raises(TypeError, match=r"Counter.__call__\(self, x, context\): too many"):
+        interop.torch_module(model)(x, x, x)
+    with pytest.raises(TypeError, match="lacks x and context"):
+        interop.torch_module(model)()
+    with pytest.raises(TypeError, match="pass the arguments after it by keyword"):
+        interop.torch_module(model, call=lambda model, x, state, mask: model(x * mask, state))(x, x)
+
+
+def test_a_class_that_would_not_load_is_not_saved():
+    class Local(Holder):
+        pass
+
+    with pytest.raises((AttributeError, pickle.PicklingError), match="local object"):
+        pickle.dumps(interop.torch_module(Local(jnp.ones(2))))

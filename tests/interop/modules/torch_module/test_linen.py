@@ -1,3 +1,5 @@
+import pickle
+
 import flax
 import jax.numpy as jnp
 import numpy as np
@@ -183,3 +185,41 @@ def test_mistakes(x):
     with pytest.raises(NotImplementedError, match="adds variables to the collection 'losses'"):
         interop.torch_module(Sower(2), variables)(x)
     assert interop.torch_module(Sower(2), {"params": variables["params"]})(x).shape == (6, 2)
+
+
+def test_a_parameter_keeps_its_name_beside_another_collection():
+    class Averaged(linen.Module):
+        @linen.compact
+        def __call__(self, x):
+            return x * self.param("weight", lambda _: 2.0) + self.variable("average", "weight", lambda: 1.0).value
+
+    module = interop.torch_module(Averaged(), Averaged().init(KEY, 1.0))
+    assert module.get_parameter("weight") == 2 and module.get_buffer("weight_") == 1
+    assert module(torch.tensor(3.0)) == 7
+
+
+def test_statistics_without_parameters(x):
+    norm = linen.BatchNorm(momentum=0.0, use_bias=False, use_scale=False)
+    module = interop.torch_module(norm, norm.init(KEY, x.numpy(), False))
+    module(x)
+    torch.testing.assert_close(module.mean, x.mean(0))
+
+
+@pytest.mark.parametrize(
+    "lift",
+    [
+        lambda kind: linen.vmap(kind, in_axes=(0, None), variable_axes={}, split_rngs={}),
+        lambda kind: linen.remat(kind, static_argnums=(2,)),
+    ],
+)
+def test_a_lifted_model_takes_its_mode_by_position(lift):
+    class Doubling(linen.Module):
+        def __call__(self, x, train=False):
+            return 2 * x if train else x
+
+    model = lift(Doubling)()
+    with pytest.raises(TypeError, match="cannot take `train` as a keyword"):
+        interop.torch_module(model, {})(torch.ones(1))
+    module = interop.torch_module(model, {}, lambda model, x, train: model(x, train))
+    assert module(torch.ones(1)) == 2
+    assert pickle.loads(pickle.dumps(module)).eval()(torch.ones(1)) == 1

@@ -255,6 +255,9 @@ def test_what_would_have_no_effect_raises(x):
         module.first(x)
     with pytest.raises(NotImplementedError, match="hooks would never run"):
         module.first.register_forward_hook(print)
+    module.first.bias = None
+    with pytest.raises(TypeError, match=r"first\.bias has been set to None"):
+        module(x)
     module.last = nn.Linear(8, 2)
     with pytest.raises(TypeError, match="last has been replaced by a Linear"):
         module(x)
@@ -278,15 +281,24 @@ def test_other_things_are_refused(arguments, message):
         interop.torch_module(*arguments)
 
 
-def test_a_saved_module_loads_in_a_process_that_has_no_flax(tmp_path, x):
-    module = interop.torch_module(eqx.nn.MLP(3, 2, 4, 1, key=KEY), call=lambda mlp, x: jax.vmap(mlp)(x))
+def test_a_saved_module_loads_in_a_process_that_has_no_flax(tmp_path, monkeypatch, x):
+    """Its class is in `__main__`, as in a script."""
+
+    class Net(eqx.Module):
+        mlp: eqx.nn.MLP
+
+    Net.__module__, Net.__qualname__ = "__main__", "Net"
+    monkeypatch.setattr("__main__.Net", Net, raising=False)
+    module = interop.torch_module(Net(eqx.nn.MLP(3, 2, 4, 1, key=KEY)), call=lambda net, x: jax.vmap(net.mlp)(x))
     torch.save((module, x, module(x)), tmp_path / "module.pt")
     run_isolated(f"""
         import sys
         sys.modules["flax"] = None
         import interop
         assert not {{"torch", "jax", "equinox"}} & sys.modules.keys()
-        import torch
+        import equinox, torch
+        class Net(equinox.Module):
+            mlp: equinox.nn.MLP
         module, x, expected = torch.load({str(tmp_path / "module.pt")!r}, weights_only=False)
         assert torch.equal(module(x), expected)
     """)
