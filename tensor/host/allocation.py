@@ -116,7 +116,7 @@ def _obtain(size: cython.size_t, zeroed: cython.bint) -> cython.p_void:
     if _idle[size_class]:
         data: cython.p_void = _pop_idle(size_class) + 1
         return memset(data, 0, size) if zeroed else data
-    # Idle blocks of other sizes must not raise the loops's peak by more than an eighth.
+    # Idle blocks of other sizes must not raise the program's peak by more than an eighth.
     _shrink_pool(_peak_live_bytes + (_peak_live_bytes >> 3) + (1 << 20) - _live_bytes)
     data = _new_block(capacity, size_class, zeroed)
     if not data:
