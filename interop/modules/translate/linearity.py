@@ -50,6 +50,9 @@ def _kinds_of_outputs(traced: Any, inputs: Sequence[int]) -> list[int]:
         operands, name = [kind_of(variable) for variable in equation.invars], equation.primitive.name
         if name in _CALLS:
             results = _kinds_of_outputs(equation.params[_CALLS[name]], operands)
+        elif name == "cond" and operands[0] in (ZERO, INDEPENDENT):  # as in `jnp.diagonal`, by platform
+            branches = [_kinds_of_outputs(branch, operands[1:]) for branch in equation.params["branches"]]
+            results = list(map(_kind_of_sum, zip(*branches, strict=True)))
         elif name == "scan":
             results = _kinds_after_scan(equation, operands)
         else:

@@ -165,6 +165,7 @@ FUNCTIONS = {
     "kinks": lambda x: x.abs() + x.relu() + x.clamp(0, 1) + F.hardtanh(x) + F.leaky_relu(x) + F.relu6(6 * x) + 1,
     "ties": lambda x: x.max(1).values + x.amax(1) + x.max() + torch.maximum(x[0], x[1])[1:] + x.sort().values[:, 1],
     "ties in a pool": lambda x: F.max_pool2d(x[None], 2, 1) + F.adaptive_max_pool2d(x[None], 1),
+    "factorisations": lambda x: torch.linalg.qr(x.T)[1].abs() + torch.linalg.eigvals(x @ x.T).real.sum(),
     "complex": lambda x: (torch.fft.rfft(x) * torch.complex(x[:, :2], x[:, 1:]).conj() + 3j).log().imag,
     "complex and custom": lambda x: SurrogateExp.apply(torch.complex(x, x * x) * (1 + 2j)).imag,
 } | {
