@@ -153,7 +153,7 @@ def difference_of(ours, theirs):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", help="entries to check; by default all")
-    parser.add_argument("--samples", type=int, default=3, help="how many samples of each entry")
+    parser.add_argument("--samples", type=int, default=6, help="how many samples of each entry")
     options = parser.parse_args()
     counts = collections.Counter()
     for name in options.names or entries():
