@@ -56,7 +56,7 @@ class Backward:
         recorder = trace.recorder
         self.cotangents = [Value(trace.outputs[at].shape, trace.outputs[at].dtype, is_active=True) for at in seeded]
         sources: dict[Value, tuple[torch.Tensor, int]] = {}
-        recorder.sources, recorder.why_not_random = sources, "it draws random numbers in the backward pass"
+        recorder.sources, recorder.draws.is_in_backward = sources, True
         with trace.around_backward(), recorder.recording():
             seeds = [recorder.tensor_for(value, is_input=True).clone() for value in self.cotangents]
             outputs, leaves = [trace.sources[at] for at in seeded], [trace.leaves[at] for at in wanted]

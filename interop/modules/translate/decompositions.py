@@ -48,7 +48,7 @@ def _trace(node: Node, function: Callable[..., Any], is_whole: bool) -> Trace:
 
     def new_input(operand: Value) -> Any:
         is_key = operand.dtype is None
-        inputs.append(recorder.key if is_key else Value(operand.shape, operand.dtype))
+        inputs.append(recorder.draws.key if is_key else Value(operand.shape, operand.dtype))
         inputs[-1].is_active = is_whole and operand.is_active
         leaves.append(None if is_key else recorder.tensor_for(inputs[-1], is_input=True))
         return leaves[-1]

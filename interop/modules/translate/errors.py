@@ -39,9 +39,13 @@ def _is_in_library(frame: FrameType) -> bool:
     return module is not None and is_library(module)
 
 
+def place_of(line: Line) -> str:
+    """The end of an error's message."""
+    return "" if line is None else f"\n  at {line[0]}:{line[1]}: {linecache.getline(*line).strip()}".rstrip(": ")
+
+
 def refusal(what: object, reason: str, line: Line) -> NotImplementedError:
-    place = "" if line is None else f"\n  at {line[0]}:{line[1]}: {linecache.getline(*line).strip()}".rstrip(": ")
     return NotImplementedError(
-        f"cannot translate {what}: {reason}{place}\n"
+        f"cannot translate {what}: {reason}{place_of(line)}\n"
         "interop.torch_function runs torch code as it is, and can be called from JAX too."
     )

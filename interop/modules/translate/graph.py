@@ -91,16 +91,20 @@ def nodes_behind(values: Iterable[Value], known: Container[Value] = ()) -> list[
     return sorted(found, key=lambda node: node.number)
 
 
-def are_same(first: Sequence[Value], second: Sequence[Value]) -> bool:
-    """Whether the two are computed from the same inputs by the same ops."""
+def are_same(*functions: tuple[Sequence[Value], Sequence[Value]]) -> bool:
+    """Whether each computes its outputs from its own inputs, and all do by the same ops."""
     numbers: dict[str, int] = {}
-    names: dict[Value | None, Any] = {}
-    for node in nodes_behind([*first, *second]):
-        arguments = node.arguments(lambda operand: names.get(operand, id(operand)))
-        text = repr((node.op, mapped(fingerprint, arguments, torch.Tensor)))
-        number = numbers.setdefault(text, len(numbers))
-        names.update({output: (number, place) for place, output in enumerate(node.outputs)})
-    return [names.get(value, value) for value in first] == [names.get(value, value) for value in second]
+
+    def names_of(inputs: Sequence[Value], outputs: Sequence[Value]) -> tuple[Any, ...]:
+        names: dict[Value | None, Any] = {value: ("input", place) for place, value in enumerate(inputs)}
+        for node in nodes_behind(outputs):
+            arguments = node.arguments(lambda operand: names.get(operand, id(operand)))
+            text = repr((node.op, mapped(fingerprint, arguments, torch.Tensor)))
+            number = numbers.setdefault(text, len(numbers))
+            names.update({output: (number, place) for place, output in enumerate(node.outputs)})
+        return tuple(map(names.get, outputs))
+
+    return len({names_of(*function) for function in functions}) == 1
 
 
 def fold(values: Sequence[Value]) -> list[torch.Tensor]:

@@ -9,11 +9,11 @@ from typing import Any
 import torch
 from torch.overrides import TorchFunctionMode
 
-from interop.modules.translate import private
+from interop.modules.translate import checks, private
 from interop.modules.translate.errors import users_line
 from interop.modules.translate.graph import NO_DERIVATIVE, Node, Value, computed, mapped
 from interop.modules.translate.ops import grouped_product, pull_back, recurrent
-from interop.modules.translate.recorder import READS_VALUES, Recorder
+from interop.modules.translate.recorder import READS_VALUES, SHARED_WITH_NUMPY, Recorder
 
 _READ_VALUES = frozenset({torch.Tensor.numpy, torch.Tensor.__array__, torch.Tensor.tolist})
 _READ_MEMORY = frozenset({torch.Tensor.data_ptr, torch.Tensor.__dlpack__})
@@ -34,6 +34,12 @@ class Interception(TorchFunctionMode):
             self.recorder.refuse(f"`{function.__name__}`", "it hands a tensor's memory to code outside torch")
         if function in _READ_VALUES:
             return self._read_values(function, args, kwargs)
+        if function is torch.Tensor.__deepcopy__ and args[0].is_leaf:  # torch's own would copy the tracing machinery
+            return args[1].setdefault(id(args[0]), args[0].detach().clone().requires_grad_(args[0].requires_grad))
+        if function is torch.nn.functional.one_hot:  # without numbers, torch turns it into a comparison
+            rows, index = function(*args, **kwargs), self.recorder.value_of(args[0] if args else kwargs["input"])
+            self.recorder.checks.append(checks.in_range("one_hot", index, rows.shape[-1]))
+            return rows
         if function is private.is_mask_left_aligned:  # whether a fused path could take a mask
             return False
         if function is private.grouped_mm and (operands := _rows_in_groups(*args, **kwargs)):
@@ -58,8 +64,10 @@ class Interception(TorchFunctionMode):
             self.recorder.refuse(f"`{function.__name__}`", READS_VALUES)
         with private.without_dispatch_modes():
             result = function(numbers, *args[1:], **kwargs)
-        if function is torch.Tensor.numpy:  # a write to it would not reach the tensor
+        if function is not torch.Tensor.tolist:  # a write to either would not reach the other
             result.flags.writeable = False
+            if private.is_traced(args[0]):
+                self.recorder.memory.storage_of(args[0]).why_read_only = SHARED_WITH_NUMPY
         return result
 
     def _retry_with_numbers(self, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:

@@ -194,7 +194,10 @@ def _push_forward(
     inputs, gradients = backward.residuals + backward.cotangents, selected(backward.gradients, reached)
     if axes is not None:
         slopes = run(inputs, [*residuals, _zeros_like(outputs[0]) + 1], gradients)
-        terms = [slope * tangents[at] for slope, at in zip(slopes, reached, strict=True)]
+        # Where torch masks a gradient, as `clamp` does, not even NaN gets through. It would through a slope of zero.
+        probes = run(inputs, [*residuals, _zeros_like(outputs[0]) + jnp.nan], gradients)
+        unmasked = [jnp.where(probe == 0, 0, tangents[at]) for probe, at in zip(probes, reached, strict=True)]
+        terms = list(map(jnp.multiply, slopes, unmasked))
         tangent = functools.reduce(jnp.add, terms).sum(axes).reshape(outputs[0].shape).astype(outputs[0].dtype)
         return outputs, [tangent]
 

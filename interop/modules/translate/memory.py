@@ -8,6 +8,7 @@ changes where gradients go for the family in which autograd recorded it.
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -87,6 +88,7 @@ class Storage:
     families: list[Family] = field(default_factory=list)
     writes: int = 0
     why_read_only: str | None = None
+    is_stale: Callable[[], bool] = bool  # whether code outside torch has written to it
 
 
 @dataclass(eq=False)
@@ -119,6 +121,9 @@ class Memory:
     def tensors(self) -> list[torch.Tensor]:
         return [entry.tensor for entry in self._entries.values()]
 
+    def has_constants(self) -> bool:
+        return any(entry.value.is_constant for entry in self._entries.values())
+
     def storage_of(self, tensor: torch.Tensor) -> Storage:
         untyped = tensor.untyped_storage()
         return self._storages.setdefault(address_of(untyped), (untyped, Storage()))[1]
@@ -140,6 +145,8 @@ class Memory:
 
     def value_of(self, tensor: torch.Tensor) -> Value:
         entry = self._entry(tensor)
+        if entry.family.storage.is_stale():
+            raise Unsupported("it reads a tensor whose memory NumPy has written to; clone the tensor when it is made")
         if entry.writes != entry.family.storage.writes:
             entry.value, entry.writes = self.read(tensor, entry.geometry), entry.family.storage.writes
         return entry.value

@@ -26,6 +26,19 @@ def hooks_of(tensor: torch.Tensor) -> list[Callable[..., Any]]:
     return list((tensor._backward_hooks or {}).values())
 
 
+def has_accumulation_hooks(tensor: torch.Tensor) -> bool:
+    return bool(tensor._post_accumulate_grad_hooks)
+
+
+def hooks_of_all_modules() -> list[Callable[..., Any]]:
+    kinds = "forward_pre", "forward", "backward_pre", "backward"
+    return [hook for kind in kinds for hook in getattr(torch.nn.modules.module, f"_global_{kind}_hooks").values()]
+
+
+def is_traced(value: Any) -> bool:
+    return issubclass(type(value), fake_tensor.FakeTensor)
+
+
 def packing_hook() -> Callable[..., Any] | None:
     """The first of the two that `saved_tensors_hooks` has installed."""
     hooks = torch._C._autograd._top_saved_tensors_default_hooks(True)

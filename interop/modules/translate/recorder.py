@@ -10,8 +10,10 @@ from typing import Any, NoReturn
 
 import torch
 
+from autodiff.guards.fingerprints import fingerprint
 from interop.bridges.torch.private import schema_of
-from interop.modules.translate import private, schemas
+from interop.modules.translate import checks, private, schemas
+from interop.modules.translate.draws import OWN_SEED, Draws
 from interop.modules.translate.errors import Unsupported, library_functions, refusal, users_line
 from interop.modules.translate.graph import (
     CONSTANT,
@@ -27,12 +29,13 @@ from interop.modules.translate.graph import (
     stopped,
 )
 from interop.modules.translate.memory import Geometry, Memory, Storage
-from interop.modules.translate.ops import is_random, masked_put, split_key
+from interop.modules.translate.ops import is_random, masked_put
 from interop.modules.translate.private import TorchDispatchMode, fake_tensor
 
 aten = torch.ops.aten
 
 READS_VALUES = "Python reads a tensor's values, for a branch or as a number, and they are not known when tracing"
+SHARED_WITH_NUMPY = "it writes to a tensor whose memory NumPy shares; clone the tensor first"
 _SHAPE_FROM_VALUES = "the shape of its result depends on the values of a tensor"
 _OUTSIDE = "it writes to a tensor from outside the function, which a pure function cannot; make that a module's buffer"
 _NEEDS_VALUES = fake_tensor.DataDependentOutputException, fake_tensor.DynamicOutputShapeException
@@ -41,8 +44,8 @@ _FILLS = {
     for name, number in {"empty": 0, "zeros": 0, "ones": 1, "full": None}.items()
     for pattern in ("{}", "{}_like", "new_{}")
 } | dict.fromkeys([aten.empty_strided, aten.new_empty_strided, aten.empty_permuted], 0)
-# Compiled code cannot raise, so checks of values are left out, as they are under `torch.compile`.
-_CHECKS = frozenset({aten._assert_async, aten._assert_scalar, aten._assert_tensor_metadata, aten._linalg_check_errors})
+# Compiled code cannot raise, so assertions are left out.
+_ASSERTIONS = frozenset({aten._assert_async, aten._assert_scalar, aten._assert_tensor_metadata})
 # Where torch's own Python branches on values, and one answer will do for any valid input.
 _SAFE_ANSWERS = {
     ("torch.nn.modules.transformer", "_detect_is_causal_mask"): False,  # a hint, beside the mask itself
@@ -60,11 +63,9 @@ class Recorder(TorchDispatchMode):
     def __init__(self) -> None:
         super().__init__()
         self.memory = Memory()
-        self.key = Value((), None)  # the input that all random numbers come from
-        self.draws = 0
-        self._seed = torch.initial_seed()
+        self.draws = Draws()
+        self.checks: list[checks.Check] = []
         self.first_draw: Node | None = None
-        self.why_not_random: str | None = None
         self.outside: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}  # by id: a real tensor, and its stand-in
         self.sources: dict[Value, tuple[torch.Tensor, int]] | None = None  # see `read`
         self.is_customised = False  # in a way that autograd's graph does not show
@@ -78,7 +79,7 @@ class Recorder(TorchDispatchMode):
         self._refusal = None
         with torch.inference_mode(False), torch.enable_grad(), torch.autocast("cpu", enabled=False):
             try:
-                with private.keeping_conjugates_lazy(), self:
+                with self.draws.counting(), private.keeping_conjugates_lazy(), self:
                     yield
             except Unsupported as error:
                 self.refuse("the function's result", str(error))
@@ -140,12 +141,15 @@ class Recorder(TorchDispatchMode):
 
     def _dispatch(self, op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         packet = op.overloadpacket
-        if packet in _CHECKS:
+        if packet in _ASSERTIONS:
+            return None
+        if packet is aten._linalg_check_errors:
+            self.checks.append(checks.factorised(args[1], self.value_of(args[0])))
             return None
         if packet is private.CONDITION_OF_A_CHECK:
             return self.tensor_for(filled(Value((), torch.bool), True))
         if packet in (aten.lift_fresh, aten.lift_fresh_copy) and not isinstance(args[0], fake_tensor.FakeTensor):
-            return self._constant(args[0])
+            return self._lifted(args[0])
         if packet is aten._efficientzerotensor:  # ops on one of these are also rewritten below autograd
             op, packet = aten.zeros.default, aten.zeros
         if private.is_composite(op) and not _is_recorded((args, kwargs)):
@@ -200,14 +204,12 @@ class Recorder(TorchDispatchMode):
             raise Unsupported("its operand is not contiguous")
         args, kwargs = mapped(self.read, (args, kwargs), torch.Tensor)
         if not is_random(op, args, kwargs):
-            return Node(op, args, kwargs, results, users_line()).outputs
-        if self.why_not_random is not None:
-            raise Unsupported(self.why_not_random)
-        if schemas.by_name(op, args, kwargs).get("generator") is not None or torch.initial_seed() != self._seed:
-            raise Unsupported("it draws from a seed or a generator of its own, and a translation only from its key")
-        self.draws += 1
-        (key,) = Node(split_key, (self.key, self.draws), {}, [self.key]).outputs
-        node = Node(op, args, kwargs | {"key": key}, results, users_line())
+            node = Node(op, args, kwargs, results, users_line())
+            self.checks += checks.checks_of(op, schemas.by_name(op, args, kwargs), node.outputs[0])
+            return node.outputs
+        if schemas.by_name(op, args, kwargs).get("generator") is not None:
+            raise Unsupported(OWN_SEED)
+        node = Node(op, args, kwargs | {"key": self.draws.next_key()}, results, users_line())
         self.first_draw = self.first_draw or node
         return node.outputs
 
@@ -296,6 +298,19 @@ class Recorder(TorchDispatchMode):
         with private.without_dispatch_modes():
             numbers = real.detach().to("cpu", copy=True)
         return self.tensor_for(computed(CONSTANT, numbers), strides=real.stride())
+
+    def _lifted(self, real: torch.Tensor) -> torch.Tensor:
+        """A tensor that has just been made of Python's numbers, or by `from_numpy` on memory that it does not own."""
+
+        def contents() -> Any:
+            with private.without_dispatch_modes(), private.without_function_modes():
+                return fingerprint(real)
+
+        constant = self._constant(real)
+        if not real.untyped_storage().resizable():
+            storage, first = self.memory.storage_of(constant), contents()
+            storage.why_read_only, storage.is_stale = SHARED_WITH_NUMPY, lambda: contents() != first
+        return constant
 
     def _stand_in(self, tensor: torch.Tensor) -> torch.Tensor:
         """A real tensor is one that the code has found outside its arguments. It becomes a constant."""

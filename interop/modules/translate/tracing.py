@@ -1,9 +1,13 @@
 """Traces one call of the torch code, and makes a compiled JAX function of it."""
 
+import dataclasses
+import functools
+import gc
 import sys
 from typing import Any, NoReturn
 
 import jax
+import jax.numpy as jnp
 import torch
 
 from interop.bridges.core import snapshot as undoing
@@ -11,13 +15,16 @@ from interop.bridges.core.call import Withheld
 from interop.bridges.core.signature import jax_narrows
 from interop.modules.translate import private
 from interop.modules.translate.backward import Trace, check_hidden_writes, is_customised
+from interop.modules.translate.checks import Check, spoilt
+from interop.modules.translate.draws import Draws
 from interop.modules.translate.errors import refusal, users_line
 from interop.modules.translate.graph import Value, are_same
 from interop.modules.translate.interception import Interception
 from interop.modules.translate.interpreter import is_wide, run, with_torchs_backward
+from interop.modules.translate.private import is_traced
 from interop.modules.translate.recorder import Recorder
 from interop.modules.translate.sharding import with_automatic_axes
-from interop.modules.translate.snapshot import Snapshot
+from interop.modules.translate.snapshot import Snapshot, module_of
 from tensor.nests.reachable import reachable
 from tensor.nests.specs import Spec
 from tensor.nests.splitting import Layout, selected, split
@@ -26,7 +33,7 @@ TOO_LARGE = -(2**31)  # stands for an integer result that does not fit in the in
 
 
 class TracedCall:
-    """`compiled(key, *state, *arrays)` gives the result's arrays, the `updated` buffers, and `fits` if it is there.
+    """`compiled(key, *state, *arrays)` gives the result's arrays, the `updated` buffers, and how any `checks` went.
 
     `state` has every weight and buffer, and `differentiable` names those that may get a gradient.
     """
@@ -62,7 +69,7 @@ class TracedCall:
         try:
             with snapshot.as_it_was():
                 trace = self._call(fn, state, copies_arguments)
-                has_changes = bool(before.changed_containers() or before.changed_attributes(_is_traced))
+                has_changes = bool(before.changed_containers() or before.changed_attributes(is_traced))
                 if has_changes or snapshot.has_changed():
                     trace = self._call_again(trace, fn, state, copies_arguments)
                 snapshot.check_constants([tensor for tensor, _ in recorder.outside.values()])
@@ -71,22 +78,33 @@ class TracedCall:
                     recorder.memory.storage_of(tensor).why_read_only = "the backward pass writes to the module"
                 custom = with_torchs_backward(trace) if is_customised(trace) else None
         finally:
-            before.restore(_is_traced, expects_changes=False)
+            before.restore(is_traced, expects_changes=False)
+            _clear_caches(recorder)
             for tensor, _ in recorder.outside.values():
-                if tensor.is_leaf and _is_traced(tensor.grad):
+                if tensor.is_leaf and is_traced(tensor.grad):
                     tensor.grad = None
         trace.around_backward = self._refuse_backward if has_changes else snapshot.as_it_was
         self.first_draw, unused = recorder.first_draw, self._interception.without_derivative
 
         def interpret(*arrays: Any) -> list[Any]:
             run(trace.inputs, arrays, unused)  # these raise if they are differentiated
-            return run(trace.inputs, arrays, trace.outputs) if custom is None else custom(arrays)
+            return self._checked(run(trace.inputs, arrays, trace.outputs) if custom is None else custom(arrays))
 
         def translated(*arrays: Any) -> list[Any]:
             return with_automatic_axes(interpret, arrays)(*arrays)
 
         translated.__name__ = snapshot.name.partition(" ")[0]
         self.compiled = jax.jit(translated)
+
+    def _checked(self, outputs: list[Any]) -> list[Any]:
+        """The outputs end with the outcome of each check. An integer that does not fit spoils only itself."""
+        if not self.checks:
+            return outputs
+        outputs, passed = outputs[: -len(self.checks)], outputs[-len(self.checks) :]
+        if fatal := [x for x, check in zip(passed, self.checks, strict=True) if check.error_type is not OverflowError]:
+            count, has_passed = len(self.result.positions), jnp.stack(fatal).all()
+            outputs[:count] = [spoilt(output, has_passed) for output in outputs[:count]]
+        return [*outputs, jnp.stack(passed)]
 
     def _input(self, spec: Spec, is_differentiable: bool) -> Value:
         if not isinstance(dtype := getattr(torch, spec.dtype, None), torch.dtype):
@@ -105,6 +123,8 @@ class TracedCall:
         if isinstance(placeholder, torch.nn.Parameter):
             private.mark_as_parameter(tensor)
             self._recorder.memory.storage_of(tensor).why_read_only = f"it writes to the parameter {name!r}"
+        elif (other := self._snapshot.aliases.get(name)) is not None:
+            self._recorder.memory.storage_of(tensor).why_read_only = f"it writes to {name!r}, which {other!r} overlaps"
         for hook in private.hooks_of(placeholder):
             tensor.register_hook(hook)
         return tensor
@@ -114,17 +134,22 @@ class TracedCall:
         with recorder.recording():
             arguments = [self._tensor(value, torch.int64) for value in self._arrays]
             args, kwargs = self._arguments.fill([x.clone() if copies_arguments else x for x in arguments])
-            old = {name: recorder.value_of(state[name]) for name in names}
+            old = {name: recorder.value_of(tensor) for name, tensor in state.items()}
+            recorder.checks = []
             with self._interception:
                 result = fn(*args, **kwargs)
             tensors, layout = split(result, lambda leaf: isinstance(leaf, torch.Tensor))
             self.result = _withholding(layout)
-            new = {name: self._buffer(fn, name, state[name]) for name in names}
+            for name in old.keys() - names:
+                recorder.value_of(state[name])  # raises if the weight has been given other `.data`
+            new = {name: self._buffer(module_of(fn), name, state[name]) for name in names}
             self.updated = [name for name in names if recorder.value_of(new[name]) is not old[name]]
             tensors = self._narrowed(tensors + [new[name].detach() for name in self.updated])
-            inputs = [recorder.key, *self._state.values(), *self._arrays]
-            outputs = list(map(recorder.read, tensors))
-            return Trace(recorder, inputs, list(map(self._leaves.get, inputs)), outputs, tensors)
+            self.checks = list(recorder.checks)
+            inputs = [recorder.draws.key, *self._state.values(), *self._arrays]
+            outputs = [*map(recorder.read, tensors), *[check.has_passed for check in self.checks]]
+            sources = tensors + [None] * len(self.checks)
+            return Trace(recorder, inputs, list(map(self._leaves.get, inputs)), outputs, sources)
 
     def _call_again(self, first: Trace, fn: Any, state: dict[str, Any], copies_arguments: bool) -> Trace:
         """The code has changed something around it. A cache or a log is harmless, unless it changes the next result."""
@@ -132,10 +157,11 @@ class TracedCall:
             for name in self.updated:
                 owner, _, attribute = name.rpartition(".")
                 state[name] = self._state_tensor(name)
-                setattr(fn.get_submodule(owner), attribute, state[name])
-        self._recorder.draws = 0
+                setattr(module_of(fn).get_submodule(owner), attribute, state[name])
+        # With another key and other arguments, it shows if the second call reads what the first one got.
+        self._recorder.draws, self._arrays = Draws(), [dataclasses.replace(value) for value in self._arrays]
         second = self._call(fn, state, copies_arguments)
-        if not are_same(first.outputs, second.outputs):
+        if not are_same((first.inputs, first.outputs), (second.inputs, second.outputs)):
             reason = "its result depends on an attribute or a variable that it changes; keep such state in a buffer"
             raise refusal(self._snapshot.name, reason, users_line())
         return second
@@ -147,8 +173,8 @@ class TracedCall:
         return new
 
     def _narrowed(self, tensors: list[torch.Tensor]) -> list[torch.Tensor]:
-        """The results in JAX's dtypes, and then whether all integers fit, if any had to be narrowed."""
-        narrowed, fits = [], []
+        """The results in JAX's dtypes, with a check that each integer fits."""
+        narrowed = []
         for tensor in tensors:
             if jax_narrows() and is_wide(Value((), tensor.dtype)):
                 if tensor.dtype is not torch.int64:
@@ -156,19 +182,30 @@ class TracedCall:
                         f"{self._snapshot.name} returns {tensor.dtype}, which JAX has only with x64; "
                         "cast the result, or set jax_enable_x64"
                     )
-                fits.append(tensor.int() == tensor)
-                tensor = torch.where(fits[-1], tensor.int(), TOO_LARGE)
+                fits = tensor.int() == tensor
+                tensor = torch.where(fits, tensor.int(), TOO_LARGE)
+                message = f"{self._snapshot.name} returns an integer that needs 64 bits; set jax_enable_x64"
+                self._recorder.checks.append(Check(self._recorder.value_of(fits.all()), OverflowError, message))
             narrowed.append(tensor)
-        self.has_fits = bool(fits)
-        return narrowed + ([torch.stack([each.all() for each in fits]).all()] if fits else [])
+        return narrowed
 
     def _refuse_backward(self) -> NoReturn:
         reason = "its backward pass has to be traced again, and may need attributes that its forward pass has set"
         raise refusal(f"this derivative of {self._snapshot.name}", reason, users_line())
 
 
-def _is_traced(value: Any) -> bool:
-    return isinstance(value, private.fake_tensor.FakeTensor)
+def _clear_caches(recorder: Recorder) -> None:
+    """A mask or a table that `functools.lru_cache` has kept from a trace has no numbers for torch's next call."""
+    if not recorder.memory.has_constants():
+        return
+    kind = type(functools.cache(id))
+    for cache in gc.get_referrers(kind):
+        if type(cache) is kind and any(map(is_traced, reachable(gc.get_referents(cache), _items_of, max_depth=3))):
+            cache.cache_clear()
+
+
+def _items_of(value: Any) -> list[Any]:
+    return gc.get_referents(value) if type(value) in (tuple, list, dict) else []
 
 
 @jax.tree_util.register_static
@@ -178,5 +215,5 @@ class _Withheld(Withheld):
 
 def _withholding(layout: Layout) -> Layout:
     """An object that is no nest, such as a language model's cache, would leave with tensors that have no numbers."""
-    places = tuple(at for at in layout.other_positions() if any(map(_is_traced, reachable([layout.statics[at]]))))
+    places = tuple(at for at in layout.other_positions() if any(map(is_traced, reachable([layout.statics[at]]))))
     return layout.with_statics(places, map(_Withheld, selected(layout.statics, places)))

@@ -13,7 +13,8 @@ from interop.bridges.jax.pytrees import register_transformers_containers
 from interop.bridges.torch.module_state import ModuleState
 from interop.bridges.torch.parameters import BUFFERS, PARAMETERS, Kind, places_for
 from interop.conversions import to_jax
-from interop.modules.translate.snapshot import Snapshot
+from interop.modules.translate.errors import refusal, users_line
+from interop.modules.translate.snapshot import Snapshot, module_of
 from interop.modules.translate.tracing import TracedCall
 from tensor.nests.specs import Spec
 from tensor.nests.splitting import Layout, split
@@ -29,13 +30,16 @@ class Translation(ModuleState):
         if not callable(fn):
             raise TypeError(f"expected a torch function or module, not {type(fn).__name__}")
         self._snapshot = locked(Snapshot, fn)
-        self._module = fn if isinstance(fn, torch.nn.Module) else torch.nn.Module()
+        self._module = module_of(fn)
         self._calls: dict[Any, tuple[TracedCall, Guards]] = {}  # the most recently used last
         self.__name__ = getattr(fn, "__name__", type(fn).__name__)
         register_transformers_containers()
 
     def __repr__(self) -> str:
         return f"translate({self.__name__})"
+
+    def __reduce__(self) -> Any:
+        raise TypeError(f"{self!r} cannot be pickled or copied; save the torch module, or use jax.export")
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         return self.apply({}, *args, **kwargs)
@@ -62,6 +66,9 @@ class Translation(ModuleState):
 
     def _run(self, parameters: Any, buffers: Any, key: Any, args: Any, kwargs: Any) -> tuple[Any, dict[str, Any]]:
         weight_names, buffer_names = self._first_names(PARAMETERS, parameters), self._first_names(BUFFERS, buffers)
+        for name in self._snapshot.aliases.keys() & weight_names.values():
+            reason = f"{name!r} shares memory with {self._snapshot.aliases[name]!r}; tie them by using one Parameter"
+            raise refusal(f"{self._snapshot.name} for other weights", reason, users_line())
         state = self._snapshot.arrays | {weight_names[name]: _as_jax(x) for name, x in parameters.items()}
         state |= {buffer_names[name]: _as_jax(x) for name, x in buffers.items()}
         arrays, arguments = split((args, kwargs))
@@ -77,8 +84,10 @@ class Translation(ModuleState):
             raise NotImplementedError(f"{self._snapshot.name} updates the buffer {lost[0]!r}; {cure}")
 
         outputs = call.compiled(0 if call.first_draw is None else key, *state.values(), *arrays)
-        if call.has_fits and not isinstance(fits := outputs.pop(), jax.core.Tracer) and not fits:
-            raise OverflowError(f"{self._snapshot.name} returns an integer that needs 64 bits; set jax_enable_x64")
+        if call.checks and not isinstance(passed := outputs.pop(), jax.core.Tracer):
+            for check, has_passed in zip(call.checks, passed.tolist(), strict=True):
+                if not has_passed:
+                    raise check.error_type(check.message)
         count = len(call.result.positions)
         state |= zip(call.updated, outputs[count:], strict=True)
         return call.result.fill(outputs[:count]), {name: state[first] for name, first in buffer_names.items()}

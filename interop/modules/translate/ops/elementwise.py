@@ -11,7 +11,14 @@ from jax import lax
 from jax.scipy import special
 
 from interop.modules.translate.errors import Unsupported
-from interop.modules.translate.ops.table import Array, cast, compute_dtype, differentiate_decompositions, translates
+from interop.modules.translate.ops.table import (
+    Array,
+    cast,
+    compute_dtype,
+    differentiate_decompositions,
+    exact_quotient,
+    translates,
+)
 from interop.modules.translate.sharding import varying_alike
 
 
@@ -87,7 +94,7 @@ promoting("special_i1e", torchs_rule=True)(special.i1e)
 promoting("special_ndtri", torchs_rule=True)(special.ndtri)
 promoting("igamma", torchs_rule=True)(special.gammainc)
 promoting("igammac", torchs_rule=True)(special.gammaincc)
-promoting("polar")(lambda radius, angle: radius * jnp.exp(1j * angle))
+promoting("polar", torchs_rule=True)(lambda radius, angle: radius * jnp.exp(1j * angle))
 translates("abs", torchs_rule=True)(jnp.abs)
 translates("angle", widens=True, torchs_rule=True)(lambda x: jnp.angle(x if jnp.iscomplexobj(x) else x + 0.0 * x))
 translates("complex")(lambda real, imaginary: lax.complex(*jnp.broadcast_arrays(real, imaginary)))
@@ -114,19 +121,25 @@ def _subtract_from(x: Array, y: Array, factor: Any = None, *, alpha: Any = 1) ->
     return _subtract(y, x, factor, alpha=alpha)
 
 
-@promoting("div")
-def _divide(x: Array, y: Array, *, rounding_mode: str | None = None) -> Array:
-    if rounding_mode is None:
-        return x / y
-    x, y = map(lax.stop_gradient, jnp.broadcast_arrays(x, y))
-    if jnp.issubdtype(x.dtype, jnp.integer):
-        return x // y if rounding_mode == "floor" else lax.div(x, y)
-    return jnp.where(y == 0, x / y, x // y) if rounding_mode == "floor" else jnp.trunc(x / y)
+@translates("div")
+def _divide(x: Any, y: Any, *, rounding_mode: str | None = None, out: Any) -> Array:
+    """A quotient by a whole number is often rounded to an index. The reciprocal of a power of two is exact."""
+    if isinstance(y, jax.Array):
+        needs_care = jnp.issubdtype(y.dtype, jnp.integer)
+    else:
+        needs_care = not isinstance(y, complex) and y % 1 == 0 and abs(math.frexp(y)[0]) != 0.5
+    x, y = _promoted(x, out.dtype), _promoted(y, out.dtype)
+    if rounding_mode is not None:
+        return _rounded_quotient(x, y, rounding_mode)
+    return exact_quotient(x, y) if needs_care else x / y
 
 
 @promoting("floor_divide")
-def _floor_divide(x: Array, y: Array) -> Array:
-    return _divide(x, y, rounding_mode="floor")
+def _rounded_quotient(x: Array, y: Array, rounding_mode: str = "floor") -> Array:
+    x, y = map(lax.stop_gradient, jnp.broadcast_arrays(x, y))
+    if jnp.issubdtype(x.dtype, jnp.integer):
+        return x // y if rounding_mode == "floor" else lax.div(x, y)
+    return jnp.where(y == 0, x / y, x // y) if rounding_mode == "floor" else jnp.trunc(exact_quotient(x, y))
 
 
 @translates("pow.Tensor_Scalar")

@@ -1,6 +1,6 @@
 """Ops that read or write elements at given indices.
 
-Compiled code cannot raise for an index that is out of range. Reading one gives NaN, and writing to one does nothing.
+An index that is out of range is found by `checks.py`. Here it only has to do no harm.
 """
 
 from collections.abc import Sequence

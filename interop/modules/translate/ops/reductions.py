@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from interop.modules.translate.errors import Unsupported
-from interop.modules.translate.ops.table import Array, Axes, along_axis, cast, compute_dtype, translates
+from interop.modules.translate.ops.table import Array, Axes, along_axis, cast, compute_dtype, exact_quotient, translates
 
 
 def axes_of(rank: int, axes: Axes | int | None) -> tuple[int, ...]:
@@ -68,7 +68,7 @@ def _variance_and_mean(x: Array, axes: Axes | None, *, correction: Any, keepdim:
 def _histogram(x: Array, count: int, low: float, high: float) -> Array:
     if low == high:
         raise Unsupported("its range has to be given")
-    bins = jnp.minimum(((x - low) * count / (high - low)).astype(jnp.int32), count - 1)
+    bins = jnp.minimum(exact_quotient((x - low) * count, high - low).astype(jnp.int32), count - 1)
     return jnp.zeros(count, jnp.int32).at[bins].add((x >= low) & (x <= high), mode="drop")
 
 

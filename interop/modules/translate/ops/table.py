@@ -114,7 +114,7 @@ def cast(x: Any, dtype: Any) -> Array:
     if not isinstance(x, jax.Array):
         with np.errstate(over="ignore", invalid="ignore"):
             x = np.asarray(x).astype(dtype)
-    elif jnp.issubdtype(x.dtype, jnp.floating) and dtype == jnp.uint8:  # XLA would saturate
+    elif jnp.issubdtype(x.dtype, jnp.floating) and dtype in (jnp.uint8, jnp.int8, jnp.int16):  # XLA would saturate
         x = x.astype(jnp.int32)
     return jax.lax.convert_element_type(x, dtype)
 
@@ -125,6 +125,11 @@ def compute_dtype(dtype: Any) -> Any:
 
 def widened(x: Array) -> Array:
     return cast(x, compute_dtype(x.dtype)) if jnp.issubdtype(x.dtype, jnp.floating) else x
+
+
+def exact_quotient(x: Array, y: Any) -> Array:
+    """XLA multiplies by the reciprocal of a divisor that it sees is broadcast, which makes 41 / 41 less than 1."""
+    return x / jax.lax.optimization_barrier(jnp.broadcast_arrays(x, cast(y, x.dtype))[1])
 
 
 def per_axis(values: Axes, count: int) -> list[int]:

@@ -1,5 +1,6 @@
 """Views, writes, dtypes and constants behave as in torch."""
 
+import copy
 import random
 
 import jax
@@ -82,7 +83,27 @@ def constants_in_python(x):
     return x[:, : lengths[0]].repeat_interleave(lengths, 0) * float(scale) + lengths.tolist()[1]
 
 
-@pytest.mark.parametrize("function", [assignments, reshaped_in_place, parts_of_a_complex_tensor, constants_in_python])
+def copies(x):
+    made = torch.tensor(array := np.ones(4, np.float32))
+    array[0] = 5
+    return copy.deepcopy(x.detach()) * made.add_(1) + x * (x * 150).to(torch.int8)
+
+
+def masked_infinite_slope(x):
+    return x.clamp(min=0).sqrt() + torch.polar(x, x).real + 1
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        assignments,
+        reshaped_in_place,
+        parts_of_a_complex_tensor,
+        constants_in_python,
+        copies,
+        masked_infinite_slope,
+    ],
+)
 def test_writes_and_constants(function):
     assert_function_agrees(function, X, ["value", "gradient"])
 
@@ -158,10 +179,45 @@ def test_a_result_that_needs_64_bits():
     assert jax.jit(large)(jnp.array([0, 3])).tolist() == [0, -(2**31)]
 
 
-def test_an_index_out_of_range_gives_nan():
-    lookup = interop.translate(nn.Embedding(3, 1))
-    assert np.isnan(lookup(jnp.array([-1, 0, 3])))[:, 0].tolist() == [True, False, True]
-    assert np.isnan(interop.translate(F.cross_entropy)(jnp.ones((1, 3)), jnp.array([-1])))
+@pytest.mark.parametrize(
+    ("function", "error"),
+    [
+        (lambda x, i: F.embedding(i, x), IndexError),
+        (lambda x, i: F.cross_entropy(x[:1], i), IndexError),
+        (lambda x, i: x * F.one_hot(i, 3), IndexError),
+        (lambda x, i: x.index_add(0, i, x[:1]), IndexError),
+        (lambda x, i: x * (x > 0)[i << 32], IndexError),
+        (lambda x, i: x * (7 // (i + 1)), ZeroDivisionError),
+        (lambda x, i: torch.linalg.inv(x + i * x), torch.linalg.LinAlgError),
+    ],
+)
+def test_a_value_that_torch_refuses_raises_or_under_jit_gives_nan(function, error):
+    translated, x = interop.translate(function), jnp.eye(3)
+    assert_close(translated(x, jnp.array([0])), function(torch.eye(3), torch.tensor([0])))
+    with pytest.raises(error, match="lambda x, i"):
+        translated(x, jnp.array([-1]))
+    assert np.isnan(jax.jit(translated)(x, jnp.array([-1]))).all()
+
+
+def test_whole_quotients_are_exact():
+    def function(x):
+        return (x / 41).floor(), x.div(41, rounding_mode="trunc"), (x.long() / x[0].long()).long(), x.histc(8, 41, 369)
+
+    x = torch.arange(1.0, 9) * 41
+    for ours, theirs in zip(interop.translate(function)(interop.to_jax(x)), function(x), strict=True):
+        assert ours.tolist() == theirs.tolist()
+
+
+def written_by_numpy(x):
+    tensor = torch.from_numpy(array := np.ones(3, np.float32))
+    array[0] = 5
+    return x * tensor
+
+
+def written_behind_numpy(x):
+    array = (tensor := torch.ones(3)).numpy()
+    tensor.add_(1)
+    return x * float(array[0])
 
 
 def branching(x):
@@ -206,6 +262,9 @@ opaque.register_fake(torch.empty_like)
         (lambda x: opaque(x), "translation_tests.opaque.*no translation", "opaque(x)"),
         (lambda x: OUTSIDE[1:].add_(x[0]), "writes to a tensor from outside", "OUTSIDE[1:].add_"),
         (lambda x: x + torch.rand(3, generator=torch.Generator()), "generator of its own", "torch.rand(3"),
+        (written_by_numpy, "NumPy has written to", "x * tensor"),
+        (written_behind_numpy, "NumPy shares", "tensor.add_(1)"),
+        (lambda x: torch.from_numpy(np.ones(3)).add_(x), "NumPy shares", "add_(x)"),
         (reseeding, "a seed or a generator of its own", "x + torch.rand(3)"),
         (lambda x: x * np.random.rand(), "generator of NumPy or Python", "jnp.ones(3)"),
         (lambda x: x * random.random(), "generator of NumPy or Python", "jnp.ones(3)"),

@@ -1,6 +1,8 @@
 """Arguments, state, snapshots, and JAX's transforms."""
 
 import dataclasses
+import functools
+import pickle
 import types
 
 import jax
@@ -10,6 +12,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from torch import nn
+from torch.utils.checkpoint import checkpoint
 
 import interop
 from tests.interop.modules.translate.comparing import assert_close, assert_module_agrees
@@ -86,6 +89,17 @@ def test_tracing_leaves_nothing_behind():
     translated(jnp.ones((3, 2)))
 
 
+def test_a_cache_keeps_no_tensor_of_a_trace():
+    steps = functools.lru_cache(lambda length: (torch.arange(length),))
+    translated = interop.translate(lambda x: x * steps(len(x))[0])
+    assert translated(jnp.ones(2)).tolist() == steps(2)[0].tolist() == [0, 1]
+
+
+def test_pickling_says_what_to_save():
+    with pytest.raises(TypeError, match="save the torch module"):
+        pickle.dumps(interop.translate(torch.sin))
+
+
 class Forgetful(nn.Module):
     def __init__(self, update):
         super().__init__()
@@ -96,10 +110,104 @@ class Forgetful(nn.Module):
         return x * self.state
 
 
-@pytest.mark.parametrize("update", [lambda state, x: state + 1, lambda state, x: state + x.detach()])
+@pytest.mark.parametrize(
+    "update",
+    [
+        lambda state, x: state + 1,
+        lambda state, x: state + x.detach(),
+        lambda state, x: state if torch.is_tensor(state) else x.mean(),
+        lambda state, x: state if torch.is_tensor(state) else torch.rand(2),
+    ],
+)
 def test_state_outside_buffers_raises(update):
     with pytest.raises(NotImplementedError, match="keep such state in a buffer"):
         interop.translate(Forgetful(update))(jnp.ones(2))
+
+
+class Holder(nn.Module):
+    def __init__(self, function, **attributes):
+        super().__init__()
+        self.function = function
+        for name, value in attributes.items():
+            setattr(self, name, value)
+
+    def forward(self, x):
+        return x * self.function(self)
+
+
+def doubling(module):
+    module.weight.data = module.weight.data * 2
+    return 1
+
+
+ONES = torch.ones(2)
+
+
+@pytest.mark.parametrize(
+    ("module", "cause"),
+    [
+        (Holder(lambda m: m.random.random(), random=np.random.default_rng(0)), "generator of NumPy or Python"),
+        (Holder(lambda m: np.add(m.steps, 1, out=m.steps).item(), steps=np.zeros(1)), "keep such state in a buffer"),
+        (Holder(doubling, weight=nn.Parameter(ONES)), "writes to the parameter 'weight'"),
+        (Holder(lambda m: m.view, weight=nn.Parameter(ONES), view=ONES), "'view' was computed from weights"),
+        (Holder(lambda m: m.a + m.b, a=nn.Parameter(ONES), b=nn.Parameter(ONES)), "shares memory with"),
+        (Holder(lambda m: m.a.add_(1) + m.b, a=nn.Buffer(ONES), b=ONES[:1]), "'a', which 'b' overlaps"),
+    ],
+)
+def test_state_that_a_copy_of_the_module_would_hide_raises(module, cause):
+    model = interop.translate(module)
+    with pytest.raises(NotImplementedError, match=cause):
+        model.apply_stateful(model.parameters(), model.buffers(), KEY, jnp.ones(2))
+
+
+def test_a_hook_on_the_accumulated_gradient_raises():
+    module = nn.Linear(2, 2)
+    module.bias.register_post_accumulate_grad_hook(print)
+    with pytest.raises(NotImplementedError, match="'bias' has a hook"):
+        interop.translate(module)
+
+
+def test_a_method_has_the_state_of_its_module():
+    module = nn.BatchNorm1d(2)
+    model = interop.translate(module.forward)
+    module.eval()
+    result, buffers = model.apply_stateful({"bias": jnp.ones(2)}, model.buffers(), KEY, jnp.eye(2))
+    assert_close(result, 2 * np.eye(2))
+    model.load(model.parameters(), buffers)
+    assert module.num_batches_tracked == 1
+
+
+def test_torchs_defaults_are_part_of_the_snapshot():
+    model = interop.translate(nn.Identity())
+    with nn.modules.module.register_module_forward_hook(print), pytest.raises(RuntimeError, match="has changed"):
+        model(jnp.ones(2))
+    torch.set_default_dtype(torch.bfloat16)
+    try:
+        with pytest.raises(RuntimeError, match="has changed"):
+            model(jnp.ones(2))
+    finally:
+        torch.set_default_dtype(torch.float32)
+
+
+def test_a_generator_that_is_put_back_draws_the_same_again():
+    def function(x):
+        with torch.random.fork_rng(devices=[]):
+            first = F.dropout(x)
+        second = checkpoint(F.dropout, x, use_reentrant=False)
+        second.register_hook(lambda gradient: 3 * gradient)
+        return first, second, F.dropout(x)
+
+    model, x = interop.translate(function), jnp.ones(64)
+    (first, second, third), pull_back = jax.vjp(lambda x: model.apply_stateful({}, {}, KEY, x)[0], x)
+    assert np.array_equal(first, second) and not np.array_equal(first, third)
+    assert_close(pull_back((0 * x, x, 0 * x))[0], 3 * second)
+
+
+def test_the_seed_that_torch_already_has_is_not_taken_for_the_key():
+    torch.manual_seed(0)
+    model = interop.translate(lambda x: torch.manual_seed(0) and torch.rand_like(x))
+    with pytest.raises(NotImplementedError, match="a seed or a generator of its own"):
+        model.apply_stateful({}, {}, KEY, jnp.ones(2))
 
 
 @pytest.mark.filterwarnings("ignore::FutureWarning")
