@@ -54,7 +54,13 @@ def _recomputable(jaxpr: Any) -> dict[Any, Any]:
     # After a matrix product, the operand of a tanh would have to be carried in place of its result.
     has_products = any(equation.primitive.name in _PRODUCTS for equation in jaxpr.eqns)
     names = _ARITHMETIC if has_products else _ARITHMETIC | _TRANSCENDENTAL
-    return {equation.outvars[0]: equation for equation in jaxpr.eqns if equation.primitive.name in names}
+    inputs, found = set(map(id, jaxpr.invars)), {}
+    for equation in jaxpr.eqns:
+        # The transpose of a weight folds into a product. Any other would slow each op that reads it.
+        is_slow = equation.primitive.name == "transpose" and id(equation.invars[0]) not in inputs
+        if equation.primitive.name in names and not is_slow:
+            found[equation.outvars[0]] = equation
+    return found
 
 
 def _is_packable(variable: Any) -> bool:
