@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax.extend.core import get_opaque_trace_state
 
 from autodiff.compilation.xla import is_eager
-from interop.bridges.core.call import Call, Withheld
+from interop.bridges.core.call import Call
 from interop.bridges.core.caller import Caller, Result
 from interop.bridges.core.programs import Program
 from interop.bridges.core.signature import Arrays
@@ -18,8 +18,6 @@ from interop.bridges.jax.pytrees import register_transformers_containers
 from interop.conversions import to_jax
 from tensor.core.devices import as_device
 from tensor.nests.specs import Spec
-
-jax.tree_util.register_static(Withheld)  # so that a jitted function can return the result that holds one
 
 
 class JaxCaller(Caller):

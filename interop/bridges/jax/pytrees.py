@@ -9,6 +9,11 @@ from typing import Any
 
 import jax
 
+from interop.bridges.core.call import Withheld
+
+# So that a jitted function can return an output that holds one in place of its cache.
+jax.tree_util.register_static(Withheld)
+
 
 def register_transformers_containers() -> None:
     """Those whose classes exist by now. Importing a model defines the classes of its outputs."""

@@ -11,7 +11,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from interop.bridges.core.callee import Flat, Retry
 from interop.bridges.core.effects import Effects
 from interop.bridges.core.signature import Arrays
-from interop.bridges.torch.graph import nodes_behind, require_connected
+from interop.bridges.torch.graph import autograd_nodes, require_connected
 from interop.bridges.torch.parameters import noting_swaps, without_swapped_weights
 from interop.bridges.torch.private import is_transformed
 from tensor.nests.splitting import selected
@@ -83,7 +83,7 @@ def _gradients(
     connected = tuple(position for position, output in enumerate(outputs) if output.requires_grad)
     roots, vectors = selected(outputs, connected), selected(cotangents, connected)
     if create_graph:
-        for node in nodes_behind(roots):
+        for node in autograd_nodes(roots):
             if issubclass(type(node), torch.autograd.function.BackwardCFunction):
                 node.register_hook(partial(_check_custom_backward, node.name()))
         vectors = [_as_variable(vector) for vector in vectors]

@@ -32,8 +32,8 @@ def require_connected(roots: Arrays, effects: Effects) -> None:
         )
 
 
-def nodes_behind(outputs: Arrays) -> set[Any]:
-    pending, nodes = [output.grad_fn for output in outputs], set()
+def autograd_nodes(outputs: Arrays) -> set[Any]:
+    pending, nodes = [output.grad_fn for output in outputs if output is not None], set()
     while pending:
         if (node := pending.pop()) is not None and node not in nodes:
             nodes.add(node)
@@ -161,7 +161,7 @@ class RecordedPass:
 
     def _refuse_other_calls(self, outputs: Arrays) -> None:
         """The caller cannot see a gradient that flows from one call to another by way of an attribute."""
-        if any(hasattr(getattr(node, "variable", None), "is_bridge_input") for node in nodes_behind(outputs)):
+        if any(hasattr(getattr(node, "variable", None), "is_bridge_input") for node in autograd_nodes(outputs)):
             raise RuntimeError(
                 f"{self._effects.name} uses a tensor that an earlier bridged call computed and kept, whose "
                 "gradient cannot cross the bridge that way; return it and pass it in again, or detach it"

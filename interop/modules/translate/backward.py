@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 
 from interop.bridges.core.locks import locked
+from interop.bridges.torch.graph import autograd_nodes
 from interop.modules.translate import private
 from interop.modules.translate.graph import STOP_GRADIENT, Value, instances_in, nodes_behind
 from interop.modules.translate.interception import JaxNode
@@ -64,7 +65,7 @@ class Backward:
             self.gradients = {at: recorder.read(x) for at, x in zip(wanted, found, strict=True) if x is not None}
 
         dependent, needed = set(self.cotangents), list(self.gradients.values())
-        self.is_differentiable = not any(type(node).__name__ == "Error" for node in _autograd_nodes(found))
+        self.is_differentiable = not any(type(node).__name__ == "Error" for node in autograd_nodes(found))
         self.is_linear: bool | None = None  # the interpreter finds out
         for node in nodes_behind(needed):
             if not dependent.isdisjoint(node.operands):
@@ -89,13 +90,13 @@ def is_customised(trace: Trace) -> bool:
     tensors = recorder.memory.tensors()
     if recorder.is_customised or any(map(private.hooks_of, tensors)):
         return bool(trace.differentiable_outputs)
-    return any(_is_users(node) or _has_hooks(node) for node in _autograd_nodes(trace.sources))
+    return any(_is_users(node) or _has_hooks(node) for node in autograd_nodes(trace.sources))
 
 
 def check_hidden_writes(trace: Trace) -> None:
     """After a write through `.data` to a tensor that it has saved, torch computes the gradient from the new numbers."""
     recorder = trace.recorder
-    for node in _autograd_nodes(trace.sources) if recorder.hidden_writes else ():
+    for node in autograd_nodes(trace.sources) if recorder.hidden_writes else ():
         saved = []
         for name in dir(node):
             if name.startswith("_saved_") or name == "saved_tensors":
@@ -104,16 +105,6 @@ def check_hidden_writes(trace: Trace) -> None:
         for storage, time, error in recorder.hidden_writes:
             if private.number_of(node) < time and any(recorder.memory.storage_of(each) is storage for each in saved):
                 raise error
-
-
-def _autograd_nodes(tensors: Sequence[Any]) -> Iterator[Any]:
-    pending, seen = [tensor.grad_fn for tensor in tensors if tensor is not None], set()
-    while pending:
-        node = pending.pop()
-        if node is not None and node not in seen:
-            seen.add(node)
-            pending += [following for following, _ in node.next_functions]
-            yield node
 
 
 def _is_users(node: Any) -> bool:

@@ -208,12 +208,7 @@ def _items_of(value: Any) -> list[Any]:
     return gc.get_referents(value) if type(value) in (tuple, list, dict) else []
 
 
-@jax.tree_util.register_static
-class _Withheld(Withheld):
-    """A jitted function can return one."""
-
-
 def _withholding(layout: Layout) -> Layout:
     """An object that is no nest, such as a language model's cache, would leave with tensors that have no numbers."""
     places = tuple(at for at in layout.other_positions() if any(map(is_traced, reachable([layout.statics[at]]))))
-    return layout.with_statics(places, map(_Withheld, selected(layout.statics, places)))
+    return layout.with_statics(places, map(Withheld, selected(layout.statics, places)))

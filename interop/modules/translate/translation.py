@@ -1,6 +1,8 @@
 """What `translate` returns."""
 
+import functools
 from collections.abc import Callable, Mapping
+from types import SimpleNamespace
 from typing import Any
 
 import jax
@@ -31,7 +33,7 @@ class Translation(ModuleState):
             raise TypeError(f"expected a torch function or module, not {type(fn).__name__}")
         self._snapshot = locked(Snapshot, fn)
         self._module = module_of(fn)
-        self._calls: dict[Any, tuple[TracedCall, Guards]] = {}  # the most recently used last
+        self._entry_at = functools.lru_cache(MAX_SIGNATURES)(lambda signature: SimpleNamespace(guards=None))
         self.__name__ = getattr(fn, "__name__", type(fn).__name__)
         register_transformers_containers()
 
@@ -109,19 +111,17 @@ class Translation(ModuleState):
         if any(spec.is_symbolic for spec in specs):
             raise NotImplementedError(f"{self!r} is traced for fixed shapes, so it cannot take symbolic ones")
         statics = layout.others()
-        signature = (
+        signature: Any = (
             (*state_specs.values(), *specs, frozenset(differentiable), jax_narrows()),
             (layout.structure, layout.positions, *map(key_by_value_or_identity, statics)),
         )
-        call, guards = self._calls.pop(signature, (None, None))
-        if call is None or guards is None or not guards.hold(statics):
+        entry = self._entry_at(signature)
+        if entry.guards is None or not entry.guards.hold(statics):
             with Guards(None, statics) as guards:
                 call = TracedCall(self._snapshot, state_specs, differentiable, specs, layout)
+            entry.call, entry.guards = call, guards
             register_transformers_containers()
-        self._calls[signature] = call, guards
-        if len(self._calls) > MAX_SIGNATURES:
-            del self._calls[next(iter(self._calls))]
-        return call
+        return entry.call
 
 
 def _as_jax(array: Any) -> Any:

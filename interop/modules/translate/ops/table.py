@@ -33,7 +33,7 @@ _OPTIONAL = frozenset({"dtype", "layout", "device", "pin_memory", "memory_format
 
 
 @dataclass(frozen=True)
-class Translation:
+class Entry:
     function: Callable[..., Any]
     widens: bool = False
     has_torchs_rule: bool = False
@@ -53,7 +53,7 @@ class Translation:
         return self.function(*args, **kwargs)
 
 
-_TRANSLATIONS: dict[str, Translation] = {}
+_TRANSLATIONS: dict[str, Entry] = {}
 _SMOOTH: set[str] = set()
 
 
@@ -67,7 +67,7 @@ def translates(names: str, widens: bool = False, torchs_rule: bool = False) -> C
     def enter(function: Function) -> Function:
         for name in names.split():
             assert name not in _TRANSLATIONS, f"{name} is translated twice"
-            _TRANSLATIONS[name] = Translation(function, widens, torchs_rule)
+            _TRANSLATIONS[name] = Entry(function, widens, torchs_rule)
         return function
 
     return enter
@@ -78,9 +78,9 @@ def differentiate_decompositions(names: str) -> None:
     _SMOOTH.update(names.split())
 
 
-def translation_of(op: Any) -> Translation | None:
+def translation_of(op: Any) -> Entry | None:
     if not isinstance(op, private.OpOverload):
-        return Translation(op)
+        return Entry(op)
     name = op.name().removeprefix("aten::")
     return _TRANSLATIONS.get(name if "." in name else f"{name}.default") or _TRANSLATIONS.get(name.partition(".")[0])
 
