@@ -1,12 +1,15 @@
-"""The optional dependencies, and the one error for their absence."""
+"""The optional dependencies, and the errors for one that is absent or lacks something."""
 
+import contextlib
 import importlib.util
+from collections.abc import Iterator
+from types import ModuleType
 
 # As in pyproject.toml. The cure names these and not `tensorferry[...]`, which pip might look for on an index.
 REQUIREMENTS = {
-    "torch": {"torch": ">=2.13,<2.15"},
-    "jax": {"jax": ">=0.10.2,<0.13"},
-    "testing": {"hypothesis": ">=6.179,<7", "psutil": ">=7.2,<8"},
+    "torch": {"torch": ">=2.10"},
+    "jax": {"jax": ">=0.8"},
+    "testing": {"hypothesis": ">=6.130", "psutil": ">=5.9.8"},
 }
 
 
@@ -29,3 +32,16 @@ def require(extra: str) -> None:
             if error.name != name:  # it is installed, and broken
                 raise
             raise ModuleNotFoundError(f"{name} is not installed; {cure(extra)}", name=name) from None
+
+
+@contextlib.contextmanager
+def private_names_for(feature: str, library: ModuleType) -> Iterator[None]:
+    """Surrounds the lookups of private names that have no public counterpart, which any release may remove."""
+    try:
+        yield
+    except (ImportError, AttributeError) as error:
+        name, version = library.__name__, library.__version__
+        raise ImportError(
+            f"{feature} needs a private name that {name} {version} lacks ({error}); "
+            f"upgrade tensorferry, or install a version of {name} that its docs/install.md lists"
+        ) from error

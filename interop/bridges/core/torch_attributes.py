@@ -27,3 +27,11 @@ def global_forward_hooks() -> tuple[dict[Any, Any], dict[Any, Any]]:
     """The dicts of the hooks that run before, and after, every module."""
     registry = sys.modules["torch"].nn.modules.module
     return registry._global_forward_pre_hooks, registry._global_forward_hooks
+
+
+def look_up_all(tensor: Any, module: Any) -> None:
+    """Raises an AttributeError if torch lacks one of the above."""
+    version_of(tensor)
+    for table_of in (parameters_of, buffers_of, children_of, backward_hooks_of):
+        table_of(module)
+    global_forward_hooks()

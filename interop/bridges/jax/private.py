@@ -11,10 +11,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.experimental.buffer_callback import buffer_callback
-from jax.extend.core import Primitive, primitives, subjaxprs
+from jax.extend.core import Primitive, primitives
 from jax.interpreters import mlir, partial_eval
-from jaxlib import xla_client
 
+from autodiff.compilation.moved_names import subjaxprs
 from interop.bridges.core.signature import Arrays
 
 _sample_p = Primitive("loop_invariant")
@@ -87,7 +87,7 @@ def _hoists() -> bool:
 
 def new_cpu_device() -> Any:
     """The device of a new client, which has threads of its own."""
-    client: Any = xla_client.make_cpu_client(asynchronous=False, num_devices=1)
+    client = importlib.import_module("jaxlib.xla_client").make_cpu_client(asynchronous=False, num_devices=1)
     return client.devices()[0]
 
 

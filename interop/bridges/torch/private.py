@@ -1,6 +1,7 @@
 """The private names of torch that the bridges use, other than the attributes in `core/torch_attributes.py`.
 
 Those that are only quicker have a self-check, and a public way beside them. The first few have no public counterpart.
+Importing this needs none of them, so that torch can call other frameworks' functions whichever is missing.
 """
 
 import functools
@@ -8,23 +9,38 @@ import importlib
 import operator
 import sys
 from collections.abc import Callable
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from typing import Any
 
 import torch
 from torch.autograd import forward_ad
 from torch.autograd.graph import get_gradient_edge
-from torch.overrides import _get_current_function_mode
-from torch.utils._python_dispatch import TorchDispatchMode, _get_current_dispatch_mode, _pop_mode
 
+from interop.bridges.core import torch_attributes
 from interop.bridges.core.signature import Arrays
+from tensor.core.extras import private_names_for
 from tensor.nests.splitting import Positions
 
 schema_of = operator.attrgetter("_schema")  # of an op
 base_of = operator.attrgetter("_base")  # of a view, and None for any other tensor
 
+_TorchDispatchMode: Any = object  # `require_callee_names` says that it is missing
+with suppress(ImportError, AttributeError):
+    _TorchDispatchMode = importlib.import_module("torch.utils._python_dispatch").TorchDispatchMode
 
-class DispatchMode(TorchDispatchMode):
+
+def require_callee_names() -> None:
+    """Raises if torch lacks a name without which its functions cannot be observed."""
+    with private_names_for("interop.torch_function", torch):
+        from torch.overrides import _get_current_function_mode  # noqa: F401
+        from torch.utils._python_dispatch import TorchDispatchMode, _get_current_dispatch_mode, _pop_mode  # noqa: F401
+
+        schema_of(torch.ops.aten.add.Tensor)
+        base_of(torch.Tensor)
+        torch_attributes.look_up_all(torch.Tensor, torch.nn.Module())
+
+
+class DispatchMode(_TorchDispatchMode):
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
         """Otherwise torch would import its compiler, which takes seconds."""
@@ -37,18 +53,20 @@ def in_mode(mode: Any, work: Callable[..., Any], /, *args: Any, **kwargs: Any) -
         with mode:
             return work(*args, **kwargs)
     except KeyboardInterrupt:
-        if mode in (_get_current_dispatch_mode(), _get_current_function_mode()):
+        modes = torch.utils._python_dispatch
+        if mode in (modes._get_current_dispatch_mode(), torch.overrides._get_current_function_mode()):
             try:
                 mode.__exit__(None, None, None)
             except IndexError:  # a dispatch mode had begun to put its flags back
-                _pop_mode()
+                modes._pop_mode()
         raise
 
 
 def nonstrict_trace(function: Callable[..., Any]) -> Callable[..., Any]:
     """`torch.compiler.nonstrict_trace`, which is private before torch 2.14."""
     home = torch.compiler if hasattr(torch.compiler, "nonstrict_trace") else importlib.import_module("torch._dynamo")
-    return home.nonstrict_trace(function)
+    with private_names_for("a bridge under torch.compile", torch):
+        return home.nonstrict_trace(function)
 
 
 def is_transformed(tensor: torch.Tensor) -> bool:
@@ -76,6 +94,8 @@ def _private_transform_check() -> bool:
 
 def _transform_check_works() -> bool:
     seen = []
+    # The check stops at its first true answer, and the import may be under a transform.
+    torch._C._is_tracing(), torch._C._len_torch_dispatch_stack()
 
     def look(row: torch.Tensor) -> torch.Tensor:
         seen.append(_private_transform_check())

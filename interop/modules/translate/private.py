@@ -5,21 +5,27 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch._decomp import decomposition_table as decomposition_table
-from torch._subclasses import fake_tensor as fake_tensor
-from torch.utils._python_dispatch import TorchDispatchMode as TorchDispatchMode
 
-OpOverload, HigherOrderOperator = torch._ops.OpOverload, torch._ops.HigherOrderOperator
-grouped_mm, is_mask_left_aligned = torch._grouped_mm, torch._nested_tensor_from_mask_left_aligned
-CONDITION_OF_A_CHECK = torch.ops.aten._is_all_true  # as in `torch.distributions`
+from interop.bridges.core.torch_attributes import look_up_all
+from interop.bridges.torch.private import base_of, schema_of
+from tensor.core.extras import private_names_for
 
 address_of = operator.attrgetter("_cdata")  # of a tensor or a storage
 function_of = operator.attrgetter("_forward_cls")  # of the node of a custom `autograd.Function`
-running_node = torch._C._current_autograd_node
-next_node_number, number_of = torch.autograd._get_sequence_nr, operator.methodcaller("_sequence_nr")
-is_forward_mode_enabled = torch._C._is_fwd_grad_enabled
-without_dispatch_modes, without_function_modes = torch._C._DisableTorchDispatch, torch._C.DisableTorchFunction
-_Key = torch._C.DispatchKey
+number_of = operator.methodcaller("_sequence_nr")  # of any node
+
+with private_names_for("interop.translate", torch):
+    from torch._decomp import decomposition_table as decomposition_table
+    from torch._subclasses import fake_tensor as fake_tensor
+    from torch.utils._python_dispatch import TorchDispatchMode as TorchDispatchMode
+
+    OpOverload, HigherOrderOperator = torch._ops.OpOverload, torch._ops.HigherOrderOperator
+    grouped_mm, is_mask_left_aligned = torch._grouped_mm, torch._nested_tensor_from_mask_left_aligned
+    CONDITION_OF_A_CHECK = torch.ops.aten._is_all_true  # as in `torch.distributions`
+    running_node, next_node_number = torch._C._current_autograd_node, torch.autograd._get_sequence_nr
+    is_forward_mode_enabled = torch._C._is_fwd_grad_enabled
+    without_dispatch_modes, without_function_modes = torch._C._DisableTorchDispatch, torch._C.DisableTorchFunction
+    _Key = torch._C.DispatchKey
 
 
 def hooks_of(tensor: torch.Tensor) -> list[Callable[..., Any]]:
@@ -58,3 +64,22 @@ def keeping_conjugates_lazy() -> Any:
 def is_composite(op: Any) -> bool:
     """Whether torch defines it by other ops. Autograd takes such an op apart, unless it is switched off."""
     return torch._C._dispatch_has_kernel_for_dispatch_key(op.name(), _Key.CompositeImplicitAutograd)
+
+
+class _Sample(torch.autograd.Function):
+    """Its node, like any custom Function's, has the attributes that `function_of` and `number_of` read."""
+
+
+# The names that are otherwise first looked up in the middle of a trace, where the user's code would get the blame.
+with private_names_for("interop.translate", torch):
+    for _look_up in (address_of, base_of, has_accumulation_hooks, operator.attrgetter("_backward_hooks")):
+        _look_up(torch.Tensor)
+    operator.attrgetter("_forward_cls", "_sequence_nr")(_Sample._backward_cls)
+    operator.attrgetter("FakeTensor", "FakeTensorMode", "UnsupportedOperatorException")(fake_tensor)
+    operator.attrgetter("DataDependentOutputException", "DynamicOutputShapeException")(fake_tensor)
+    schema_of(torch.ops.aten.add.Tensor)
+    is_composite(torch.ops.aten.add.Tensor)
+    hooks_of_all_modules()
+    look_up_all(torch.Tensor, torch.nn.Module())
+    with keeping_conjugates_lazy():
+        packing_hook()

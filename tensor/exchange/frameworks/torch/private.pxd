@@ -16,7 +16,7 @@ cdef enum:
     COUNT_ROOM = 64  # bytes before a copy, for its RefCount; the copy stays aligned
     TORCH_INLINE_RANK = 5
 
-# The heads of three C++ structs of torch. `self_check` checks every named field before any is relied on.
+# Parts of three C++ structs of torch. `self_check` checks every named field before any is relied on.
 
 ctypedef struct StorageImpl:
     void* header[2]
@@ -30,12 +30,21 @@ ctypedef struct StorageImpl:
     uint8_t received_cuda
     uint8_t has_access_check  # whether torch looks at `materialize`
     uint8_t other_flags[4]
-    Deleter materialize  # called once, before the first access that could write
+    Deleter materialize  # called once, before the first access that could write; only if `has_hook`
 
 ctypedef struct TensorImpl:
     void* header[2]
     StorageImpl* storage
     void* unused[4]
+    Py_ssize_t ndim
+    int64_t geometry[2 * TORCH_INLINE_RANK]  # the shape and the strides; for a higher rank, a pointer to them
+    int64_t storage_offset
+    int64_t count
+    uint16_t dtype_number
+    uint64_t dispatch_keys
+
+# The end of a TensorImpl. Where it starts depends on torch's version.
+ctypedef struct TensorMetadata:
     Py_ssize_t ndim
     int64_t geometry[2 * TORCH_INLINE_RANK]  # the shape and the strides; for a higher rank, a pointer to them
     int64_t storage_offset
@@ -62,9 +71,12 @@ cdef inline TensorImpl* impl_of(object tensor) noexcept:
     return (<TensorObject*><void*>tensor).impl
 
 
+cdef TensorMetadata* metadata_of(object tensor) noexcept
 cdef bint describe(object tensor, View view)
 cdef bint wraps_outside_memory(StorageImpl* storage) noexcept nogil
 cdef Memory counted_memory(StorageImpl* storage)
+cpdef bint has_hook() noexcept
+cdef bint is_unwritable(View view)
 cpdef bint can_be_copy_on_write(View view)
 cdef void make_copy_on_write(object tensor) noexcept
 cdef void make_copy_on_write_if_unwritable(object tensor) noexcept

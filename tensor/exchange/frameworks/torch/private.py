@@ -8,6 +8,7 @@ the storage's deleter by one that counts the holders of the block itself.
 Copy-on-write. torch calls a hook in a storage before a write, `.numpy()`, `data_ptr()` or a DLPack export. Our hook
 moves the storage, with all its views, to a private copy. So the source never changes, and no alias outside torch can
 point into it. To torch the memory stays foreign, so it refuses a `torch._lazy_clone`, which could outlive the memory.
+Older versions of torch have no such hook, and get a copy.
 """
 
 import ctypes
@@ -37,6 +38,7 @@ from cython.cimports.tensor.exchange.frameworks.torch.private import (
     Allocate,
     RefCount,
     StorageImpl,
+    TensorMetadata,
     Unlocker,
     impl_of,
 )
@@ -59,12 +61,14 @@ _torch_allocate = cython.declare(Allocate)  # throws torch's own exception when 
 _torch_free = cython.declare(Deleter)
 _move_lock = cython.declare(pythread.PyThread_type_lock)
 _can_test_pages = cython.declare(cython.bint, False)
+_has_hook = cython.declare(cython.bint, False)
+_metadata_word = cython.declare(cython.Py_ssize_t, 7)  # where a TensorImpl's metadata starts
 _dtypes_by_number = cython.declare(list, [None] * 256)
 
 
 def is_zero_tensor(tensor: Any) -> bool:
-    """Whether it is one of autograd's zeros, which have no memory."""
-    return tensor._is_zerotensor()
+    """Whether it is one of autograd's zeros, which have no memory. One that is missed is refused for that."""
+    return hasattr(tensor, "_is_zerotensor") and tensor._is_zerotensor()
 
 
 def may_have_tangents() -> bool:
@@ -73,28 +77,35 @@ def may_have_tangents() -> bool:
 
 
 @cython.cfunc
+@cython.exceptval(check=False)
+def metadata_of(tensor: Any) -> cython.pointer[TensorMetadata]:
+    return cython.cast(cython.pointer[TensorMetadata], cython.cast(cython.pp_void, impl_of(tensor)) + _metadata_word)
+
+
+@cython.cfunc
 def describe(tensor: Any, view: View) -> cython.bint:
     """Gives a new view the descriptor of a dense CPU tensor, or declines.
 
     Unlike torch's own export, this leaves a copy-on-write tensor in place, and it takes a third of the time.
     """
-    impl = impl_of(tensor)
-    if not impl.storage or not impl.storage.data or impl.storage.device_type:
+    storage: cython.pointer[StorageImpl] = impl_of(tensor).storage
+    metadata = metadata_of(tensor)
+    if not storage or not storage.data or storage.device_type:
         return False
-    dtype: DType = _dtypes_by_number[impl.dtype_number]
+    dtype: DType = _dtypes_by_number[metadata.dtype_number]
     if dtype is None:
         with torch._C.DisableTorchFunction():  # a subclass or a mode may claim another dtype, and the answer is kept
             dtype = find_dtype(torch.Tensor.dtype.__get__(tensor))
         if dtype is None or dtype.torch_name is None:
             return False
-        _dtypes_by_number[impl.dtype_number] = dtype
+        _dtypes_by_number[metadata.dtype_number] = dtype
     descriptor = cython.declare(DLTensor)
-    descriptor.data, descriptor.byte_offset = impl.storage.data, impl.storage_offset * dtype.itemsize
-    descriptor.device, descriptor.dtype, descriptor.ndim = DLDevice(DL_CPU, 0), dtype.dl, impl.ndim
-    descriptor.shape = impl.geometry
-    if impl.ndim > TORCH_INLINE_RANK:
-        descriptor.shape = cython.cast(cython.pointer[int64_t], impl.geometry[0])
-    descriptor.strides = descriptor.shape + max(impl.ndim, TORCH_INLINE_RANK)
+    descriptor.data, descriptor.byte_offset = storage.data, metadata.storage_offset * dtype.itemsize
+    descriptor.device, descriptor.dtype, descriptor.ndim = DLDevice(DL_CPU, 0), dtype.dl, metadata.ndim
+    descriptor.shape = metadata.geometry
+    if metadata.ndim > TORCH_INLINE_RANK:
+        descriptor.shape = cython.cast(cython.pointer[int64_t], metadata.geometry[0])
+    descriptor.strides = descriptor.shape + max(metadata.ndim, TORCH_INLINE_RANK)
     validate_into(view, cython.address(descriptor), 0)
     return True
 
@@ -173,6 +184,8 @@ class HeldBlock:
 def _hand_over_and_share(reference: Any, name: str, *args: Any, **kwargs: Any) -> Any:
     storage = reference()
     if storage._tensorferry_holders:
+        if not hasattr(storage, "_swap_data_ptr_"):
+            raise BufferError("moving this tensor to shared memory would free it under another array; move a clone")
         successor = storage.clone()
         storage._swap_data_ptr_(successor)
         for holder in storage._tensorferry_holders:
@@ -182,7 +195,16 @@ def _hand_over_and_share(reference: Any, name: str, *args: Any, **kwargs: Any) -
 
 
 @cython.ccall
+@cython.exceptval(check=False)
+def has_hook() -> cython.bint:
+    """Whether torch's storages have the hook that copy-on-write needs."""
+    return _has_hook
+
+
+@cython.ccall
 def can_be_copy_on_write(view: View) -> cython.bint:
+    if not _has_hook:
+        return False
     if view.flags & (DEFERRED | SHARD) or not is_host(view.dl.device) or not view.count() or view.has_negative_stride():
         return False
     dtype = view.element_type
@@ -192,7 +214,7 @@ def can_be_copy_on_write(view: View) -> cython.bint:
 def is_copy_on_write(tensor: Any) -> bool:
     """Whether the tensor still reads its source, which means that nothing has written to it."""
     storage: cython.pointer[StorageImpl] = impl_of(tensor).storage
-    return storage != cython.NULL and storage.materialize == _move_once
+    return _has_hook and storage != cython.NULL and storage.materialize == _move_once
 
 
 def tensor_for_cloning(view: View) -> Any:
@@ -285,8 +307,16 @@ def make_copy_on_write(tensor: Any) -> cython.void:
 @cython.exceptval(check=False)
 def make_copy_on_write_if_unwritable(tensor: Any) -> cython.void:
     """For memory that may be a read-only mapping, as JAX borrows one without saying so. The first write finds out."""
-    if _can_test_pages and impl_of(tensor).storage.nbytes:
+    if _has_hook and _can_test_pages and impl_of(tensor).storage.nbytes:
         impl_of(tensor).storage.materialize, impl_of(tensor).storage.has_access_check = _move_if_unwritable, True
+
+
+@cython.cfunc
+def is_unwritable(view: View) -> cython.bint:
+    """Whether the view is on a read-only mapping. It takes a system call, which the hook puts off until a write."""
+    if not _can_test_pages or view.dl.device.device_type != DL_CPU or not view.count():
+        return False
+    return not _is_writable(view.dl.data)
 
 
 def _make_move_lock() -> None:
@@ -298,12 +328,34 @@ def _make_move_lock() -> None:
 
 def self_check() -> bool:
     """Compares each field that we use with what torch itself reports, following no pointer before it is confirmed."""
+    global _can_test_pages, _has_hook
+    _can_test_pages = _is_writable(cython.address(_can_test_pages))
+    if not _passes(_find_metadata, _find_deleters, _geometry_matches):
+        return False
+    _has_hook = True  # for the last check, which uses it
+    _has_hook = _passes(_find_hook, _copy_on_write_works)
+    return True
+
+
+def _passes(*checks: Any) -> bool:
     try:
         # The caller may be inside a mode that makes fake or wrapped tensors; these samples must be real.
         with torch._C._DisableTorchDispatch(), torch._C.DisableTorchFunction(), torch._C._DisableFuncTorch():
-            return _find_deleters() and _geometry_matches() and _find_hook() and _copy_on_write_works()
+            return all(check() for check in checks)
     except Exception:  # private names can change in any way
         return False
+
+
+def _find_metadata() -> bool:
+    global _metadata_word
+    sample = torch.empty(3, 5, dtype=torch.uint8, device="cpu")
+    if cython.cast(cython.size_t, impl_of(sample)) != sample._cdata:
+        return False
+    words = cython.cast(cython.pointer[int64_t], impl_of(sample))
+    for _metadata_word in range(3, 12):
+        if (words[_metadata_word], words[_metadata_word + 1], words[_metadata_word + 2]) == (2, 3, 5):
+            return True
+    return False
 
 
 def _find_deleters() -> bool:
@@ -327,9 +379,8 @@ def _storage_matches(tensor: Any) -> bool:
     storage = tensor.untyped_storage()
     impl = impl_of(tensor)
     return (
-        cython.cast(cython.size_t, impl) == tensor._cdata
-        and cython.cast(cython.size_t, impl.storage) == storage._cdata
-        and impl.dispatch_keys == torch._C._dispatch_keys(tensor).raw_repr()
+        cython.cast(cython.size_t, impl.storage) == storage._cdata
+        and metadata_of(tensor).dispatch_keys == torch._C._dispatch_keys(tensor).raw_repr()
         and cython.cast(cython.size_t, impl.storage.data) == storage.data_ptr()
         and impl.storage.nbytes == storage.nbytes()
         and impl.storage.resizable == storage.resizable()
@@ -340,8 +391,8 @@ def _geometry_matches() -> bool:
     elsewhere = torch.empty(1, device="meta")
     for shape, dtype in (((3, 4, 5), torch.int16), ((2, 3, 4, 5, 6, 7), torch.float32)):
         sample, view = torch.empty(shape, dtype=dtype, device="cpu")[1:, ::2], View()
-        impl = impl_of(sample)
-        if (impl.ndim, impl.count) != (sample.ndim, sample.numel()) or not describe(sample, view):
+        metadata = metadata_of(sample)
+        if (metadata.ndim, metadata.count) != (sample.ndim, sample.numel()) or not describe(sample, view):
             return False
         expected = (find_dtype(dtype), sample.data_ptr(), sample.shape, sample.stride())
         if (view.dtype, view.address, view.shape, view.strides) != expected:
@@ -351,13 +402,12 @@ def _geometry_matches() -> bool:
 
 def _find_hook() -> bool:
     """Whether the two fields that we take for the hook are set just while a storage is copy-on-write."""
-    global _torch_allocate, _torch_free, _can_test_pages
+    global _torch_allocate, _torch_free
     library = ctypes.CDLL(torch._C.__file__)
     address: cython.size_t = ctypes.cast(library["_ZN3c109alloc_cpuEm"], ctypes.c_void_p).value  # c10::alloc_cpu
     _torch_allocate = cython.cast(Allocate, address)
     address = ctypes.cast(library["_ZN3c108free_cpuEPv"], ctypes.c_void_p).value  # c10::free_cpu
     _torch_free = cython.cast(Deleter, address)
-    _can_test_pages = _is_writable(cython.address(_can_test_pages))
     _make_move_lock()
     os.register_at_fork(after_in_child=_make_move_lock)  # the thread that holds it is not in the child
     clone = torch._lazy_clone(original := torch.empty(4, device="cpu"))

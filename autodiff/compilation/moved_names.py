@@ -1,0 +1,26 @@
+"""What JAX has moved or renamed since the oldest version that we support, from wherever this version has it."""
+
+from typing import Any
+
+import jax.core
+import jax.extend.core
+
+
+def _find(name: str) -> Any:
+    return getattr(jax.extend.core if hasattr(jax.extend.core, name) else jax.core, name)
+
+
+find_top_trace = _find("find_top_trace")
+get_opaque_trace_state = _find("get_opaque_trace_state")
+jaxprs_in_params = _find("jaxprs_in_params")
+subjaxprs = _find("subjaxprs")
+
+
+def varying_axes(aval: Any) -> frozenset[Any]:
+    """The axes of a `shard_map` over which a value of this type varies."""
+    return aval.manual_axis_type.varying if hasattr(aval, "manual_axis_type") else aval.vma
+
+
+def cast_to_varying(array: Any, axes: tuple[Any, ...]) -> Any:
+    lax: Any = jax.lax
+    return lax.pcast(array, axes, to="varying") if hasattr(lax, "pcast") else lax.pvary(array, axes)
