@@ -8,6 +8,8 @@ import tensor.dlpack as dlpack  # `from tensor import ...` would ask for this mo
 import tensor.fft as fft
 import tensor.linalg as linalg
 import tensor.nn as nn
+import tensor.random as random
+import tensor.special as special
 import tensor.wiring as _wiring
 from tensor.core.dtypes import DTYPES as _DTYPES
 from tensor.core.errors import CopyRequiredError as CopyRequiredError
@@ -21,6 +23,7 @@ from tensor.ops.indexing import *
 from tensor.ops.inspection import __array_namespace_info__
 from tensor.ops.linear_algebra import *
 from tensor.ops.manipulation import *
+from tensor.ops.padding import *
 from tensor.ops.searching import *
 from tensor.ops.sets import *
 from tensor.ops.sorting import *

@@ -2,4 +2,16 @@
 
 # ruff: noqa: F401 (each module enters its rules in the table)
 
-from autodiff.rules import constant, elementwise, fft, indexing, linalg, linear_algebra, manipulation, nn, statistical
+from autodiff.rules import (
+    constant,
+    elementwise,
+    fft,
+    indexing,
+    linalg,
+    linear_algebra,
+    manipulation,
+    nn,
+    special,
+    statistical,
+    windows,
+)

@@ -10,6 +10,7 @@ from tensor.engine.dispatch import Primitive
 from tensor.engine.operand_rules import FLOATING
 from tensor.engine.promotion import is_complex
 from tensor.engine.recording import thread_state
+from tensor.ops.checks import CHECKED
 from tensor.ops.creation import FULL_LIKE
 from tensor.ops.data_types import ASTYPE
 from tensor.ops.elementwise import (
@@ -110,6 +111,7 @@ define_elementwise("log2", lambda g, x: g / (x * math.log(2)))
 define_elementwise("log10", lambda g, x: g / (x * math.log(10)))
 define_elementwise("negative", lambda g: -g)
 define_elementwise("positive", lambda g: g)
+define_elementwise(CHECKED, lambda g: g, None)
 define_elementwise("reciprocal", lambda g, out: -(out * out) * g)
 define_elementwise("sin", lambda g, x: cos(x) * g)
 define_elementwise("sinh", lambda g, x: cosh(x) * g)

@@ -30,6 +30,7 @@ from tensor.ops.linear_algebra import DIAGONAL
 from tensor.ops.manipulation import CONCAT
 from tensor.ops.searching import WHERE
 from tensor.ops.statistical import prod
+from tensor.ops.triangular import SOLVE_TRIANGULAR
 
 Gradients = tuple[Tensor | None, ...]  # of several results: None for one that the target does not depend on
 Results = tuple[Tensor, ...]
@@ -112,9 +113,18 @@ def _solve_gradients(g: Tensor, system: Results, out: Tensor) -> list[Tensor]:
     return [-by_right_side @ adjoint(out), by_right_side]
 
 
+def _solve_triangular_gradients(
+    g: Tensor, system: Results, out: Tensor, upper: bool, unit_diagonal: bool
+) -> list[Tensor]:
+    by_right_side = SOLVE_TRIANGULAR(adjoint(system[0]), g, not upper, unit_diagonal)
+    by_matrix = -by_right_side @ adjoint(out)
+    return [TRIU(by_matrix, int(unit_diagonal)) if upper else TRIL(by_matrix, -unit_diagonal), by_right_side]
+
+
 def _cholesky_gradient(g: Tensor, out: Tensor) -> Tensor:
-    inverse = INV(out)
-    return adjoint(inverse) @ (_hermitian_from(TRIL(adjoint(out) @ g, 0)) * 0.5) @ inverse
+    upper = adjoint(out)
+    half_solved = SOLVE_TRIANGULAR(upper, _hermitian_from(TRIL(upper @ g, 0)) * 0.5, True, False)
+    return SOLVE_TRIANGULAR(upper, adjoint(half_solved), True, False)
 
 
 def _eigh_gradient(g: Gradients, out: Results) -> Tensor:
@@ -201,6 +211,7 @@ define(COFACTORS, _cofactors_gradient)
 define(SLOGDET, _slogdet_gradient)
 define(INV, lambda g, out: -(adjoint(out) @ g @ adjoint(out)))
 define(SOLVE, _solve_gradients)
+define(SOLVE_TRIANGULAR, _solve_triangular_gradients)
 define(PINV, _pinv_gradient, None)
 
 define(CHOLESKY, _cholesky_gradient)

@@ -6,8 +6,9 @@ from autodiff.rules.table import define, define_elementwise, define_linear, defi
 from tensor.engine.array import Tensor
 from tensor.engine.axes import reduced_count
 from tensor.ops import nn
-from tensor.ops.elementwise import exp, tanh
+from tensor.ops.elementwise import CLIP_BETWEEN, exp, tanh
 from tensor.ops.manipulation import BROADCAST_TO
+from tensor.ops.special import EXPIT
 from tensor.ops.statistical import SUM
 
 Axes = tuple[int, ...]
@@ -17,6 +18,11 @@ def _tanh_gelu_product(g: Tensor, x: Tensor) -> Tensor:
     scaled, cubic = x * nn.TANH_SCALE, x * x * nn.TANH_CUBIC
     gate = tanh(scaled * (cubic + 1))
     return ((1 - gate * gate) * scaled * (cubic * 3 + 1) + gate + 1) * 0.5 * g
+
+
+def _silu_slope_product(g: Tensor, x: Tensor) -> Tensor:
+    x = CLIP_BETWEEN(x, -nn.SATURATED, nn.SATURATED)
+    return EXPIT(x) * EXPIT(-x) * (2 - x * tanh(x * 0.5)) * g
 
 
 def _standardize_gradient(g: tuple[Tensor | None, Tensor | None], out: tuple[Tensor, Tensor], axis: Axes) -> Tensor:
@@ -43,6 +49,9 @@ define_elementwise(
 )
 define_elementwise(nn.GELU, lambda g, x: nn.GELU_SLOPE(x) * g)
 define_elementwise(nn.GELU_SLOPE, lambda g, x: exp(x * x * -0.5) * (2 - x * x) / math.sqrt(2 * math.pi) * g)
+define_elementwise(nn.SILU, lambda g, x: nn.SILU_SLOPE(x) * g)
+define_elementwise(nn.SILU_SLOPE, _silu_slope_product)
+define_elementwise(nn.SOFTPLUS, lambda g, x: EXPIT(x) * g)
 define_elementwise(nn.TANH_GELU, _tanh_gelu_product)
 define_elementwise(
     nn.SCALED_DIFFERENCE, lambda g, scale: g * scale, lambda g, scale: -g * scale, lambda g, x1, x2: (x1 - x2) * g

@@ -25,7 +25,7 @@ _UFUNCS = {  # the standard names its elementwise functions as NumPy does
 }
 _FUSED = (  # each is several ufuncs, which then run block by block in the cache
     *(elementwise.CLIP_BELOW, elementwise.CLIP_ABOVE, elementwise.TANH_GRADIENT),
-    *(nn.SIGMOID, nn.SIGMOID_GRADIENT, nn.GELU, nn.GELU_SLOPE, nn.TANH_GELU),
+    *(nn.SIGMOID, nn.SIGMOID_GRADIENT, nn.GELU, nn.GELU_SLOPE, nn.TANH_GELU, nn.SILU, nn.SILU_SLOPE),
     *(nn.EXP_OF_DIFFERENCE, nn.SCALED_DIFFERENCE),
 )
 _TRANSFORMS = (fft.FFT, fft.IFFT, fft.RFFT, fft.IRFFT)

@@ -24,6 +24,7 @@ from tensor.ops.manipulation import BROADCAST_TO, CONCAT, RESHAPE, STACK
 from tensor.ops.operands import Axis, cast, in_working_precision, rounded_like
 from tensor.ops.searching import ARGMAX
 from tensor.ops.statistical import MAX, MIN, NORM_POWER, SUM, squared_magnitude, sum
+from tensor.ops.triangular import SOLVE_TRIANGULAR
 
 __all__ = [
     "LinAlgError",
@@ -46,6 +47,7 @@ __all__ = [
     "qr",
     "slogdet",
     "solve",
+    "solve_triangular",
     "svd",
     "svdvals",
     "tensordot",
@@ -155,12 +157,21 @@ def inv(x: Any, /) -> Tensor:
     return INV(as_square_matrices(x))
 
 
-def solve(x1: Any, x2: Any, /) -> Tensor:
-    """The `x` for which `x1 @ x` equals `x2`. Only with one dimension is `x2` a vector."""
+def _solved(solver: Primitive, x1: Any, x2: Any, *parameters: bool) -> Tensor:
     x1, x2 = as_square_matrices(x1), as_tensor(x2)
     if not x2.ndim or x2.shape[-2:][0] != x1.shape[-1]:
         raise ValueError(f"cannot solve matrices of shape {x1.shape} for a right-hand side of shape {x2.shape}")
-    return SOLVE(x1, x2[:, None])[..., 0] if x2.ndim == 1 else SOLVE(x1, x2)
+    return solver(x1, x2[:, None], *parameters)[..., 0] if x2.ndim == 1 else solver(x1, x2, *parameters)
+
+
+def solve(x1: Any, x2: Any, /) -> Tensor:
+    """The `x` for which `x1 @ x` equals `x2`. Only with one dimension is `x2` a vector."""
+    return _solved(SOLVE, x1, x2)
+
+
+def solve_triangular(x1: Any, x2: Any, /, *, upper: bool, unit_diagonal: bool = False) -> Tensor:
+    """`solve`, reading only the upper or the lower triangle of `x1`. `unit_diagonal` takes its diagonal for ones."""
+    return _solved(SOLVE_TRIANGULAR, x1, x2, bool(upper), bool(unit_diagonal))
 
 
 def matrix_power(x: Any, n: int, /) -> Tensor:

@@ -10,16 +10,18 @@ from tensor.engine.axes import as_axes, reduced_count
 from tensor.engine.backends import device_of, library_of
 from tensor.engine.dispatch import Primitive, as_tensor
 from tensor.engine.operand_rules import ARITHMETIC, FLOATING
-from tensor.engine.promotion import widened
+from tensor.engine.promotion import FLOAT32, INT64, widened
 from tensor.engine.storage import is_on_producer, is_traced
-from tensor.ops.data_types import astype
-from tensor.ops.elementwise import exp, log, sqrt
+from tensor.ops.data_types import astype, to_device
+from tensor.ops.elementwise import exp, log, logaddexp, sqrt
 from tensor.ops.manipulation import RESHAPE
-from tensor.ops.operands import Axis
+from tensor.ops.operands import Axis, cast, in_working_precision, real_tensor, rounded_like
+from tensor.ops.random import as_key, as_probability, uniform
 from tensor.ops.searching import WHERE
 from tensor.ops.statistical import MAX, SUM
 
 _LONG_ROW = 128  # a fused op runs row by row, which costs more than a second pass if the rows are short
+SATURATED = 1e4  # beyond this a sigmoid is 0 or 1 in every float dtype
 TANH_SCALE = math.sqrt(2 / math.pi)
 TANH_CUBIC = 0.044715
 # The normal distribution function is (1 + tanh(x * p(x * x))) / 2, to within float32's rounding, for the polynomial p
@@ -62,6 +64,18 @@ def _tanh_gelu(xp: Any, x: Any) -> Any:
     return (xp.tanh((x * x * (TANH_SCALE * TANH_CUBIC) + TANH_SCALE) * x) * 0.5 + 0.5) * x
 
 
+def _silu(xp: Any, x: Any) -> Any:
+    finite = x.clamp(min=-SATURATED) if library_of(xp) == "torch" else xp.maximum(x, -SATURATED)
+    return finite / (xp.exp(-x) + 1)
+
+
+def _silu_slope(xp: Any, x: Any) -> Any:
+    is_torch = library_of(xp) == "torch"
+    x = x.clamp(-SATURATED, SATURATED) if is_torch else xp.minimum(xp.maximum(x, -SATURATED), SATURATED)
+    sigmoid = 1 / (xp.exp(-x) + 1)
+    return ((1 - sigmoid) * x + 1) * sigmoid
+
+
 RELU = Primitive("relu", lambda xp, x: xp.maximum(x, xp.zeros_like(x)), ARITHMETIC)
 # `values` where `gate` is positive or NaN, and zero elsewhere even if they are not finite.
 KEEP_POSITIVE = Primitive(
@@ -71,6 +85,9 @@ SIGMOID = Primitive("sigmoid", lambda xp, x: 1 / (xp.exp(-x) + 1), FLOATING)
 GELU = Primitive("gelu", lambda xp, x: _normal_cdf(xp, x) * x, FLOATING)
 GELU_SLOPE = Primitive("gelu_slope", _gelu_slope, FLOATING)
 TANH_GELU = Primitive("tanh_gelu", _tanh_gelu, FLOATING)
+SILU = Primitive("silu", _silu, FLOATING)
+SILU_SLOPE = Primitive("silu_slope", _silu_slope, FLOATING)
+SOFTPLUS = Primitive("softplus", lambda x: logaddexp(x, 0), FLOATING)
 EXP_OF_DIFFERENCE = Primitive("exp_of_difference", lambda xp, x1, x2: xp.exp(x1 - x2), FLOATING)
 SCALED_DIFFERENCE = Primitive("scaled_difference", lambda xp, x1, x2, scale: (x1 - x2) * scale, FLOATING)
 SIGMOID_GRADIENT = Primitive("sigmoid_gradient", lambda xp, values, sigmoid: (1 - sigmoid) * sigmoid * values, FLOATING)
@@ -144,45 +161,64 @@ TOTAL_PICKED = Primitive(
 )
 
 
-def _real(x: Any) -> Tensor:
-    x = as_tensor(x)
-    if x.dtype.kind == "complex floating":
-        raise TypeError(f"the functions of tensor.nn take real numbers, not {x.dtype}")
-    return x
-
-
 def relu(x: Any, /) -> Tensor:
     """`maximum(x, 0)`, with a gradient of zero at zero."""
-    return RELU(_real(x))
+    return RELU(real_tensor(x))
 
 
 def sigmoid(x: Any, /) -> Tensor:
     """`1 / (1 + exp(-x))`."""
-    return SIGMOID(_real(x))
+    return SIGMOID(real_tensor(x))
 
 
 def gelu(x: Any, /, *, approximate: bool | str = False) -> Tensor:
     """`x` times the normal distribution function of `x`. `approximate=True` or "tanh" gives the tanh form."""
     if approximate not in (False, True, "none", "tanh"):
         raise ValueError(f"approximate must be a bool, 'none' or 'tanh', not {approximate!r}")
-    return (TANH_GELU if approximate in (True, "tanh") else GELU)(_real(x))
+    return (TANH_GELU if approximate in (True, "tanh") else GELU)(real_tensor(x))
+
+
+def silu(x: Any, /) -> Tensor:
+    """`x * sigmoid(x)`."""
+    return SILU(real_tensor(x))
+
+
+def softplus(x: Any, /) -> Tensor:
+    """`log(1 + exp(x))`, accurate in both tails."""
+    return SOFTPLUS(real_tensor(x))
+
+
+def dropout(key: Any, x: Any, /, rate: Any = 0.5) -> Tensor:
+    """`x` with each element zeroed with probability `rate`, and the others divided by `1 - rate`.
+
+    `key` comes from `tensor.random`, and decides which are zeroed. A rate of zero leaves the values as they are.
+    """
+    key, x = as_key(key), real_tensor(x)
+    rate, wide = as_probability("rate", rate, x.shape), in_working_precision(x)
+    if not isinstance(rate, Tensor) and rate == 0:
+        return rounded_like(+wide, x)
+    kept_share = 1 - rate + (rate == 1)  # where nothing is kept, any divisor but zero will do
+    if isinstance(rate, Tensor):
+        rate, kept_share = cast(rate, FLOAT32), cast(kept_share, wide.dtype)
+    is_kept = to_device(uniform(key, x.shape, FLOAT32), x.device) >= rate
+    return rounded_like(WHERE(is_kept, wide / kept_share, 0), x)
 
 
 def softmax(x: Any, /, axis: Axis = -1) -> Tensor:
     """`exp(x)`, scaled to sum to one along `axis`."""
-    x = _real(x)
+    x = real_tensor(x)
     return SOFTMAX(x, as_axes(axis, x.ndim))
 
 
 def log_softmax(x: Any, /, axis: Axis = -1) -> Tensor:
     """The logarithm of `softmax`."""
-    x = _real(x)
+    x = real_tensor(x)
     return LOG_SOFTMAX(x, as_axes(axis, x.ndim))
 
 
 def logsumexp(x: Any, /, axis: Axis = None, *, keepdims: bool = False) -> Tensor:
     """`log(sum(exp(x)))` along `axis`."""
-    x = _real(x)
+    x = real_tensor(x)
     axes = as_axes(axis, x.ndim)
     result = LOGSUMEXP(x, axes)
     return result if keepdims else RESHAPE(result, tuple([n for place, n in enumerate(x.shape) if place not in axes]))
@@ -190,7 +226,7 @@ def logsumexp(x: Any, /, axis: Axis = None, *, keepdims: bool = False) -> Tensor
 
 def layer_norm(x: Any, /, weight: Any = None, bias: Any = None, *, axis: Axis = -1, eps: float = 1e-5) -> Tensor:
     """`x` with zero mean and unit variance along `axis`, times `weight`, plus `bias`."""
-    x = _real(x)
+    x = real_tensor(x)
     wide = widened(x.dtype)
     result = STANDARDIZE(x if wide is x.dtype else astype(x, wide), as_axes(axis, x.ndim), float(eps))[0]
     if weight is not None:
@@ -200,12 +236,23 @@ def layer_norm(x: Any, /, weight: Any = None, bias: Any = None, *, axis: Axis = 
     return result if wide is x.dtype else astype(result, x.dtype)
 
 
-def cross_entropy(logits: Any, labels: Any, /, *, reduction: str = "mean") -> Tensor:
+def _loss_of_counted(scores: Tensor, labels: Tensor, ignore_index: Any, reduction: str) -> Tensor:
+    if not as_tensor(ignore_index).dtype.kind.endswith("integer") or as_tensor(ignore_index).ndim:
+        raise TypeError(f"ignore_index must be one integer, not {ignore_index!r}")
+    is_counted = labels != ignore_index
+    losses = WHERE(is_counted, -PICK(scores, WHERE(is_counted, labels, 0)), 0)
+    if reduction == "none":
+        return losses
+    return losses.sum() / is_counted.sum() if reduction == "mean" else losses.sum()
+
+
+def cross_entropy(logits: Any, labels: Any, /, *, reduction: str = "mean", ignore_index: int | None = None) -> Tensor:
     """The negative log-probability of each label. The classes are the last axis of `logits`.
 
-    `labels` holds class indices, in the shape of the other axes. `reduction` is "mean", "sum" or "none".
+    `labels` holds class indices, in the shape of the other axes. `reduction` is "mean", "sum" or "none". A label that
+    equals `ignore_index` has a loss of zero, and does not count towards the mean.
     """
-    logits, labels = _real(logits), as_tensor(labels)
+    logits, labels = real_tensor(logits), as_tensor(labels)
     if reduction not in ("mean", "sum", "none"):
         raise ValueError(f"reduction must be 'mean', 'sum' or 'none', not {reduction!r}")
     if not labels.dtype.kind.endswith("integer"):
@@ -214,7 +261,9 @@ def cross_entropy(logits: Any, labels: Any, /, *, reduction: str = "mean") -> Te
         raise ValueError(f"logits of shape {logits.shape} need labels of shape {logits.shape[:-1]}, not {labels.shape}")
     wide = widened(logits.dtype)
     scores = LOG_SOFTMAX(logits if wide is logits.dtype else astype(logits, wide), (labels.ndim,))
-    if reduction == "none":
+    if ignore_index is not None:
+        loss = _loss_of_counted(scores, cast(labels, INT64), ignore_index, reduction)
+    elif reduction == "none":
         loss = -PICK(scores, labels)
     else:
         loss = TOTAL_PICKED(scores, labels, -labels.size if reduction == "mean" else -1)

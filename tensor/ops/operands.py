@@ -66,6 +66,14 @@ def ordered(x: Any) -> Tensor:
     return x
 
 
+def real_tensor(x: Any) -> Tensor:
+    """`x`, for a function that has no meaning here for complex numbers."""
+    x = as_tensor(x)
+    if x.dtype.kind == "complex floating":
+        raise TypeError(f"this function takes real numbers, not {x.dtype}")
+    return x
+
+
 def with_extent(shape: tuple[int, ...], axis: int, extent: int) -> tuple[int, ...]:
     return (*shape[:axis], extent, *shape[axis + 1 :])
 

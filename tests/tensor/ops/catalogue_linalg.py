@@ -97,6 +97,15 @@ def _(choose):
     return Call("linalg.pinv", (Operand(shape, UNIT, well_separated),), {"rtol": 0.46})
 
 
+@recipe("linalg.solve_triangular")
+def _(choose):
+    size = choose.among(3, 2, 1)
+    stack = choose.among((2,), (), (3, 5), (0,))  # many small systems are solved together
+    right_side = choose.among((*choose.broadcastable_to(stack), size, 2), (size,))
+    operands = Operand((*choose.broadcastable_to(stack), size, size), UNIT, well_separated), Operand(right_side)
+    return Call("linalg.solve_triangular", operands, {"upper": choose.flag(), "unit_diagonal": choose.flag()})
+
+
 @recipe("linalg.solve")
 def _(choose):
     x = matrices(choose)

@@ -66,4 +66,5 @@ def test_the_array_has_every_attribute_of_the_standard():
 def test_every_op_has_a_recipe():
     covered = {operator.attrgetter(name)(tensor) for name in RECIPES if name in FUNCTIONS}
     assert {name for name in FUNCTIONS if operator.attrgetter(name)(tensor) not in covered} == TESTED_WITHOUT_A_RECIPE
-    assert {f"nn.{name}" for name in tensor.nn.__all__} <= RECIPES.keys()
+    ours = {f"{part}.{name}" for part in ("nn", "special", "random") for name in getattr(tensor, part).__all__}
+    assert ours - RECIPES.keys() == {"random.key"}

@@ -1,0 +1,175 @@
+"""Convolution, as a matrix product of the weights and the input's windows.
+
+It relates three arrays: the input (..., batch, channels, *extents), the weight (..., filters, channels, *size) and the
+output (..., batch, filters, *counts). There is a primitive that gives each from the other two, so each one's gradients
+are the others. Their leading axes broadcast, which is how groups work.
+"""
+
+import functools
+import math
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from tensor.engine.array import Tensor
+from tensor.engine.dispatch import Primitive
+from tensor.engine.operand_rules import FLOATING
+from tensor.engine.promotion import FLOAT64, common_dtype, is_floating, widened
+from tensor.engine.recording import current_trace
+from tensor.engine.storage import is_on_host
+from tensor.ops.creation import EMPTY_LIKE
+from tensor.ops.linear_algebra import MATMUL
+from tensor.ops.manipulation import PERMUTE_DIMS, RESHAPE
+from tensor.ops.operands import WHOLE, cast, real_tensor, with_extent
+from tensor.ops.windows import ADD_WINDOWS, WINDOWS, Padding, PerAxis, Window, make_window, per_axis, require_fit
+
+# Windows take many times the memory of their input. A few examples at a time, they stay in the cache.
+_WINDOW_BYTES = 4 << 20
+
+
+def _batch_axis(x: Tensor, window: Window) -> int:
+    return x.ndim - 2 - len(window.size)
+
+
+def _swapped(x: Tensor, axis: int) -> Tensor:
+    """A view with `axis` and the next one exchanged."""
+    return PERMUTE_DIMS(x, (*range(axis), axis + 1, axis, *range(axis + 2, x.ndim)))
+
+
+def _as_matrices(x: Tensor, axis: int) -> Tensor:
+    """`axis` gives the rows, and all later axes the columns."""
+    return RESHAPE(x, (*x.shape[: axis + 1], math.prod(x.shape[axis + 1 :])))
+
+
+def _parts(x: Tensor, channels: int, window: Window) -> list[tuple]:
+    """Indices that cut the batch of an input or an output into parts. They fit both."""
+    rank, axis = len(window.size), _batch_axis(x, window)
+    batch = length = x.shape[axis]
+    if current_trace() is None and is_on_host(x):
+        example_bytes = math.prod((*x.shape[:axis], channels, window.taps, *window.counts, x.dtype.itemsize))
+        length = _WINDOW_BYTES // max(example_bytes, 1)
+    length = max(length, 1)
+    return [(..., slice(start, start + length), *[WHOLE] * (1 + rank)) for start in range(0, max(batch, 1), length)]
+
+
+def _rows(y: Tensor, window: Window) -> Tensor:
+    """An output as matrices with a row for each filter, and a column for each example and place."""
+    axis = _batch_axis(y, window)
+    return _as_matrices(_swapped(y, axis), axis)
+
+
+def _columns(x: Tensor, window: Window) -> Tensor:
+    """An input as matrices with a row for each channel and tap, and a column for each example and place."""
+    *leading, batch, channels = x.shape[: -len(window.size)]
+    taps = WINDOWS(_swapped(x, len(leading)), window.with_first_axis(batch), 0)
+    return RESHAPE(taps, (*leading, channels * window.taps, batch * math.prod(window.counts)))
+
+
+def _by_parts(compute: Callable[[Tensor], Tensor], x: Tensor, weight: Tensor, window: Window) -> Tensor:
+    """Joins what `compute` gives for each part of `x`, which has its channels before its batch."""
+    result: Any = None
+    for index in _parts(x, weight.shape[-1 - len(window.size)], window):
+        part = compute(x[index])
+        axis = _batch_axis(part, window)
+        part = _swapped(part, axis)
+        if not is_on_host(part):
+            return +part  # not a view, which a write would have to follow
+        if result is None:
+            result = EMPTY_LIKE(part, with_extent(part.shape, axis, x.shape[_batch_axis(x, window)]), part.dtype)
+        result[index] = part
+    return result
+
+
+def _conv(x: Tensor, weight: Tensor, *, window: Window) -> Tensor:
+    filters = _as_matrices(weight, _batch_axis(weight, window))
+
+    def compute(part: Tensor) -> Tensor:
+        product = MATMUL(filters, _columns(part, window))
+        return RESHAPE(product, (*product.shape[:-1], part.shape[_batch_axis(part, window)], *window.counts))
+
+    return _by_parts(compute, x, weight, window)
+
+
+def _conv_transpose(y: Tensor, weight: Tensor, *, window: Window) -> Tensor:
+    filters, channels = _as_matrices(weight, _batch_axis(weight, window)), weight.shape[-1 - len(window.size)]
+
+    def compute(part: Tensor) -> Tensor:
+        product, batch = MATMUL(filters.mT, _rows(part, window)), part.shape[_batch_axis(part, window)]
+        taps = RESHAPE(product, (*product.shape[:-2], channels, window.taps, batch, *window.counts))
+        return ADD_WINDOWS(taps, window.with_first_axis(batch))
+
+    return _by_parts(compute, y, weight, window)
+
+
+def _conv_weight(x: Tensor, y: Tensor, *, window: Window) -> Tensor:
+    channels = x.shape[-1 - len(window.size)]
+    products = (MATMUL(_rows(y[index], window), _columns(x[index], window).mT) for index in _parts(x, channels, window))
+    total = functools.reduce(operator.iadd, products)
+    return +RESHAPE(total, (*total.shape[:-1], channels, *window.size))
+
+
+CONV = Primitive("conv", _conv, FLOATING)
+CONV_TRANSPOSE = Primitive("conv_transpose", _conv_transpose, FLOATING)
+CONV_WEIGHT = Primitive("conv_weight", _conv_weight, FLOATING)
+
+
+def _check_shapes(x: Tensor, weight: Tensor, bias: Tensor | None, groups: int) -> None:
+    if weight.ndim < 3:
+        raise ValueError(f"conv needs a weight of shape (filters, channels / groups, *size), not {weight.shape}")
+    if x.ndim not in (weight.ndim, weight.ndim - 1):
+        raise ValueError(
+            f"a weight of shape {weight.shape} needs an input of {weight.ndim} axes, (batch, channels, *space), "
+            f"or one without the batch; not one of shape {x.shape}"
+        )
+    filters, channels = weight.shape[0], x.shape[1 - weight.ndim]
+    if channels != weight.shape[1] * groups:
+        raise ValueError(
+            f"a weight of shape {weight.shape} with groups={groups} needs {weight.shape[1] * groups} channels, "
+            f"but an input of shape {x.shape} has {channels}"
+        )
+    if filters % groups:
+        raise ValueError(f"{filters} filters do not divide into {groups} groups")
+    if bias is not None and bias.shape != (filters,):
+        raise ValueError(f"{filters} filters need a bias of shape ({filters},), not {bias.shape}")
+
+
+def conv(
+    x: Any,
+    weight: Any,
+    /,
+    bias: Any = None,
+    *,
+    stride: PerAxis = 1,
+    padding: Padding | str = 0,
+    dilation: PerAxis = 1,
+    groups: int = 1,
+) -> Tensor:
+    """torch's `conv1d`, `conv2d` or `conv3d`, by the axes of `weight`, which are (filters, channels / groups, *size).
+
+    `x` is (batch, channels, *space), or has no batch axis. `padding` gives the width of zeros for all axes or for each,
+    where it may be a pair for the two ends; or it is "valid" or "same".
+
+    >>> from tensor import nn
+    >>> nn.conv([[1.0, 2.0, 4.0]], [[[-1.0, 1.0]]]).tolist()
+    [[1.0, 2.0]]
+    """
+    x, weight, bias = real_tensor(x), real_tensor(weight), None if bias is None else real_tensor(bias)
+    (groups,) = per_axis("groups", groups, 1)
+    _check_shapes(x, weight, bias, groups)
+    filters, channels, *size = weight.shape
+    window = make_window(x.shape[-len(size) :], size, stride, dilation, padding)
+    require_fit(window)
+    dtype = common_dtype([array.dtype for array in (x, weight, bias) if array is not None])
+    dtype = dtype if is_floating(dtype) else FLOAT64
+    x, weight = cast(x, widened(dtype)), cast(weight, widened(dtype))
+
+    batch = x.shape[: -1 - len(size)]
+    if groups == 1 and batch:
+        y = CONV(x, weight, window)
+    else:
+        grouped = _swapped(RESHAPE(x, (math.prod(batch), groups, channels, *window.extents)), 0)
+        y = CONV(grouped, RESHAPE(weight, (groups, filters // groups, channels, *size)), window)
+        y = RESHAPE(_swapped(y, 0), (*batch, filters, *window.counts))
+    if bias is not None:
+        y = y + RESHAPE(bias, (filters, *[1] * len(size)))
+    return cast(y, dtype)

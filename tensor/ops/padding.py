@@ -1,0 +1,86 @@
+"""`pad`, which is NumPy's and not in the standard."""
+
+from typing import Any
+
+import numpy as np
+
+from tensor.engine.array import Tensor
+from tensor.engine.dispatch import as_operand, as_tensor
+from tensor.ops.creation import FULL_LIKE, RANGE_LIKE
+from tensor.ops.data_types import ASTYPE, astype
+from tensor.ops.elementwise import clip, minimum
+from tensor.ops.indexing import TAKE
+from tensor.ops.manipulation import BROADCAST_TO, CONCAT
+from tensor.ops.operands import require_countable, with_extent
+
+__all__ = ["pad"]
+
+_SOURCES = {  # for each mode, the element of an axis of length `n` that a place outside it shows
+    "edge": lambda place, n: clip(place, 0, n - 1),
+    "wrap": lambda place, n: place % n,
+    "reflect": lambda place, n: minimum(place % max(2 * n - 2, 1), -place % max(2 * n - 2, 1)),
+    "symmetric": lambda place, n: minimum(place % (2 * n), (-1 - place) % (2 * n)),
+}
+
+
+def _widths(pad_width: Any, ndim: int) -> list[list[int]]:
+    if isinstance(pad_width, dict):
+        by_axis = {np.lib.array_utils.normalize_axis_index(axis, ndim): width for axis, width in pad_width.items()}
+        return [_widths(by_axis.get(axis, 0), 1)[0] for axis in range(ndim)]
+    try:
+        widths = np.broadcast_to(pad_width, (ndim, 2))
+    except ValueError as error:
+        raise ValueError(
+            f"pad_width is one width, one pair, or a pair for each of {ndim} axes; not {pad_width!r}"
+        ) from error
+    if widths.dtype.kind not in "iu":
+        raise TypeError(f"pad_width must hold integers, not {pad_width!r}")
+    if (widths < 0).any():
+        raise ValueError(f"pad_width cannot be negative, as in {pad_width!r}")
+    return widths.tolist()
+
+
+def _constants(x: Tensor, constant_values: Any) -> Tensor:
+    """A pair for each axis."""
+    values = as_operand(constant_values)
+    values = (
+        astype(values, x.dtype, device=x.device) if isinstance(values, Tensor) else FULL_LIKE(x, (), values, x.dtype)
+    )
+    if values.shape[-1:] not in ((), (1,), (2,)) or values.shape[:-1] not in ((), (1,), (x.ndim,)):
+        raise ValueError(
+            f"constant_values is one value, one pair, or a pair for each axis; not of shape {values.shape}"
+        )
+    return BROADCAST_TO(values, (x.ndim, 2))
+
+
+def pad(x: Any, /, pad_width: Any, mode: str = "constant", *, constant_values: Any = 0) -> Tensor:
+    """`x` with `pad_width` more elements at the ends of its axes, as `numpy.pad` gives it.
+
+    `pad_width` is one width, one (before, after) pair, a pair for each axis, or a dict of some axes' widths. `mode` is
+    "constant", "edge", "reflect", "symmetric" or "wrap".
+
+    >>> import tensor as xp
+    >>> xp.pad([1, 2, 3], (2, 1), "reflect").tolist()
+    [3, 2, 1, 2, 3, 2]
+    """
+    padded = x = as_tensor(x)
+    if mode != "constant" and mode not in _SOURCES:
+        raise ValueError(f"mode must be 'constant', {', '.join(map(repr, _SOURCES))}; not {mode!r}")
+    constants = _constants(x, constant_values) if mode == "constant" else None
+    for axis, (before, after) in enumerate(_widths(pad_width, x.ndim)):
+        if not before and not after:
+            continue
+        extent = x.shape[axis]
+        require_countable("pad", before + extent + after)
+        if constants is not None:
+            ends = [
+                BROADCAST_TO(constants[axis, end, ...], with_extent(padded.shape, axis, width))
+                for end, width in enumerate((before, after))
+            ]
+        elif extent:
+            places = RANGE_LIKE(x, before) - before, RANGE_LIKE(x, after) + extent
+            ends = [TAKE(padded, _SOURCES[mode](place, extent), axis) for place in places]
+        else:
+            raise ValueError(f"axis {axis} is empty, so only the mode 'constant' can pad it")
+        padded = CONCAT(ends[0], padded, ends[1], axis)
+    return ASTYPE(x, x.dtype) if padded is x else padded

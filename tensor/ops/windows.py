@@ -1,0 +1,174 @@
+"""Sliding windows over the last axes of an array. Convolution and pooling are both made of these."""
+
+import itertools
+import math
+import operator
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+
+from tensor.engine.backends import device_of, library_of
+from tensor.engine.dispatch import Primitive
+from tensor.engine.operand_rules import WIDENED
+from tensor.ops.operands import require_countable
+
+Extents = tuple[int, ...]
+PerAxis = int | Sequence[int]
+Padding = int | Sequence[int | Sequence[int]]
+
+_MOST_TRACED_SLICES = 49  # XLA runs slices faster than one gather, but takes longer to compile each
+
+
+class Window(NamedTuple):
+    """How a window slides, with an entry for each axis in each field. The elements of one window are its taps."""
+
+    extents: Extents  # of the array, before it is padded
+    size: Extents
+    stride: Extents
+    dilation: Extents
+    before: Extents  # the padding
+    after: Extents
+
+    @property
+    def taps(self) -> int:
+        return math.prod(self.size)
+
+    @property
+    def padded(self) -> Extents:
+        return tuple(map(sum, zip(self.before, self.extents, self.after, strict=True)))
+
+    @property
+    def spans(self) -> Extents:
+        """How many elements lie from the first tap to the last."""
+        return tuple([(size - 1) * dilation + 1 for size, dilation in zip(self.size, self.dilation, strict=True)])
+
+    @property
+    def counts(self) -> Extents:
+        """How many places the window stops at."""
+        axes = zip(self.padded, self.spans, self.stride, strict=True)
+        return tuple([(padded - span) // stride + 1 for padded, span, stride in axes])
+
+    @property
+    def interior(self) -> tuple:
+        """The index of the array within its padding."""
+        return (..., *[slice(start, start + extent) for start, extent in zip(self.before, self.extents, strict=True)])
+
+    def with_first_axis(self, extent: int) -> "Window":
+        """The same window on one more axis, of which it takes one element at a time."""
+        return Window(*[(first, *field) for first, field in zip((extent, 1, 1, 1, 0, 0), self, strict=True)])
+
+
+def per_axis(name: str, value: Any, rank: int, least: int = 1) -> Extents:
+    """An argument that is one integer for all `rank` axes, or one for each."""
+    try:
+        values = tuple(map(operator.index, value)) if isinstance(value, Sequence) else (operator.index(value),) * rank
+    except TypeError as error:
+        raise TypeError(f"{name} must be an integer or a sequence of them, static under jit, not {value!r}") from error
+    if len(values) != rank or min(values, default=least) < least:
+        raise ValueError(f"{name} must be one integer of at least {least}, or {rank} of them, not {value!r}")
+    return values
+
+
+def make_window(extents: Extents, size: PerAxis, stride: PerAxis, dilation: PerAxis, padding: Padding | str) -> Window:
+    """Checks a user's arguments. `padding` has a width or a pair of them for each axis, or is "valid" or "same"."""
+    rank = len(extents)
+    steps = per_axis("the kernel size", size, rank), per_axis("stride", stride, rank)
+    window = Window(extents, *steps, per_axis("dilation", dilation, rank), (0,) * rank, (0,) * rank)
+    if not isinstance(padding, str):
+        widths = padding if isinstance(padding, Sequence) else (padding,) * rank
+        if len(widths) != rank:
+            raise ValueError(f"padding needs a width or a pair of widths for each of {rank} axes, not {padding!r}")
+        pairs = [per_axis("padding", width, 2, least=0) for width in widths]
+    elif padding == "same":  # a place for each stride that starts in the array
+        axes = zip(extents, window.spans, window.stride, strict=True)
+        totals = [max(span - 1 - (extent - 1) % step, 0) for extent, span, step in axes]
+        pairs = [(total // 2, total - total // 2) for total in totals]
+    elif padding == "valid":
+        return window
+    else:
+        raise ValueError(f"padding must be 'valid', 'same' or integers, not {padding!r}")
+    before, after = zip(*pairs, strict=True)
+    return window._replace(before=before, after=after)
+
+
+def require_fit(window: Window) -> None:
+    if min(window.counts) < 1:
+        raise ValueError(f"a window that spans {window.spans} does not fit in {window.padded}, padding included")
+    require_countable("this window", math.prod(window.padded) + window.taps * math.prod(window.counts))
+
+
+def _grids(shifts: Extents, shift_steps: Extents, counts: Extents, steps: Extents) -> Iterator[tuple]:
+    """The index of a grid of `counts` elements that are `steps` apart, at each of its shifts in row-major order."""
+    axes = [
+        [slice(start, start + (count - 1) * step + 1, step) for start in range(0, shift * shift_step, shift_step)]
+        for shift, shift_step, count, step in zip(shifts, shift_steps, counts, steps, strict=True)
+    ]
+    return itertools.product([...], *axes)
+
+
+def _tap_indices(window: Window) -> Iterator[tuple]:
+    """For each tap, the index of the elements that it reads from the padded array."""
+    return _grids(window.size, window.dilation, window.counts, window.stride)
+
+
+def _strided_view(padded: np.ndarray, window: Window) -> np.ndarray:
+    """The axes of the window's size, and then those of its places."""
+    rank = len(window.size)
+    steps = [*map(operator.mul, padded.strides[-rank:] * 2, window.dilation + window.stride)]
+    return as_strided(padded, (*padded.shape[:-rank], *window.size, *window.counts), (*padded.strides[:-rank], *steps))
+
+
+def _padded(xp: Any, x: Any, window: Window, fill: Any) -> Any:
+    if window.padded == window.extents:
+        return x
+    leading = x.shape[: -len(window.size)]
+    if library_of(xp) == "jax":
+        return xp.pad(
+            x, [(0, 0)] * len(leading) + [*zip(window.before, window.after, strict=True)], constant_values=fill
+        )
+    padded = xp.full((*leading, *window.padded), fill, dtype=x.dtype, device=device_of(x))
+    padded[window.interior] = x
+    return padded
+
+
+def _windows(xp: Any, x: Any, *, window: Window, fill: Any) -> Any:
+    rank = len(window.size)
+    shape = (*x.shape[:-rank], window.taps, *window.counts)
+    padded = _padded(xp, x, window, fill)
+    if xp is np:
+        return _strided_view(padded, window).copy().reshape(shape)
+    if window.taps <= _MOST_TRACED_SLICES or library_of(xp) != "jax":
+        return xp.stack([padded[index] for index in _tap_indices(window)], axis=-1 - rank)
+    grids = xp.indices(window.size + window.counts, sparse=True)
+    index = [grids[axis] * window.dilation[axis] + grids[rank + axis] * window.stride[axis] for axis in range(rank)]
+    return xp.reshape(padded[(..., *index)], shape)
+
+
+def _add_windows(xp: Any, values: Any, *, window: Window) -> Any:
+    rank = len(window.size)
+    leading = values.shape[: -1 - rank]
+    if library_of(xp) == "jax":
+        import jax
+
+        model = jax.ShapeDtypeStruct((*leading, *window.extents), values.dtype)
+        return jax.linear_transpose(lambda x: _windows(xp, x, window=window, fill=0), model)(values)[0]
+    total = xp.zeros((*leading, *window.padded), dtype=values.dtype, device=device_of(values))
+    places = math.prod(window.counts)
+    if xp is np and all(map(operator.le, window.spans, window.stride)):  # no two windows overlap
+        _strided_view(total, window)[...] = values.reshape(*leading, *window.size, *window.counts)
+    elif window.taps <= places:
+        for tap, index in enumerate(_tap_indices(window)):
+            total[index] += values[(..., tap, *[slice(None)] * rank)]
+    else:
+        values = xp.reshape(values, (*leading, *window.size, places))
+        for place, index in enumerate(_grids(window.counts, window.stride, window.size, window.dilation)):
+            total[index] += values[..., place]
+    return total if window.padded == window.extents else total[window.interior]
+
+
+# From (..., *extents) to (..., taps, *counts): what each tap reads at each place. The padding holds `fill`.
+WINDOWS = Primitive("windows", _windows)
+# Its transpose: each value is added to the element that it would have been read from.
+ADD_WINDOWS = Primitive("add_windows", _add_windows, WIDENED)
