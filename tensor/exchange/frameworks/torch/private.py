@@ -71,6 +71,14 @@ def is_zero_tensor(tensor: Any) -> bool:
     return hasattr(tensor, "_is_zerotensor") and tensor._is_zerotensor()
 
 
+def swap_blocks(storage: Any, other: Any) -> bool:
+    """Exchanges the memory of two storages, which are of one size or one of which is empty. False if this torch cannot."""
+    can_swap = hasattr(storage, "_swap_data_ptr_")
+    if can_swap:
+        storage._swap_data_ptr_(other)
+    return can_swap
+
+
 def may_have_tangents() -> bool:
     """False if forward mode is surely off, which spares the slow `unpack_dual`."""
     return getattr(forward_ad, "_current_level", 0) >= 0
@@ -184,10 +192,9 @@ class HeldBlock:
 def _hand_over_and_share(reference: Any, name: str, *args: Any, **kwargs: Any) -> Any:
     storage = reference()
     if storage._tensorferry_holders:
-        if not hasattr(storage, "_swap_data_ptr_"):
-            raise BufferError("moving this tensor to shared memory would free it under another array; move a clone")
         successor = storage.clone()
-        storage._swap_data_ptr_(successor)
+        if not swap_blocks(storage, successor):
+            raise BufferError("moving this tensor to shared memory would free it under another array; move a clone")
         for holder in storage._tensorferry_holders:
             holder.storage = successor
         storage._tensorferry_holders.clear()
