@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import jax
 import jax.core
 import jax.extend.core
 
@@ -24,3 +25,15 @@ def varying_axes(aval: Any) -> frozenset[Any]:
 def cast_to_varying(array: Any, axes: tuple[Any, ...]) -> Any:
     lax: Any = jax.lax
     return lax.pcast(array, axes, to="varying") if hasattr(lax, "pcast") else lax.pvary(array, axes)
+
+
+def is_tree_node(kind: type) -> bool:
+    """Whether the class is registered as a pytree."""
+    trees: Any = jax.tree_util
+    if hasattr(trees, "is_tree_node"):
+        return trees.is_tree_node(kind)
+    try:
+        trees.PyTreeDef.from_node_data_and_children(trees.default_registry, (kind, None), [])
+    except RuntimeError as error:
+        return "Could not find type" not in str(error)
+    return True
