@@ -2,8 +2,8 @@
 
 import gc
 import os
-import platform
 import runpy
+import sys
 import zlib
 from importlib.machinery import EXTENSION_SUFFIXES
 from pathlib import Path
@@ -19,19 +19,23 @@ SHARED_MODULE = "tensor.core._cython_utilities"  # Cython's support code, compil
 CORES = os.cpu_count() or 1
 # Warnings about generated C cost a sixth of the compiler's time, so only a debug build asks for them.
 # GCC's inline memset is slow to start, and each new object is cleared with one.
-RELEASE_FLAGS = ["-O2", "-g0", "-fno-plt", "-fno-builtin-memset", "-Wno-all"]
+RELEASE_FLAGS = ["-O2", "-g0", "-fno-builtin-memset", "-Wno-all", *(["-fno-plt"] if sys.platform == "linux" else [])]
 DEBUG_FLAGS = ["-O0", "-g", "-UNDEBUG", "-Wall"]
 
 gc.set_threshold(500_000)  # by default, Cython spends a third of its time in the garbage collector
 
 
-def patch_cython() -> None:
-    """Cython 3.3 releases a list comprehension's item twice if the list cannot grow."""
-    append = UtilityCode.load_cached("ListCompAppendAndDecref", "Optimize.c")
-    faulty = "Py_DECREF(x);\n    return result;"
-    if append.impl.count(faulty) != 2:  # once in each branch of an #if
+def patch_cython(c_files: list[str]) -> None:
+    """Cython 3.3 releases a list comprehension's item twice if the list cannot grow.
+
+    This mends its output, since its worker processes would see a change to Cython itself only where they are forked.
+    """
+    faulty = "int result = PyList_Append(list, x);\n    Py_DECREF(x);"
+    if UtilityCode.load_cached("ListCompAppendAndDecref", "Optimize.c").impl.count(faulty) != 2:  # an #if and its #else
         raise RuntimeError("Cython's ListCompAppendAndDecref has changed; update or delete patch_cython in setup.py")
-    append.impl = append.impl.replace(faulty, "if (!result) Py_DECREF(x);\n    return result;")
+    for path in map(Path, c_files):
+        if faulty in (code := path.read_text("utf-8")):
+            path.write_text(code.replace(faulty, faulty.replace("Py_DECREF", "if (!result) Py_DECREF")), "utf-8")
 
 
 def files_ending_in(suffix: str, root: str = ".") -> list[Path]:
@@ -39,13 +43,7 @@ def files_ending_in(suffix: str, root: str = ".") -> list[Path]:
 
 
 def extension(name: str, source: str) -> Extension:
-    # A marked loop is compiled twice, and the loader picks the one for the processor. That needs glibc.
-    has_clones = platform.machine() == "x86_64" and platform.libc_ver()[0] == "glibc"
-    macros = [
-        ("NPY_NO_DEPRECATED_API", "NPY_2_0_API_VERSION"),
-        ("NPY_TARGET_VERSION", "NPY_2_0_API_VERSION"),
-        ("VECTORISED", '__attribute__((target_clones("avx2", "default")))' if has_clones else ""),
-    ]
+    macros = [("NPY_NO_DEPRECATED_API", "NPY_2_0_API_VERSION"), ("NPY_TARGET_VERSION", "NPY_2_0_API_VERSION")]
     return Extension(name, [source], include_dirs=[numpy.get_include()], define_macros=macros)
 
 
@@ -87,14 +85,21 @@ class CythonizeAndBuild(build_ext):
             emit_linenums=bool(self.debug),  # gdb then shows the lines of the `.py` files
             compiler_directives={"language_level": 3, "auto_pickle": False},
         )
-        flags = DEBUG_FLAGS if self.debug else RELEASE_FLAGS
         for each, in_c in zip(self.extensions, translated, strict=True):
-            each.sources, each.depends = in_c.sources, in_c.depends
-            each.extra_compile_args = flags + in_c.extra_compile_args  # with those that the module's header adds
+            each.sources, each.depends, each.extra_compile_args = in_c.sources, in_c.depends, in_c.extra_compile_args
+        patch_cython([source for each in self.extensions for source in each.sources])
         super().run()
 
+    def build_extensions(self) -> None:
+        """Our flags, and those in a module's header, are for GCC and Clang. MSVC's defaults optimise and vectorise."""
+        flags = DEBUG_FLAGS if self.debug else RELEASE_FLAGS
+        for each in self.extensions:
+            each.extra_compile_args = [] if self.compiler.compiler_type == "msvc" else flags + each.extra_compile_args
+        super().build_extensions()
 
-patch_cython()
+
+if sys.maxsize < 2**32:  # DLPack's extents are handed to NumPy as they are
+    raise RuntimeError("tensorferry needs a 64-bit Python")
 DECLARATIONS = files_ending_in(".pxd")
 SOURCES = [path.with_suffix(".py") for path in DECLARATIONS if path.with_suffix(".py").exists()]
 

@@ -1,4 +1,4 @@
-"""Refuses to import a checkout whose extensions are missing, or were compiled from other sources than it now has.
+"""Refuses to import extensions that are missing, were compiled from other sources, or would run without the GIL.
 
 A build in place leaves a record of its sources, which setup.py makes with this module. A wheel has no record.
 """
@@ -56,5 +56,12 @@ def _require_current_build() -> None:
         )
 
 
+def _require_gil() -> None:
+    """Free-threaded Python turns the GIL on for our extensions, whose pools and counts rely on it, unless forbidden."""
+    if getattr(sys.flags, "gil", None) == 0:
+        raise ImportError("tensorferry needs the GIL; start Python without PYTHON_GIL=0 or -X gil=0")
+
+
 if __package__:  # and not when setup.py runs this file
+    _require_gil()
     _require_current_build()

@@ -1,5 +1,6 @@
 """The guards of setup.py, which runs here with a compiler that does nothing."""
 
+import re
 import shutil
 import subprocess
 import sys
@@ -10,11 +11,19 @@ import pytest
 from tests.isolation import ROOT
 
 BUILD = """
-import runpy, sys, Cython.Build, setuptools.command.build_ext as command
-Cython.Build.cythonize = lambda extensions, **options: extensions
-command.build_ext.run = lambda self: None
+import runpy, sys, setuptools.command.build_ext as command
+command.build_ext.build_extension = lambda self, extension: print(extension.name, extension.extra_compile_args)
+command.build_ext.copy_extensions_to_source = lambda self: None
 sys.argv[0] = "setup.py"
 runpy.run_path("setup.py", run_name="__main__")
+"""
+WITHOUT_CYTHON = """
+import Cython.Build
+def cythonize(extensions, **options):
+    for extension in extensions:
+        extension.sources, extension.extra_compile_args = [], ["-fits-own"]
+    return extensions
+Cython.Build.cythonize = cythonize
 """
 
 
@@ -28,8 +37,8 @@ def checkout(tmp_path):
     return tmp_path
 
 
-def build(checkout, *options, prelude=""):
-    command = [sys.executable, "-c", prelude + BUILD, "build_ext", *options]
+def build(checkout, *options, prelude="", cython=WITHOUT_CYTHON):
+    command = [sys.executable, "-c", prelude + cython + BUILD, "build_ext", *options]
     return subprocess.run(command, cwd=checkout, capture_output=True, text=True)
 
 
@@ -48,3 +57,20 @@ def test_the_build_stops_if_the_patch_no_longer_applies(checkout):
     prelude = "from Cython.Compiler.Code import UtilityCode\n"
     prelude += "UtilityCode.load_cached('ListCompAppendAndDecref', 'Optimize.c').impl = ''"
     assert "update or delete patch_cython" in build(checkout, prelude=prelude).stderr
+
+
+def test_the_patch_holds_where_cython_s_workers_are_not_forked(checkout):
+    (checkout / "tensor/compiled.py").write_text("def negated(items): return [-item for item in items]")
+    finished = build(checkout, cython="import multiprocessing; multiprocessing.set_start_method('spawn')")
+    assert finished.returncode == 0, finished.stderr
+    (generated,) = checkout.glob("build/*/tensor/compiled.c")
+    assert generated.read_text().count("PyList_Append(list, x);\n    if (!result) Py_DECREF(x);") == 2
+
+
+def test_only_gcc_and_clang_get_our_flags(checkout):
+    assert re.search(r"tensor.compiled \['-O2', .*'-fits-own'\]", build(checkout, "--compiler=unix").stdout)
+    assert "tensor.compiled []" in build(checkout, "--compiler=msvc").stdout
+
+
+def test_a_32_bit_python_is_refused(checkout):
+    assert "needs a 64-bit Python" in build(checkout, prelude="import sys, numpy; sys.maxsize = 2**31 - 1").stderr

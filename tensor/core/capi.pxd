@@ -1,4 +1,4 @@
-# What we need of NumPy, Python, C11 and POSIX beyond Cython's own declarations.
+# What we need of NumPy, Python and the operating system beyond Cython's own declarations.
 cimport numpy as cnp
 from cpython.object cimport PyObject, PyTypeObject
 from cpython.pystate cimport PyThreadState
@@ -37,14 +37,33 @@ cdef extern from "Python.h":
     object PyObject_Vectorcall(object function, PyObject** arguments, size_t positional_count, PyObject* keywords)
     PyObject** PySequence_Fast_ITEMS(object sequence)
 
-cdef extern from "<stdatomic.h>" nogil:
-    ctypedef int atomic_int
-    int atomic_fetch_add(atomic_int*, int)
-    int atomic_load(atomic_int*)
-    void atomic_store(atomic_int*, int)
+cdef extern from * nogil:
+    """
+    #ifdef _WIN32  /* MSVC has <stdatomic.h> only as an experiment. Each of these calls is a full barrier. */
+    #include <intrin.h>
+    typedef long tensorferry_atomic;
+    #define tensorferry_fetch_add _InterlockedExchangeAdd
+    #define tensorferry_load(atomic) _InterlockedExchangeAdd(atomic, 0)
+    #define tensorferry_store _InterlockedExchange
+    #else
+    #include <stdatomic.h>
+    typedef atomic_int tensorferry_atomic;
+    #define tensorferry_fetch_add atomic_fetch_add
+    #define tensorferry_load atomic_load
+    #define tensorferry_store atomic_store
+    #endif
 
-cdef extern from "<sys/mman.h>" nogil:
-    int madvise(void* address, size_t length, int advice)
+    #ifdef __linux__
+    #include <sys/mman.h>
+    #define tensorferry_madvise madvise
+    #else
+    #define tensorferry_madvise(address, length, advice) (-1)
+    #endif
+    """
+    ctypedef int atomic_int "tensorferry_atomic"
+    int atomic_fetch_add "tensorferry_fetch_add"(atomic_int*, int)
+    int atomic_load "tensorferry_load"(atomic_int*)
+    void atomic_store "tensorferry_store"(atomic_int*, int)
 
-cdef extern from "<sched.h>" nogil:
-    int sched_yield()
+    # Takes Linux's numbers for advice. On other systems it fails, as it does on a kernel that lacks the advice.
+    int madvise "tensorferry_madvise"(void* address, size_t length, int advice)

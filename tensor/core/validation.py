@@ -1,11 +1,10 @@
 """Checks a producer's descriptor, without touching the memory that it describes."""
 
 import cython
-from cython.cimports.libc.stdint import int64_t, uint64_t
+from cython.cimports.libc.stdint import INT32_MAX, INT64_MAX, int64_t, uint64_t
 from cython.cimports.tensor.core.abi import DL_CPU, DL_READ_ONLY, DL_SUBBYTE_PADDED, MAX_RANK, DLTensor
 from cython.cimports.tensor.core.devices import device_from_dl, has_addresses
 from cython.cimports.tensor.core.dtypes import dtype_from_dl
-from cython.cimports.tensor.core.validation import product_overflows
 from cython.cimports.tensor.core.view import PACKED, READ_ONLY
 
 from tensor.core.errors import DLPackError
@@ -44,6 +43,17 @@ def validate_into(view: View, source: cython.pointer[DLTensor], dl_flags: uint64
 
 
 @cython.cfunc
+@cython.inline
+@cython.cdivision(True)
+@cython.exceptval(check=False)
+def _product_fits(number: int64_t, positive: int64_t) -> cython.bint:
+    if -INT32_MAX <= number <= INT32_MAX and positive <= INT32_MAX:  # spares the division
+        return True
+    largest: int64_t = INT64_MAX // positive
+    return -largest <= number <= largest
+
+
+@cython.cfunc
 def _copy_shape(source: cython.pointer[DLTensor], view: View) -> cython.bint:
     """Returns whether the array is empty."""
     if not 0 <= source.ndim <= MAX_RANK:
@@ -59,22 +69,26 @@ def _copy_shape(source: cython.pointer[DLTensor], view: View) -> cython.bint:
         extent: int64_t = view.dl.shape[axis]
         if extent < 0:
             raise DLPackError(f"invalid shape {view.shape}: the extent {extent} is negative")
-        if product_overflows(size, max(extent, 1), cython.address(size)):
+        if not extent:
+            is_empty = True
+        elif _product_fits(size, extent):
+            size *= extent
+        else:
             raise DLPackError(f"invalid shape {view.shape}: its size in bytes overflows 64 bits")
-        is_empty |= extent == 0
     return is_empty
 
 
 @cython.cfunc
 def _copy_strides(source: cython.pointer[DLTensor], view: View) -> cython.int:
     room: int64_t = _MAX_SPAN
-    reach: int64_t = 0  # in bytes, from the first element of an axis to its last
     for axis in range(view.dl.ndim):
         stride: int64_t = source.strides[axis] if source.strides else view.dl.strides[axis]
         steps: int64_t = view.dl.shape[axis] - 1
         limit: int64_t = room if steps else _MAX_SPAN
-        overflows = product_overflows(stride, max(steps, 1) * view.element_type.itemsize, cython.address(reach))
-        if not overflows and -limit <= reach <= limit:
+        scale: int64_t = max(steps, 1) * view.element_type.itemsize
+        # In bytes, from the first element of the axis to its last.
+        reach: int64_t = stride * scale if _product_fits(stride, scale) else INT64_MAX
+        if -limit <= reach <= limit:
             room -= max(reach, -reach) if steps else 0
             view.dl.strides[axis] = stride
         elif steps:  # otherwise the stride is never taken, and the compact one stands in for it

@@ -4,9 +4,9 @@ After each product, BLAS's own threads spin for many milliseconds, on the cores 
 """
 
 import functools
-import os
 from typing import Any
 
+from tensor.core.forking import after_fork
 from tensor.host.workers import thread_count
 
 _ATTEMPTS = 100  # each signal spoils one, and a lasting error must not spin for ever
@@ -64,4 +64,4 @@ def _set_counts(counts: list[int]) -> None:
         raise interruption
 
 
-os.register_at_fork(after_in_child=lambda: hand_back(_usual_counts))  # the thread that took over is not in the child
+after_fork(lambda: hand_back(_usual_counts))  # the thread that took over is not in the child

@@ -4,7 +4,14 @@ from libc.stdint cimport uint64_t
 from tensor.core.dtypes cimport DType
 
 cdef extern from *:
-    ctypedef void Vectorised "VECTORISED void"  # as a function's result, marks it for the compiler: see setup.py
+    """
+    #if defined(__x86_64__) && defined(__GLIBC__)  /* whose loader picks the version for the processor */
+    #define TENSORFERRY_VECTORISED __attribute__((target_clones("avx2", "default")))
+    #else
+    #define TENSORFERRY_VECTORISED
+    #endif
+    """
+    ctypedef void Vectorised "TENSORFERRY_VECTORISED void"  # as a function's result, has it compiled for AVX2 too
 
 ctypedef struct Lookup:
     char* table

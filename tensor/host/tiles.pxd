@@ -1,9 +1,16 @@
 from tensor.host.sweep cimport Loop, Sweep
 
 cdef extern from *:
+    """
+    #ifdef __GNUC__
+    #define tensorferry_prefetch __builtin_prefetch
+    #else
+    #define tensorferry_prefetch(address) ((void)0)
+    #endif
+    """
     # As a function's result, makes it part of each processor's version of its caller.
-    ctypedef void Inlined "__attribute__((always_inline)) void"
-    void prefetch "__builtin_prefetch"(const void* address) noexcept nogil
+    ctypedef void Inlined "Py_ALWAYS_INLINE void"
+    void prefetch "tensorferry_prefetch"(const void* address) noexcept nogil
 
 cdef enum:
     SHORTEST_SIDE = 8  # of a plane that is worth tiling

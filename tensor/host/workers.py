@@ -14,7 +14,7 @@ from cython.cimports.cpython.pythread import (
 )
 from cython.cimports.cpython.ref import Py_INCREF
 from cython.cimports.libc.string import memset
-from cython.cimports.tensor.core.capi import atomic_fetch_add, atomic_int, sched_yield
+from cython.cimports.tensor.core.capi import atomic_fetch_add, atomic_int
 from cython.cimports.tensor.host.workers import (
     PYTHREAD_INVALID_THREAD_ID,
     Assignment,
@@ -22,7 +22,10 @@ from cython.cimports.tensor.host.workers import (
     fegetenv,
     fesetenv,
     start_thread,
+    yield_processor,
 )
+
+from tensor.core.forking import after_fork
 
 MOST_THREADS = 8  # these ops are bound by memory, which a few cores saturate
 _POLLS = cython.declare(cython.int, 1000)  # some hundreds of microseconds: the next op is often that near
@@ -74,7 +77,7 @@ def _await(signal: PyThread_type_lock) -> cython.void:
     for _poll in range(_POLLS):
         if PyThread_acquire_lock(signal, NOWAIT_LOCK):
             return
-        sched_yield()
+        yield_processor()
     PyThread_acquire_lock(signal, WAIT_LOCK)
 
 
@@ -138,4 +141,4 @@ def _forget_workers() -> None:
     _workers, _is_busy = None, False
 
 
-os.register_at_fork(after_in_child=_forget_workers)
+after_fork(_forget_workers)
