@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import cython
 from cython.cimports.libc.stdint import int64_t, uint64_t
+from cython.cimports.libc.stdlib import llabs
 from cython.cimports.libc.string import memset
 from cython.cimports.tensor.core.abi import MAX_RANK
 from cython.cimports.tensor.core.capi import atomic_load, atomic_store
@@ -47,7 +48,7 @@ def empty_like(model: View, dtype: DType) -> View:
         keeps_order &= model.dl.strides[axis] != 0 or model.dl.shape[axis] == 1  # a broadcast has no order
     for count in range(model.dl.ndim):
         axis, place = model.dl.ndim - 1 - count, count
-        while keeps_order and place and abs(model.dl.strides[order[place - 1]]) > abs(model.dl.strides[axis]):
+        while keeps_order and place and llabs(model.dl.strides[order[place - 1]]) > llabs(model.dl.strides[axis]):
             order[place] = order[place - 1]
             place -= 1
         order[place] = axis

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import cython
 from cython.cimports import numpy as cnp
 from cython.cimports.libc.stdint import uint32_t, uint64_t
+from cython.cimports.libc.stdlib import llabs
 from cython.cimports.libc.string import memcpy, memset
 from cython.cimports.tensor.host.rows import copy_row
 from cython.cimports.tensor.host.sweep import (
@@ -322,7 +323,7 @@ def simplify(sweep: cython.pointer[Sweep], leader: cython.int) -> cython.void:
     axis: cython.int
     for axis in range(1, sweep.ndim):
         later: cython.int = axis
-        while later and 0 < abs(sweep.strides[later - 1][leader]) < abs(sweep.strides[later][leader]):
+        while later and 0 < llabs(sweep.strides[later - 1][leader]) < llabs(sweep.strides[later][leader]):
             _swap_with_outer(sweep, later)
             later -= 1
 

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import cython
 from cython.cimports.libc.stdint import uint64_t
+from cython.cimports.libc.stdlib import llabs
 from cython.cimports.libc.string import memcpy, memmove
 from cython.cimports.tensor.host.cast_loops import Vectorised
 from cython.cimports.tensor.host.rows import copy_row
@@ -37,7 +38,7 @@ def sweep_by_tiles(sweep: cython.pointer[Sweep], plane: cython.pointer[Plane]) -
         return False
     across: cython.int = inner
     for axis in range(inner):
-        if sweep.extents[axis] >= SHORTEST_SIDE and 0 < abs(sweep.strides[axis][0]) < abs(sweep.strides[across][0]):
+        if sweep.extents[axis] >= SHORTEST_SIDE and 0 < llabs(sweep.strides[axis][0]) < llabs(sweep.strides[across][0]):
             across = axis
     if across == inner:
         return False
