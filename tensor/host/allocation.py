@@ -6,14 +6,15 @@ their size. The GIL guards the pool: even the functions marked `nogil` are calle
 
 import contextvars
 import mmap
+import os
 from typing import Any
 
 import cython
 import numpy as np
 from cython.cimports import numpy as cnp
 from cython.cimports.cpython.pycapsule import PyCapsule_New
-from cython.cimports.libc.stdlib import calloc, free, malloc
-from cython.cimports.libc.string import memcpy, memset, strcpy
+from cython.cimports.libc.stdlib import calloc, free, malloc, realloc
+from cython.cimports.libc.string import memcpy, memmove, memset, strcpy
 from cython.cimports.tensor.core.abi import DL_CPU
 from cython.cimports.tensor.core.capi import (
     PyContext_Enter,
@@ -34,7 +35,9 @@ cnp.import_array()
 MOST_IDLE_BYTES = cython.declare(cython.size_t, 128 << 20)
 _LARGEST_SIZE = cython.declare(cython.double, 2.0**52)  # no machine has as much, and a double counts it exactly
 _HUGE_PAGES_FROM = cython.declare(cython.size_t, 4 << 20)  # NumPy's own threshold
-_HUGE_PAGE_ADVICE = cython.declare(cython.int, getattr(mmap, "MADV_HUGEPAGE", mmap.MADV_NORMAL))
+_WANTS_HUGE_PAGES = cython.declare(cython.bint, os.environ.get("NUMPY_MADVISE_HUGEPAGE") != "0")  # and its switch
+_MADV_HUGEPAGE = cython.declare(cython.int, 14)
+_PADDING = cython.declare(cython.size_t, cython.sizeof(Header) + ALIGNMENT)
 _PAGE_SIZE = cython.declare(cython.size_t, mmap.PAGESIZE)
 
 _idle = cython.declare(cython.pointer[Header][272])  # a stack of blocks for each size class
@@ -53,21 +56,33 @@ def _header_of(data: cython.p_void) -> cython.pointer[Header]:
 @cython.cfunc
 @cython.nogil
 @cython.exceptval(check=False)
-def _new_block(capacity: cython.size_t, size_class: cython.int, zeroed: cython.bint) -> cython.p_void:
-    padded: cython.size_t = capacity + cython.sizeof(Header) + ALIGNMENT
-    start: cython.p_void = calloc(padded, 1) if zeroed else malloc(padded)
-    if not start:
-        return cython.NULL
-    address: cython.size_t = cython.cast(cython.size_t, start) + cython.sizeof(Header)
-    address += -address & (ALIGNMENT - 1)
-    if capacity >= _HUGE_PAGES_FROM:
-        to_page: cython.size_t = -address & (_PAGE_SIZE - 1)
-        madvise(cython.cast(cython.p_void, address + to_page), capacity - to_page, _HUGE_PAGE_ADVICE)
-    header: cython.pointer[Header] = _header_of(cython.cast(cython.p_void, address))
+def _data_in(start: cython.p_void) -> cython.p_char:
+    """The first aligned address that leaves room for a header."""
+    address: cython.size_t = cython.cast(cython.size_t, start) + _PADDING - 1
+    return cython.cast(cython.p_char, address - address % ALIGNMENT)
+
+
+@cython.cfunc
+@cython.nogil
+@cython.exceptval(check=False)
+def _set_up_block(start: cython.p_void, capacity: cython.size_t, size_class: cython.int) -> cython.p_void:
+    if capacity >= _HUGE_PAGES_FROM and _WANTS_HUGE_PAGES:
+        # Advice for only a part of a mapping would split it, and `realloc` could then no longer remap it.
+        into_page: cython.size_t = cython.cast(cython.size_t, start) & (_PAGE_SIZE - 1)
+        madvise(cython.cast(cython.p_char, start) - into_page, into_page + capacity + _PADDING, _MADV_HUGEPAGE)
+    header: cython.pointer[Header] = _header_of(_data_in(start))
     header.start = start
     header.capacity = capacity
     header.size_class = size_class
     return header + 1
+
+
+@cython.cfunc
+@cython.nogil
+@cython.exceptval(check=False)
+def _new_block(capacity: cython.size_t, size_class: cython.int, zeroed: cython.bint) -> cython.p_void:
+    start: cython.p_void = calloc(capacity + _PADDING, 1) if zeroed else malloc(capacity + _PADDING)
+    return _set_up_block(start, capacity, size_class) if start else cython.NULL
 
 
 @cython.cfunc
@@ -182,11 +197,33 @@ def _free(_context: cython.p_void, data: cython.p_void, _size: cython.size_t) ->
 @cython.with_gil  # NumPy resizes some arrays without it
 @cython.exceptval(check=False)
 def _reallocate(_context: cython.p_void, data: cython.p_void, size: cython.size_t) -> cython.p_void:
+    """NumPy grows some arrays in steps of a fixed size, so a copy at each step would take quadratic time."""
+    if not data:
+        return _obtain(size, False)
+    capacity: cython.size_t = _header_of(data).capacity
+    if size > LARGEST_POOLED and capacity > LARGEST_POOLED:
+        return _resize_unpooled(data, size)
+    if capacity - (capacity >> 3) <= size + ALIGNMENT and size <= capacity:
+        return data
     moved: cython.p_void = _obtain(size, False)
-    if moved and data:
-        memcpy(moved, data, min(size, _header_of(data).capacity))
+    if moved:
+        memcpy(moved, data, min(size, capacity))
         _release(data)
     return moved
+
+
+@cython.cfunc
+@cython.exceptval(check=False)
+def _resize_unpooled(data: cython.p_void, size: cython.size_t) -> cython.p_void:
+    """`realloc` can move pages without copying them, but does not promise to keep the alignment."""
+    header: Header = _header_of(data)[0]
+    offset: cython.size_t = cython.cast(cython.p_char, data) - cython.cast(cython.p_char, header.start)
+    start = cython.cast(cython.p_char, realloc(header.start, size + _PADDING))
+    if not start:
+        return cython.NULL
+    if _data_in(start) != start + offset:
+        memmove(_data_in(start), start + offset, min(size, header.capacity))
+    return _set_up_block(start, size, -1)
 
 
 _handler = cython.declare(PyDataMem_Handler)
@@ -196,7 +233,7 @@ _handler.allocator.malloc = _allocate
 _handler.allocator.calloc = _allocate_zeroed
 _handler.allocator.realloc = _reallocate
 _handler.allocator.free = _free
-_handler_capsule = PyCapsule_New(cython.address(_handler), b"mem_handler", cython.NULL)
+POOL_HANDLER = PyCapsule_New(cython.address(_handler), b"mem_handler", cython.NULL)
 
 _spare_contexts = cython.declare(list, [])
 
@@ -211,7 +248,7 @@ def enter_numpy_context() -> Any:
     context = contextvars.Context() if is_new else _spare_contexts.pop()
     PyContext_Enter(context)
     if is_new:
-        PyDataMem_SetHandler(_handler_capsule)
+        PyDataMem_SetHandler(POOL_HANDLER)
         np.seterr(all="ignore")
     return context
 
@@ -221,6 +258,11 @@ def leave_numpy_context(context: Any) -> cython.int:
     PyContext_Exit(context)
     _spare_contexts.append(context)
     return 0
+
+
+def set_numpy_handler(handler: object) -> object:
+    """Gives NumPy its allocator for the current context, and returns the one before."""
+    return PyDataMem_SetHandler(handler)
 
 
 def pool_bytes() -> tuple[int, int]:
