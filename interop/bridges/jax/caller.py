@@ -5,8 +5,8 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax.extend.core import get_opaque_trace_state
 
+from autodiff.compilation.moved_names import get_opaque_trace_state
 from autodiff.compilation.xla import is_eager
 from interop.bridges.core.call import Call
 from interop.bridges.core.caller import Caller, Result

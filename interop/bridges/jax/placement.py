@@ -4,6 +4,7 @@ from typing import Any
 
 import jax
 
+from autodiff.compilation.moved_names import cast_to_varying, varying_axes
 from interop.bridges.core.programs import Program, Pullback
 from interop.bridges.core.signature import Arrays
 from interop.conversions import to_jax
@@ -36,22 +37,18 @@ def uniformly_typed(operands: Arrays) -> list[Any]:
     The transposes of these two steps give each gradient its operand's sharding, and sum it across devices.
     """
     types = list(map(jax.typeof, operands))
-    varying = frozenset().union(*map(_varying_axes, types))
+    varying = frozenset().union(*map(varying_axes, types))
     arrays = list(operands)
     for position, aval in enumerate(types):
         if any(aval.sharding.spec):
             arrays[position] = jax.sharding.reshard(arrays[position], _replicated(aval.sharding))
-        if missing := varying - _varying_axes(aval):
-            arrays[position] = jax.lax.pcast(arrays[position], tuple(sorted(missing, key=str)), to="varying")
+        if missing := varying - varying_axes(aval):
+            arrays[position] = cast_to_varying(arrays[position], tuple(sorted(missing, key=str)))
     return arrays
-
-
-def _varying_axes(aval: Any) -> frozenset[Any]:
-    return aval.manual_axis_type.varying
 
 
 def typed_like(operands: Arrays, outputs: Arrays) -> list[Any]:
     """The outputs' types, on the mesh and with the varying axes of the operands' types."""
-    model = max(operands, key=lambda aval: (len(_varying_axes(aval)), not aval.sharding.mesh.empty))
+    model = max(operands, key=lambda aval: (len(varying_axes(aval)), not aval.sharding.mesh.empty))
     sharding = _replicated(model.sharding)
     return [model.update(shape=x.shape, dtype=x.dtype, weak_type=False, sharding=sharding) for x in outputs]

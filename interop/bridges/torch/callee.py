@@ -16,7 +16,7 @@ from interop.bridges.torch import derivatives, observer
 from interop.bridges.torch.graph import RecordedPass
 from interop.bridges.torch.operands import run_on_private_tensors
 from interop.bridges.torch.parameters import swapped_modules, wait_for
-from interop.bridges.torch.private import is_below_autograd, set_grad_enabled
+from interop.bridges.torch.private import is_below_autograd, require_callee_names, set_grad_enabled
 from interop.bridges.torch.vmap import Batched
 from interop.conversions import to_numpy, to_torch
 from tensor.nests.specs import Spec
@@ -137,4 +137,5 @@ class TorchCallee(EagerCallee):
             fail()
 
 
+require_callee_names()
 CALLEE = TorchCallee()

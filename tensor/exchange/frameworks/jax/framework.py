@@ -124,7 +124,7 @@ class Jax(Framework):
     @cython.cfunc
     def choose_dtype(self, view: View, asked: DType | None) -> DType:
         dtype: DType = value_dtype(view.element_type if asked is None else asked)
-        if dtype.jax_name is None:
+        if dtype.jax_name is None or (dtype.is_subbyte and not hasattr(jax.numpy, dtype.jax_name)):
             raise refusal(f"JAX has no {dtype.name}", f"pass dtype='{dtype.stand_in}'")
         if dtype.itemsize < 8 or dtype.name not in _NARROWER or _config.jax_enable_x64:
             return dtype

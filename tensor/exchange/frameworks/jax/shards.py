@@ -26,7 +26,7 @@ def _layout(sharding: Any, shape: tuple[int, ...]) -> ShardLayout:
         raise refusal("this JAX array has a pending reduction", "reshard it without unreduced axes first")
     mesh: Any = sharding.mesh
     splits: dict[str, int] = {}
-    for dimension, entry in enumerate(sharding.spec.partitions):
+    for dimension, entry in enumerate(sharding.spec):
         names = [] if entry is None else list(entry) if isinstance(entry, tuple) else [entry]
         if names != sorted(names, key=mesh.axis_names.index):
             raise refusal(f"torch has no placement for the axes {entry}, out of the mesh's order", "reorder them")

@@ -21,9 +21,12 @@ from cython.cimports.tensor.exchange.frameworks.torch.private import (
     can_be_copy_on_write,
     counted_memory,
     describe,
+    has_hook,
     impl_of,
+    is_unwritable,
     make_copy_on_write,
     make_copy_on_write_if_unwritable,
+    metadata_of,
     wraps_outside_memory,
 )
 from cython.cimports.tensor.host.packing import FLOAT4, FLOAT4_PAIR, as_pairs, retyped
@@ -74,7 +77,7 @@ class Torch(Framework):
         if self.on_read is not None or not self.is_known_plain(array):
             return False
         storage: cython.pointer[StorageImpl] = impl_of(array).storage
-        if not storage or storage.has_access_check or not impl_of(array).count or not describe(array, view):
+        if not storage or storage.has_access_check or not metadata_of(array).count or not describe(array, view):
             return False
         view.held_memory = self.hold(array, view)
         return True
@@ -179,14 +182,14 @@ class Torch(Framework):
     def is_known_plain(self, array: Any) -> cython.bint:
         if type(array) is _PLAIN_TYPES[0] or type(array) is _PLAIN_TYPES[1]:
             for index in range(self.plain_key_count if self.uses_internals else 0):
-                if self.plain_keys[index] == impl_of(array).dispatch_keys:
+                if self.plain_keys[index] == metadata_of(array).dispatch_keys:
                     return True
         return False
 
     @cython.cfunc
     def remember_plain(self, array: Any) -> cython.int:
         if self.uses_internals and type(array) in _PLAIN_TYPES and self.plain_key_count < 16:
-            self.plain_keys[self.plain_key_count] = impl_of(array).dispatch_keys
+            self.plain_keys[self.plain_key_count] = metadata_of(array).dispatch_keys
             self.plain_key_count += 1
         return 0
 
@@ -225,6 +228,8 @@ class Torch(Framework):
                 return causes.READ_ONLY_FOR_TORCH
             if not _is_like_a_copy(view):
                 return causes.READ_ONLY_AND_SCATTERED
+        elif view.flags & JAX_OWNED and not (self.uses_internals and has_hook()) and is_unwritable(view):
+            return causes.READ_ONLY_FOR_TORCH
         return None
 
     @cython.cfunc

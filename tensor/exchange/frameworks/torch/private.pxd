@@ -35,13 +35,6 @@ ctypedef struct StorageImpl:
 ctypedef struct TensorImpl:
     void* header[2]
     StorageImpl* storage
-    void* unused[4]
-    Py_ssize_t ndim
-    int64_t geometry[2 * TORCH_INLINE_RANK]  # the shape and the strides; for a higher rank, a pointer to them
-    int64_t storage_offset
-    int64_t count
-    uint16_t dtype_number
-    uint64_t dispatch_keys
 
 # The end of a TensorImpl. Where it starts depends on torch's version.
 ctypedef struct TensorMetadata:
