@@ -4,6 +4,7 @@ Each use only saves time or compilations, so the callers go without it unless `w
 """
 
 import functools
+import inspect
 from collections import defaultdict
 from typing import Any
 
@@ -76,6 +77,9 @@ def without_float_literals(jaxpr: Any) -> tuple[Any, dict[Any, list[Any]]]:
     return jaxpr.replace(eqns=equations, constvars=variables), values
 
 
+_TRACER_ARGUMENT_COUNT = len(inspect.signature(jax.core.Tracer.__init__).parameters) - 1  # JAX 0.8's takes no type
+
+
 class OuterScalar(jax.core.Tracer):
     """To JAX it is a weakly typed float of some outer trace, and so it ends up among the constants of a jaxpr."""
 
@@ -83,7 +87,8 @@ class OuterScalar(jax.core.Tracer):
 
     def __init__(self) -> None:
         self._line_info = None
-        super().__init__(_outer_trace(), jax.typeof(1.0))
+        self._aval = jax.typeof(1.0)
+        super().__init__(*(_outer_trace(), self._aval)[:_TRACER_ARGUMENT_COUNT])
 
     @property
     def aval(self) -> Any:
