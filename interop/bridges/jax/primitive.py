@@ -62,7 +62,7 @@ def _run_eagerly(*operands: Any, program: Program, avals: Any) -> list[Any]:
 @bridge_p.def_effectful_abstract_eval
 def _describe(*operands: Any, program: Program, avals: Any) -> tuple[Any, Any]:
     has_effects = not (program.is_derivative or program.effects.seems_pure)
-    return typed_like(operands, avals), _EFFECTS if has_effects else core.no_effects
+    return typed_like(operands, avals), _EFFECTS if has_effects else frozenset()
 
 
 def _differentiate(primals: Arrays, tangents: Arrays, *, program: Program, avals: Any) -> tuple[list[Any], list[Any]]:
