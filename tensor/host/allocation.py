@@ -14,7 +14,7 @@ import numpy as np
 from cython.cimports import numpy as cnp
 from cython.cimports.cpython.pycapsule import PyCapsule_New
 from cython.cimports.libc.stdlib import calloc, free, malloc, realloc
-from cython.cimports.libc.string import memcpy, memmove, memset, strcpy
+from cython.cimports.libc.string import memmove, memset, strcpy
 from cython.cimports.tensor.core.abi import DL_CPU
 from cython.cimports.tensor.core.capi import (
     PyContext_Enter,
@@ -197,31 +197,18 @@ def _free(_context: cython.p_void, data: cython.p_void, _size: cython.size_t) ->
 @cython.with_gil  # NumPy resizes some arrays without it
 @cython.exceptval(check=False)
 def _reallocate(_context: cython.p_void, data: cython.p_void, size: cython.size_t) -> cython.p_void:
-    """NumPy grows some arrays in steps of a fixed size, so a copy at each step would take quadratic time."""
+    """Takes the block out of the pool. NumPy grows some arrays in small steps, which `realloc` takes without a copy."""
+    global _live_bytes
     if not data:
         return _obtain(size, False)
-    capacity: cython.size_t = _header_of(data).capacity
-    if size > LARGEST_POOLED and capacity > LARGEST_POOLED:
-        return _resize_unpooled(data, size)
-    if capacity - (capacity >> 3) <= size + ALIGNMENT and size <= capacity:
-        return data
-    moved: cython.p_void = _obtain(size, False)
-    if moved:
-        memcpy(moved, data, min(size, capacity))
-        _release(data)
-    return moved
-
-
-@cython.cfunc
-@cython.exceptval(check=False)
-def _resize_unpooled(data: cython.p_void, size: cython.size_t) -> cython.p_void:
-    """`realloc` can move pages without copying them, but does not promise to keep the alignment."""
     header: Header = _header_of(data)[0]
     offset: cython.size_t = cython.cast(cython.p_char, data) - cython.cast(cython.p_char, header.start)
     start = cython.cast(cython.p_char, realloc(header.start, size + _PADDING))
     if not start:
         return cython.NULL
-    if _data_in(start) != start + offset:
+    if header.size_class >= 0:
+        _live_bytes -= header.capacity
+    if _data_in(start) != start + offset:  # `realloc` need not keep the alignment
         memmove(_data_in(start), start + offset, min(size, header.capacity))
     return _set_up_block(start, size, -1)
 
