@@ -111,7 +111,8 @@ def _implicit_ndarray(view: View, copy: Any) -> Any:
     if view.is_tracked() and would_lose_gradient(cython.cast(object, view)._key):
         raise TypeError(
             "this Tensor is being differentiated, and an implicit conversion would drop its gradient; "
-            "use the functions of `tensor`, a bridge, or interop.to_numpy(x) to take just its values"
+            "write np.stack or tensor.asarray for np.array, np.asarray and np.r_, use a bridge for another "
+            "framework's function, or take just the values with interop.to_numpy(x)"
         )
     if not is_host(view.dl.device):
         raise TypeError(f"a Tensor on {view.device} is not copied to the host implicitly; use interop.to_numpy(x)")
