@@ -1,6 +1,7 @@
 """Calls from inside `torch.compile`, where a program is one opaque op."""
 
 import contextlib
+import ctypes
 import uuid
 import weakref
 from collections import OrderedDict
@@ -146,12 +147,13 @@ def _site_at(bridge: Bridge, tensors: list[Any], layout: Layout, specs: list[Spe
 
 
 @torch.compiler.assume_constant_result  # which has Dynamo run it, rather than trace it
-def _register(module: torch.nn.Module) -> None:
-    _modules[f"{_MODULE_PREFIX}{id(module)}"] = module
+def _register(address: int) -> None:
+    """Takes the `id` of a module that its caller holds, since torch 2.10 passes only constants to such a function."""
+    _modules[f"{_MODULE_PREFIX}{address}"] = ctypes.cast(address, ctypes.py_object).value
 
 
 def _name_of(module: torch.nn.Module) -> str:
-    _register(module)
+    _register(id(module))
     return f"{_MODULE_PREFIX}{id(module)}"
 
 
