@@ -74,8 +74,9 @@ def position_of(generator: Any) -> Any:
 
 def refusal(fn: Any, generator: Any) -> TypeError:
     kind = type(generator)
+    name = "the function" if fn is None else getattr(fn, "__qualname__", type(fn).__qualname__)
     return TypeError(
-        f"{getattr(fn, '__qualname__', type(fn).__qualname__)} drew from a random generator "
+        f"{name} drew from a random generator "
         f"({kind.__module__.partition('.')[0]}'s {kind.__name__}) while it was traced, so every compiled call would "
         "repeat the same numbers; draw them outside and pass them in, or pass a key of jax.random to a JAX function"
     )

@@ -145,13 +145,13 @@ class EagerCall(Call):
             outputs = run_if_pure(self.effects, self._run, *inputs)
         else:
             outputs = self._run(*inputs)
-            if any(ref.kind != "number" for ref in observation.changed_refs()):
+            if observation.changed_refs() or observation.has_advanced_a_number():
                 observation.undo()
                 outputs = None
         if outputs is None:
             raise NotImplementedError(
-                f"{self.name} draws from a generator other than torch's default one, or updates an array that is not "
-                "among the buffers passed in, so `apply_stateful` cannot make it pure; use `apply`"
+                f"{self.name} draws from a generator other than torch's default one, or updates a number or an array "
+                "that is not among the buffers passed in, so `apply_stateful` cannot make it pure; use `apply`"
             )
         return outputs
 

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from autodiff.guards.generators import numpy_and_python_generators
 from interop.bridges.core.snapshot import Snapshot
-from interop.bridges.core.state import StateRef, array_ref, buffer_ref, generator_ref
+from interop.bridges.core.state import StateRef, array_ref, buffer_ref, generator_ref, is_number
 from interop.bridges.core.torch_attributes import buffers_of
 from tensor.exchange.frameworks.registry import framework_named, framework_of
 
@@ -186,6 +186,11 @@ class Observation:
 
     def replaced_entries(self) -> list[tuple[Any, Any, Any]]:
         return list(self.snapshot.replaced_entries(self.is_own))
+
+    def has_advanced_a_number(self) -> bool:
+        """Whether it gave another value to a counter, or any other number that it also reads."""
+        entries = [(old, holder[key]) for holder, key, old in self.replaced_entries() if key in self.reach.loaded]
+        return any(is_number(old) and not (is_number(new) and new == old) for old, new in entries)
 
     def restore_objects(self) -> None:
         """Puts back the attributes and items, once."""

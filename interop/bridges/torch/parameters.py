@@ -13,6 +13,7 @@ import torch
 from interop.bridges.core.locks import unlocked
 from interop.bridges.core.observation import current
 from interop.bridges.core.torch_attributes import Table, buffers_of, children_of, parameters_of
+from interop.bridges.torch.checkpoints import refusing_checkpoints
 
 Result = TypeVar("Result")
 
@@ -76,6 +77,8 @@ def call_in_places(module: Any, places: list, values: list, work: Any, args: tup
         made.append((module, places, backward))
     observation: Any = current.observation
     if observation is None:
+        if made is None and (places or backward) and torch.is_grad_enabled():
+            work = partial(refusing_checkpoints, work)
         return _with_swapped(module, places, values, work, args, kwargs)
     unread = [place for place, value in zip(places, values, strict=True) if place[2] is not value]
     unread = [place for place in unread if place[2] not in observation.read]

@@ -23,6 +23,7 @@ from tensor.nests.splitting import Positions
 
 schema_of = operator.attrgetter("_schema")  # of an op
 base_of = operator.attrgetter("_base")  # of a view, and None for any other tensor
+number_of = operator.methodcaller("_sequence_nr")  # of an autograd node
 
 _TorchDispatchMode: Any = object  # `require_callee_names` says that it is missing
 with suppress(ImportError, AttributeError):
@@ -60,6 +61,21 @@ def in_mode(mode: Any, work: Callable[..., Any], /, *args: Any, **kwargs: Any) -
             except IndexError:  # a dispatch mode had begun to put its flags back
                 modes._pop_mode()
         raise
+
+
+def next_node_number() -> int:
+    return torch.autograd._get_sequence_nr()
+
+
+def saved_tensor_hooks() -> tuple[Callable[..., Any], ...]:
+    """The two that `saved_tensors_hooks` has installed, or none."""
+    return torch._C._autograd._top_saved_tensors_default_hooks(True) or ()
+
+
+def unpacking_hooks_of(node: Any) -> list[Callable[..., Any] | None]:
+    """For each tensor that an autograd node has saved."""
+    fields = [getattr(node, name) for name in dir(node) if name.startswith("_raw_saved_")]
+    return [saved.unpack_hook for field in fields for saved in (field if type(field) is tuple else [field]) if saved]
 
 
 def nonstrict_trace(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -11,6 +11,7 @@ import torch
 
 from interop.bridges.core.locks import locked
 from interop.bridges.torch.graph import autograd_nodes
+from interop.bridges.torch.private import number_of
 from interop.modules.translate import private
 from interop.modules.translate.graph import STOP_GRADIENT, Value, instances_in, nodes_behind
 from interop.modules.translate.interception import JaxNode
@@ -93,6 +94,28 @@ def is_customised(trace: Trace) -> bool:
     return any(_is_users(node) or _has_hooks(node) for node in autograd_nodes(trace.sources))
 
 
+def why_no_forward_mode(trace: Trace) -> str | None:
+    """A reason why the transpose of the whole backward pass could differ from what torch does, even if it is linear."""
+    for node in filter(_is_custom_function, autograd_nodes(trace.sources)):
+        function = private.function_of(node)
+        if function.jvp is not torch.autograd.Function.jvp:
+            return f"the `jvp` of {function.__name__} is not translated"
+        # The transpose has a cotangent for every result, where such a Function may ask for None for an unused one.
+        is_torchs = function.__module__.startswith("torch.")
+        if not is_torchs and private.count_of_outputs(node) > 1 and len(trace.differentiable_outputs) > 1:
+            return f"the backward pass of {function.__name__} may depend on which of its outputs are used"
+    return None
+
+
+def trace_of_hooks(tensor: torch.Tensor) -> Trace:
+    """A function that returns its argument, with the tensor's hooks on it."""
+    recorder, value = Recorder(), Value(tuple(tensor.shape), tensor.dtype, is_active=True)
+    leaf = recorder.tensor_for(value, is_input=True)
+    for hook in private.hooks_of(tensor):
+        leaf.register_hook(hook)
+    return Trace(recorder, [value], [leaf], [value], [leaf])
+
+
 def check_hidden_writes(trace: Trace) -> None:
     """After a write through `.data` to a tensor that it has saved, torch computes the gradient from the new numbers."""
     recorder = trace.recorder
@@ -103,14 +126,16 @@ def check_hidden_writes(trace: Trace) -> None:
                 with contextlib.suppress(RuntimeError):  # autograd has noticed a write to this one
                     saved += instances_in(getattr(node, name), torch.Tensor)
         for storage, time, error in recorder.hidden_writes:
-            if private.number_of(node) < time and any(recorder.memory.storage_of(each) is storage for each in saved):
+            if number_of(node) < time and any(recorder.memory.storage_of(each) is storage for each in saved):
                 raise error
 
 
 def _is_users(node: Any) -> bool:
-    if isinstance(node, torch.autograd.function.BackwardCFunction):
-        return private.function_of(node) is not JaxNode
-    return type(node).__name__ in ("CppFunction", "Error")
+    return _is_custom_function(node) or type(node).__name__ in ("CppFunction", "Error")
+
+
+def _is_custom_function(node: Any) -> bool:
+    return isinstance(node, torch.autograd.function.BackwardCFunction) and private.function_of(node) is not JaxNode
 
 
 def _has_hooks(node: Any) -> bool:

@@ -1,7 +1,6 @@
 """The checks that torch's kernels make of values: of indices, integer divisors and factorisations.
 
-Compiled code cannot raise, so each check becomes a result of the trace. An eager call raises if one has failed, and
-under a transform the other results are spoilt.
+Each check becomes a result of the trace, and `enforcing.py` acts on it.
 """
 
 from collections.abc import Iterator
@@ -9,7 +8,6 @@ from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import torch
-from jax import lax
 
 from interop.modules.translate.errors import place_of, users_line
 from interop.modules.translate.graph import Value, computed
@@ -58,14 +56,6 @@ def factorised(name: str, info: Value) -> Check:
     """`info` is LAPACK's, which is zero on success."""
     message = f"{name} got a matrix that is singular, or not positive definite"
     return _check(torch.linalg.LinAlgError, message, _are_between, info, 0, 1, None)
-
-
-def spoilt(array: Array, has_passed: Array) -> Array:
-    """After a failed check, NaN with a gradient of NaN, or the lowest integer of its type."""
-    if jnp.issubdtype(array.dtype, jnp.inexact):
-        spoil = jnp.where(has_passed, 1, jnp.nan).astype(array.real.dtype)
-        return lax.complex(array.real * spoil, array.imag * spoil) if jnp.iscomplexobj(array) else array * spoil
-    return jnp.where(has_passed, array, False if array.dtype == jnp.bool_ else jnp.iinfo(array.dtype).min)
 
 
 def _check(error_type: type[Exception], message: str, test: Any, *args: Any) -> Check:

@@ -17,6 +17,7 @@ from interop.modules.translate.recorder import READS_VALUES, SHARED_WITH_NUMPY, 
 
 _READ_VALUES = frozenset({torch.Tensor.numpy, torch.Tensor.__array__, torch.Tensor.tolist})
 _READ_MEMORY = frozenset({torch.Tensor.data_ptr, torch.Tensor.__dlpack__})
+_STALE_ROW = "it reads a row that a tensor has selected, after a write to its source; clone the row first"
 _CELLS = {torch.lstm: "lstm", torch.gru: "gru", torch.rnn_tanh: "tanh", torch.rnn_relu: "relu"}
 
 
@@ -40,6 +41,8 @@ class Interception(TorchFunctionMode):
             rows, index = function(*args, **kwargs), self.recorder.value_of(args[0] if args else kwargs["input"])
             self.recorder.checks.append(checks.in_range("one_hot", index, rows.shape[-1]))
             return rows
+        if function is torch.Tensor.__getitem__ and self._is_traced_position(args[1]):
+            return self._row(*args)
         if function is private.is_mask_left_aligned:  # whether a fused path could take a mask
             return False
         if function is private.grouped_mm and (operands := _rows_in_groups(*args, **kwargs)):
@@ -57,6 +60,21 @@ class Interception(TorchFunctionMode):
             if "its data is not allocated" in str(error):
                 return self._retry_with_numbers(function, args, kwargs)
             return self._retry_detached(error, function, args, kwargs)
+
+    def _is_traced_position(self, index: Any) -> bool:
+        is_integer = isinstance(index, torch.Tensor) and index.ndim == 0 and index.dtype in (torch.int32, torch.int64)
+        return is_integer and not self.recorder.value_of(index).is_constant
+
+    def _row(self, x: torch.Tensor, position: torch.Tensor) -> torch.Tensor:
+        """torch would read the position, to make a view. A copy does as well, until either is written to."""
+        row = torch.ops.aten.index(x, [position])
+        storage = self.recorder.memory.storage_of(row)
+        storage.why_read_only = "it writes to a row that a tensor has selected; clone the row first"
+        if private.is_traced(x):
+            source = self.recorder.memory.storage_of(x)
+            writes = source.writes
+            storage.why_stale = lambda: "" if source.writes == writes else _STALE_ROW
+        return row
 
     def _read_values(self, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         numbers = self.recorder.numbers_of(args[0])

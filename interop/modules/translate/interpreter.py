@@ -8,9 +8,10 @@ mode transposes it back.
 Under a rule, and inside a decomposition, nodes run *bare*: with no rules and no stopped gradients.
 """
 
+import contextlib
 import dataclasses
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import jax
@@ -21,13 +22,14 @@ from jax.custom_derivatives import SymbolicZero
 from interop.bridges.core.signature import jax_narrows
 from interop.bridges.jax.compiled import conjugated
 from interop.modules.translate import graph, ops
-from interop.modules.translate.backward import Backward, Trace
+from interop.modules.translate.backward import Backward, Trace, why_no_forward_mode
 from interop.modules.translate.decompositions import decomposition_of, trace_of
 from interop.modules.translate.errors import Unsupported, refusal
 from interop.modules.translate.graph import Node, Value, as_list, nodes_behind
 from interop.modules.translate.linearity import is_linear
 from interop.modules.translate.ops import jax_dtype
 from interop.modules.translate.ops.reductions import axes_of
+from interop.modules.translate.reverse_only import without_forward_mode
 from interop.modules.translate.schemas import by_name
 from interop.modules.translate.sharding import varying_alike
 from interop.modules.translate.x64 import in_64_bits
@@ -36,6 +38,14 @@ from tensor.nests.splitting import Positions, replaced, selected
 _ONCE = "the backward pass is not differentiable, so torch has no second derivative either"
 
 
+@contextlib.contextmanager
+def _promoting() -> Iterator[None]:
+    """The table broadcasts and mixes dtypes as torch does, whatever the caller allows in JAX code."""
+    with jax.numpy_rank_promotion("allow"), jax.numpy_dtype_promotion("standard"):
+        yield
+
+
+@_promoting()
 def run(inputs: Sequence[Value], arrays: Sequence[Any], outputs: Sequence[Value], is_bare: bool = False) -> list[Any]:
     known: dict[Any, Any] = dict(zip(inputs, arrays, strict=True))
     for node in nodes_behind(outputs, known):
@@ -127,12 +137,21 @@ def _refuse_derivative(reason: str, *_: Any) -> Any:
 def with_torchs_backward(trace: Trace) -> Callable[[Sequence[Any]], list[Any]]:
     """Runs a trace whose backward pass the user has customised. That pass is traced now, as part of the snapshot."""
     try:
-        backward = trace.backward(trace.differentiable_outputs, trace.differentiable_inputs)
-        has_forward_mode = _is_linear(backward)
+        can_transpose = _is_linear(trace.backward(trace.differentiable_outputs, trace.differentiable_inputs))
     except Exception as error:  # a function that is only ever called needs no backward pass
         reason = f"tracing the backward pass raised {type(error).__name__}: {error}"
         return lambda arrays: _without_any_derivative(trace, reason, arrays)
-    return functools.partial(_with_forward_rule if has_forward_mode else _with_reverse_rule, trace)
+    obstacle = why_no_forward_mode(trace) if can_transpose else "its backward pass is not linear"
+    if obstacle is None:
+        return functools.partial(_with_forward_rule, trace)
+    return lambda arrays: _with_reverse_rule(trace, [without_forward_mode(obstacle, array) for array in arrays])
+
+
+def has_linear_backward(trace: Trace) -> bool:
+    try:
+        return _is_linear(trace.backward(trace.differentiable_outputs, trace.differentiable_inputs))
+    except NotImplementedError:
+        return False
 
 
 def _without_any_derivative(trace: Trace, reason: str, arrays: Sequence[Any]) -> list[Any]:
@@ -173,6 +192,7 @@ def _with_forward_rule(trace: Trace, arrays: Sequence[Any], node: Node | None = 
     return function(*varying_alike(arrays))
 
 
+@_promoting()
 def _push_forward(
     trace: Trace, primals: Sequence[Any], tangents: Sequence[Any], moving: Positions, node: Node | None
 ) -> tuple[list[Any], list[Any]]:

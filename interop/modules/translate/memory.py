@@ -88,7 +88,7 @@ class Storage:
     families: list[Family] = field(default_factory=list)
     writes: int = 0
     why_read_only: str | None = None
-    is_stale: Callable[[], bool] = bool  # whether code outside torch has written to it
+    why_stale: Callable[[], str] = str  # not empty once it has missed a write that torch's own would show
 
 
 @dataclass(eq=False)
@@ -145,8 +145,8 @@ class Memory:
 
     def value_of(self, tensor: torch.Tensor) -> Value:
         entry = self._entry(tensor)
-        if entry.family.storage.is_stale():
-            raise Unsupported("it reads a tensor whose memory NumPy has written to; clone the tensor when it is made")
+        if reason := entry.family.storage.why_stale():
+            raise Unsupported(reason)
         if entry.writes != entry.family.storage.writes:
             entry.value, entry.writes = self.read(tensor, entry.geometry), entry.family.storage.writes
         return entry.value

@@ -12,7 +12,6 @@ from tensor.core.extras import private_names_for
 
 address_of = operator.attrgetter("_cdata")  # of a tensor or a storage
 function_of = operator.attrgetter("_forward_cls")  # of the node of a custom `autograd.Function`
-number_of = operator.methodcaller("_sequence_nr")  # of any node
 
 with private_names_for("interop.translate", torch):
     from torch._decomp import decomposition_table as decomposition_table
@@ -22,7 +21,7 @@ with private_names_for("interop.translate", torch):
     OpOverload, HigherOrderOperator = torch._ops.OpOverload, torch._ops.HigherOrderOperator
     grouped_mm, is_mask_left_aligned = torch._grouped_mm, torch._nested_tensor_from_mask_left_aligned
     CONDITION_OF_A_CHECK = torch.ops.aten._is_all_true  # as in `torch.distributions`
-    running_node, next_node_number = torch._C._current_autograd_node, torch.autograd._get_sequence_nr
+    running_node = torch._C._current_autograd_node
     is_forward_mode_enabled = torch._C._is_fwd_grad_enabled
     without_dispatch_modes, without_function_modes = torch._C._DisableTorchDispatch, torch._C.DisableTorchFunction
     _Key = torch._C.DispatchKey
@@ -30,6 +29,11 @@ with private_names_for("interop.translate", torch):
 
 def hooks_of(tensor: torch.Tensor) -> list[Callable[..., Any]]:
     return list((tensor._backward_hooks or {}).values())
+
+
+def count_of_outputs(node: Any) -> int:
+    """Of the forward op that made an autograd node."""
+    return len(node._input_metadata)
 
 
 def has_accumulation_hooks(tensor: torch.Tensor) -> bool:
@@ -43,12 +47,6 @@ def hooks_of_all_modules() -> list[Callable[..., Any]]:
 
 def is_traced(value: Any) -> bool:
     return issubclass(type(value), fake_tensor.FakeTensor)
-
-
-def packing_hook() -> Callable[..., Any] | None:
-    """The first of the two that `saved_tensors_hooks` has installed."""
-    hooks = torch._C._autograd._top_saved_tensors_default_hooks(True)
-    return None if hooks is None else hooks[0]
 
 
 def mark_as_parameter(tensor: Any) -> None:

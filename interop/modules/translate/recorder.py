@@ -11,7 +11,7 @@ from typing import Any, NoReturn
 import torch
 
 from autodiff.guards.fingerprints import fingerprint
-from interop.bridges.torch.private import schema_of
+from interop.bridges.torch.private import next_node_number, saved_tensor_hooks, schema_of
 from interop.modules.translate import checks, private, schemas
 from interop.modules.translate.draws import OWN_SEED, Draws
 from interop.modules.translate.errors import Unsupported, library_functions, refusal, users_line
@@ -36,6 +36,7 @@ aten = torch.ops.aten
 
 READS_VALUES = "Python reads a tensor's values, for a branch or as a number, and they are not known when tracing"
 SHARED_WITH_NUMPY = "it writes to a tensor whose memory NumPy shares; clone the tensor first"
+_WRITTEN_BY_NUMPY = "it reads a tensor whose memory NumPy has written to; clone the tensor when it is made"
 _SHAPE_FROM_VALUES = "the shape of its result depends on the values of a tensor"
 _OUTSIDE = "it writes to a tensor from outside the function, which a pure function cannot; make that a module's buffer"
 _NEEDS_VALUES = fake_tensor.DataDependentOutputException, fake_tensor.DynamicOutputShapeException
@@ -225,7 +226,7 @@ class Recorder(TorchDispatchMode):
             if not fresh and self.memory.is_detached(target):
                 # Through `.data`, autograd does not notice if this changes what it has saved. The trace checks later.
                 error = refusal(op, "it changes, through `.data`, a tensor that the backward pass needs", users_line())
-                self.hidden_writes.append((self.memory.storage_of(target), private.next_node_number(), error))
+                self.hidden_writes.append((self.memory.storage_of(target), next_node_number(), error))
             self.memory.write(target, value, _is_recorded(arguments) and not fresh)
         returned = fresh or targets[: len(schema_of(op).returns)]
         return tuple(returned) if len(returned) > 1 else next(iter(returned), None)
@@ -309,7 +310,8 @@ class Recorder(TorchDispatchMode):
         constant = self._constant(real)
         if not real.untyped_storage().resizable():
             storage, first = self.memory.storage_of(constant), contents()
-            storage.why_read_only, storage.is_stale = SHARED_WITH_NUMPY, lambda: contents() != first
+            storage.why_read_only = SHARED_WITH_NUMPY
+            storage.why_stale = lambda: "" if contents() == first else _WRITTEN_BY_NUMPY
         return constant
 
     def _stand_in(self, tensor: torch.Tensor) -> torch.Tensor:
@@ -324,8 +326,7 @@ class Recorder(TorchDispatchMode):
 
     def _note_packing_hooks(self) -> None:
         """Hooks on saved tensors may change them. Those of `torch.utils.checkpoint` only compute them again."""
-        hook = private.packing_hook()
-        if hook is not None and getattr(hook, "__module__", None) != "torch.utils.checkpoint":
+        if any(getattr(hook, "__module__", None) != "torch.utils.checkpoint" for hook in saved_tensor_hooks()):
             self.is_customised = True
 
 

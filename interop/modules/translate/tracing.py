@@ -8,19 +8,20 @@ from typing import Any, NoReturn
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import torch
 
 from interop.bridges.core import snapshot as undoing
 from interop.bridges.core.call import Withheld
 from interop.bridges.core.signature import jax_narrows
 from interop.modules.translate import private
-from interop.modules.translate.backward import Trace, check_hidden_writes, is_customised
-from interop.modules.translate.checks import Check, spoilt
+from interop.modules.translate.backward import Trace, check_hidden_writes, is_customised, trace_of_hooks
+from interop.modules.translate.checks import Check
 from interop.modules.translate.draws import Draws
 from interop.modules.translate.errors import refusal, users_line
-from interop.modules.translate.graph import Value, are_same
+from interop.modules.translate.graph import NO_DERIVATIVE, Value, are_same, computed
 from interop.modules.translate.interception import Interception
-from interop.modules.translate.interpreter import is_wide, run, with_torchs_backward
+from interop.modules.translate.interpreter import has_linear_backward, is_wide, run, with_torchs_backward
 from interop.modules.translate.private import is_traced
 from interop.modules.translate.recorder import Recorder
 from interop.modules.translate.sharding import with_automatic_axes
@@ -29,13 +30,12 @@ from tensor.nests.reachable import reachable
 from tensor.nests.specs import Spec
 from tensor.nests.splitting import Layout, selected, split
 
-TOO_LARGE = -(2**31)  # stands for an integer result that does not fit in the int32 of JAX without x64
-
 
 class TracedCall:
-    """`compiled(key, *state, *arrays)` gives the result's arrays, the `updated` buffers, and how any `checks` went.
+    """`compiled(key, *state, *arrays)` gives the result's arrays, the `updated` buffers, and how any checks went.
 
-    `state` has every weight and buffer, and `differentiable` names those that may get a gradient.
+    `state` has every weight and buffer, and `differentiable` names those that may get a gradient. `errors` has
+    what each check raises.
     """
 
     def __init__(
@@ -77,6 +77,7 @@ class TracedCall:
                 for tensor in state.values():
                     recorder.memory.storage_of(tensor).why_read_only = "the backward pass writes to the module"
                 custom = with_torchs_backward(trace) if is_customised(trace) else None
+                unused = self._interception.without_derivative + self._refused_for_hooks(state)
         finally:
             before.restore(is_traced, expects_changes=False)
             _clear_caches(recorder)
@@ -84,11 +85,13 @@ class TracedCall:
                 if tensor.is_leaf and is_traced(tensor.grad):
                     tensor.grad = None
         trace.around_backward = self._refuse_backward if has_changes else snapshot.as_it_was
-        self.first_draw, unused = recorder.first_draw, self._interception.without_derivative
+        self.first_draw = recorder.first_draw
 
         def interpret(*arrays: Any) -> list[Any]:
             run(trace.inputs, arrays, unused)  # these raise if they are differentiated
-            return self._checked(run(trace.inputs, arrays, trace.outputs) if custom is None else custom(arrays))
+            outputs = run(trace.inputs, arrays, trace.outputs) if custom is None else custom(arrays)
+            count = len(outputs) - len(self.errors)
+            return [*outputs[:count], jnp.stack(outputs[count:])] if self.errors else outputs
 
         def translated(*arrays: Any) -> list[Any]:
             return with_automatic_axes(interpret, arrays)(*arrays)
@@ -96,15 +99,18 @@ class TracedCall:
         translated.__name__ = snapshot.name.partition(" ")[0]
         self.compiled = jax.jit(translated)
 
-    def _checked(self, outputs: list[Any]) -> list[Any]:
-        """The outputs end with the outcome of each check. An integer that does not fit spoils only itself."""
-        if not self.checks:
-            return outputs
-        outputs, passed = outputs[: -len(self.checks)], outputs[-len(self.checks) :]
-        if fatal := [x for x, check in zip(passed, self.checks, strict=True) if check.error_type is not OverflowError]:
-            count, has_passed = len(self.result.positions), jnp.stack(fatal).all()
-            outputs[:count] = [spoilt(output, has_passed) for output in outputs[:count]]
-        return [*outputs, jnp.stack(passed)]
+    def _refused_for_hooks(self, state: dict[str, torch.Tensor]) -> list[Value]:
+        """torch hands a weight's hook the sum over all calls, and JAX differentiates each call alone."""
+        reason = (
+            "a hook on {!r} is not linear, so it has to see the gradient of all calls together; "
+            "remove it, and apply it to the gradient in JAX"
+        )
+        hooked = {name: tensor for name, tensor in state.items() if private.hooks_of(tensor)}
+        return [
+            computed(NO_DERIVATIVE, self._state[name], reason.format(name))
+            for name, tensor in hooked.items()
+            if not has_linear_backward(trace_of_hooks(tensor))
+        ]
 
     def _input(self, spec: Spec, is_differentiable: bool) -> Value:
         if not isinstance(dtype := getattr(torch, spec.dtype, None), torch.dtype):
@@ -145,10 +151,11 @@ class TracedCall:
             new = {name: self._buffer(module_of(fn), name, state[name]) for name in names}
             self.updated = [name for name in names if recorder.value_of(new[name]) is not old[name]]
             tensors = self._narrowed(tensors + [new[name].detach() for name in self.updated])
-            self.checks = list(recorder.checks)
+            checks = list(recorder.checks)
+            self.errors = tuple((check.error_type, check.message) for check in checks)
             inputs = [recorder.draws.key, *self._state.values(), *self._arrays]
-            outputs = [*map(recorder.read, tensors), *[check.has_passed for check in self.checks]]
-            sources = tensors + [None] * len(self.checks)
+            outputs = [*map(recorder.read, tensors), *[check.has_passed for check in checks]]
+            sources = tensors + [None] * len(checks)
             return Trace(recorder, inputs, list(map(self._leaves.get, inputs)), outputs, sources)
 
     def _call_again(self, first: Trace, fn: Any, state: dict[str, Any], copies_arguments: bool) -> Trace:
@@ -160,11 +167,28 @@ class TracedCall:
                 setattr(module_of(fn).get_submodule(owner), attribute, state[name])
         # With another key and other arguments, it shows if the second call reads what the first one got.
         self._recorder.draws, self._arrays = Draws(), [dataclasses.replace(value) for value in self._arrays]
+        between = undoing.Snapshot()
+        between.extend([module_of(fn)])
         second = self._call(fn, state, copies_arguments)
+        if self._keeps_changing(between):
+            reason = "each call counts or collects something in an attribute; keep such state in a buffer, or return it"
+            raise refusal(self._snapshot.name, reason, users_line())
         if not are_same((first.inputs, first.outputs), (second.inputs, second.outputs)):
             reason = "its result depends on an attribute or a variable that it changes; keep such state in a buffer"
             raise refusal(self._snapshot.name, reason, users_line())
         return second
+
+    def _keeps_changing(self, before: undoing.Snapshot) -> bool:
+        """Whether a container has grown or a number has changed. That could switch a branch at any later call."""
+
+        def numbers_of(value: Any) -> Any:
+            if is_traced(value):
+                value = self._recorder.numbers_of(value)
+            is_numbers = isinstance(value, int | float | np.number | np.ndarray | torch.Tensor)
+            return repr(value.tolist() if hasattr(value, "tolist") else value) if is_numbers else None
+
+        replaced = before.replaced_entries(is_traced)
+        return before.has_grown() or any(numbers_of(old) != numbers_of(holder[key]) for holder, key, old in replaced)
 
     def _buffer(self, module: Any, name: str, old: torch.Tensor) -> torch.Tensor:
         new = module.get_buffer(name)
@@ -182,8 +206,7 @@ class TracedCall:
                         f"{self._snapshot.name} returns {tensor.dtype}, which JAX has only with x64; "
                         "cast the result, or set jax_enable_x64"
                     )
-                fits = tensor.int() == tensor
-                tensor = torch.where(fits, tensor.int(), TOO_LARGE)
+                fits, tensor = tensor.int() == tensor, tensor.int()
                 message = f"{self._snapshot.name} returns an integer that needs 64 bits; set jax_enable_x64"
                 self._recorder.checks.append(Check(self._recorder.value_of(fits.all()), OverflowError, message))
             narrowed.append(tensor)

@@ -15,6 +15,7 @@ from interop.bridges.jax.pytrees import register_transformers_containers
 from interop.bridges.torch.module_state import ModuleState
 from interop.bridges.torch.parameters import BUFFERS, PARAMETERS, Kind, places_for
 from interop.conversions import to_jax
+from interop.modules.translate.enforcing import enforced
 from interop.modules.translate.errors import refusal, users_line
 from interop.modules.translate.snapshot import Snapshot, module_of
 from interop.modules.translate.tracing import TracedCall
@@ -86,10 +87,8 @@ class Translation(ModuleState):
             raise NotImplementedError(f"{self._snapshot.name} updates the buffer {lost[0]!r}; {cure}")
 
         outputs = call.compiled(0 if call.first_draw is None else key, *state.values(), *arrays)
-        if call.checks and not isinstance(passed := outputs.pop(), jax.core.Tracer):
-            for check, has_passed in zip(call.checks, passed.tolist(), strict=True):
-                if not has_passed:
-                    raise check.error_type(check.message)
+        if call.errors:
+            outputs = enforced(outputs[:-1], outputs[-1], call.errors)
         count = len(call.result.positions)
         state |= zip(call.updated, outputs[count:], strict=True)
         return call.result.fill(outputs[:count]), {name: state[first] for name, first in buffer_names.items()}

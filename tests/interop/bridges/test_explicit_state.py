@@ -257,3 +257,37 @@ def test_parameters_are_the_modules_own_while_a_step_is_running():
     assert model.parameters()["weight"].item() == expected
     may_finish.set()
     step.join()
+
+
+@pytest.mark.parametrize("use_reentrant", [False, True])
+def test_a_checkpoint_is_refused_when_torch_itself_calls(use_reentrant):
+    layer, x = nn.Linear(3, 3), torch.ones(3, requires_grad=True)
+    module = Calling(lambda x: checkpoint(layer, x, use_reentrant=use_reentrant))
+    module.layer = layer
+    with pytest.raises(RuntimeError, match="second run would not get the weights"):
+        torch_function(module).apply({"layer.weight": torch.eye(3)}, x)
+    masked = stateless(lambda x: checkpoint(nn.functional.dropout, x, use_reentrant=use_reentrant))
+    with pytest.raises(RuntimeError, match="second run would not get the weights"):
+        masked(torch.zeros(2, dtype=torch.uint32), x)
+
+    apply = torch_function(layer).apply
+    checkpoint(lambda x: apply({"weight": 2 * torch.eye(3)}, x), x, use_reentrant=use_reentrant).sum().backward()
+    assert x.grad.tolist() == [2, 2, 2]
+
+
+@pytest.mark.parametrize("transform", [lambda f: f, jax.jit], ids=["eager", "jit"])
+def test_a_counter_in_an_attribute_is_refused(transform):
+    class Counting(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.steps = 0
+
+        def forward(self, x):
+            self.steps += 1
+            return x * self.steps
+
+    model = torch_function(module := Counting())
+    for _ in range(2):
+        with pytest.raises(NotImplementedError, match="updates a number or an array"):
+            transform(model.apply_stateful)({}, {}, KEY, jnp.ones(2))
+    assert module.steps == 0

@@ -55,9 +55,18 @@ def check(module, how):
         assert_close(buffers[name], buffer, name=name)
 
 
+def check_a_bad_index():
+    lookup, mesh = interop.translate(lambda i: torch.ones(3)[i]), jax.make_mesh((4,), ("data",), (AxisType.Auto,))
+    indices = jax.device_put(np.arange(4, dtype=np.int32), NamedSharding(mesh, P("data")))
+    assert np.isnan(jax.jit(lookup)(indices)).all()
+    each_alone = jax.shard_map(lookup, mesh=mesh, in_specs=P("data"), out_specs=P("data"))
+    assert np.isnan(jax.jit(each_alone)(indices)).tolist() == [False, False, False, True]
+
+
 if __name__ == "__main__":
     jax.config.update("jax_num_cpu_devices", 4)
     torch.manual_seed(0)
+    check_a_bad_index()
     check(Model(None, nn.BatchNorm1d(4)), "jit")
     check(Model(None, nn.BatchNorm1d(4)), "explicit axes")
     check(Model(None, nn.Identity()), "grad inside")

@@ -270,3 +270,46 @@ def test_a_gradient_penalty_through_common_layers():
     torch.manual_seed(0)
     with torch.backends.mkldnn.flags(enabled=False):
         assert_module_agrees(Penalty(), torch.randn(2, 2, 6, 6))
+
+
+def test_a_weights_hook_that_needs_the_sum_over_all_calls_raises():
+    module = nn.Linear(2, 2)
+    module.weight.register_hook(lambda gradient: gradient.clamp(-1, 1))
+    model, x = interop.translate(module), jnp.ones(2)
+    assert_close(jax.grad(lambda x: model(x).sum())(x), module.weight.sum(0))
+    with pytest.raises(NotImplementedError, match="a hook on 'weight' is not linear"):
+        jax.grad(lambda weights: model.apply(weights, model.apply(weights, x)).sum())(model.parameters())
+
+
+def test_forward_mode_does_not_replace_a_functions_own_jvp():
+    class WithJvp(Reversal):
+        jvp = staticmethod(lambda context, tangent: 7 * tangent)
+
+    assert_function_agrees(WithJvp.apply, X, ["value", "gradient"])
+    for transform in (jax.jacfwd, lambda f: jax.jit(jax.jacfwd(f))):
+        with pytest.raises(TypeError, match="the `jvp` of WithJvp"):
+            transform(interop.translate(WithJvp.apply))(jnp.ones(3))
+
+
+def test_a_function_can_ask_for_none_for_an_unused_output():
+    class Pair(torch.autograd.Function):
+        @staticmethod
+        def forward(context, x):
+            context.set_materialize_grads(False)
+            return 2 * x, 3 * x
+
+        @staticmethod
+        def backward(context, first, second):
+            return 5 * first if second is None else first + second
+
+    function = interop.translate(Pair.apply)
+    assert jax.jit(jax.grad(lambda x: function(x)[0]))(1.0) == 5
+    assert jax.grad(lambda x: sum(function(x)))(1.0) == 2
+
+
+def test_a_singular_determinant_has_its_true_gradient():
+    """torch gives it with `create_graph`, and zeros without."""
+    x = torch.tensor([[1.0, 2], [2, 4]], requires_grad=True)
+    (expected,) = torch.autograd.grad(torch.linalg.det(x), x, create_graph=True)
+    assert_close(jax.grad(interop.translate(torch.linalg.det))(interop.to_jax(x.detach())), expected)
+    assert expected.any()

@@ -14,6 +14,8 @@ from torch import nn
 import interop
 from tests.interop.modules.translate.comparing import assert_close, assert_function_agrees
 
+XLA_ERRORS = jax.errors.JaxRuntimeError, ValueError  # which one depends on how the call was dispatched
+
 X = torch.linspace(-1, 2, 12).reshape(3, 4)
 
 VIEWS = [
@@ -176,7 +178,8 @@ def test_a_result_that_needs_64_bits():
     large = interop.translate(lambda x: x << 31)
     with pytest.raises(OverflowError, match="64 bits"):
         large(jnp.array([0, 3]))
-    assert jax.jit(large)(jnp.array([0, 3])).tolist() == [0, -(2**31)]
+    with pytest.raises(XLA_ERRORS, match="64 bits"):
+        jax.jit(large)(jnp.array([0, 3])).block_until_ready()
 
 
 @pytest.mark.parametrize(
@@ -191,12 +194,50 @@ def test_a_result_that_needs_64_bits():
         (lambda x, i: torch.linalg.inv(x + i * x), torch.linalg.LinAlgError),
     ],
 )
-def test_a_value_that_torch_refuses_raises_or_under_jit_gives_nan(function, error):
+def test_a_value_that_torch_refuses_raises(function, error):
     translated, x = interop.translate(function), jnp.eye(3)
     assert_close(translated(x, jnp.array([0])), function(torch.eye(3), torch.tensor([0])))
     with pytest.raises(error, match="lambda x, i"):
         translated(x, jnp.array([-1]))
-    assert np.isnan(jax.jit(translated)(x, jnp.array([-1]))).all()
+    with pytest.raises(XLA_ERRORS, match=rf"(?s){error.__name__}.*lambda x, i"):
+        jax.jit(translated)(x, jnp.array([-1])).block_until_ready()
+
+
+def test_a_bad_index_raises_under_each_transform_and_is_nan_once_exported():
+    lookup, x = interop.translate(lambda x, i: x[i].sin()), jnp.ones(3)
+    good, bad = jnp.array([0, 2]), jnp.array([0, 3])
+
+    def scanned(x, indices):
+        return jax.lax.scan(lambda total, i: (total + lookup(x, i), None), 0.0, indices)[0]
+
+    batched = jax.vmap(lookup, (None, 0))
+    for function in (batched, jax.jit(batched), scanned, jax.jit(jax.grad(scanned))):
+        assert np.isfinite(function(x, good)).all()
+        with pytest.raises((IndexError, *XLA_ERRORS), match="out of range for size 3"):
+            function(x, bad).block_until_ready()
+    assert "callback" not in jax.jit(lookup).lower(x, good).as_text()
+    exported = jax.export.export(jax.jit(lookup))(x, good)
+    assert np.isfinite(exported.call(x, good)).all() and np.isnan(exported.call(x, bad)).all()
+
+
+def test_a_row_that_a_tensor_selects_cannot_miss_a_write():
+    def writes_to_source(x, i):
+        row = x[i]
+        x.mul_(2)
+        return row
+
+    assert interop.translate(lambda x, i: x[i])(jnp.eye(2), jnp.array(-1)).tolist() == [0, 1]
+    for function in (writes_to_source, lambda x, i: x[i].mul_(2) + x):
+        with pytest.raises(NotImplementedError, match="a row that a tensor has selected"):
+            interop.translate(function)(jnp.eye(2), jnp.array(1))
+
+
+def test_strict_promotion_in_jax_does_not_reach_torch_code():
+    translated = interop.translate(lambda x, i: (F.layer_norm(x + x[0], [3]).abs() * i).sum())
+    x, i = jnp.eye(3), jnp.arange(3)
+    with jax.numpy_rank_promotion("raise"), jax.numpy_dtype_promotion("strict"):
+        strict = jax.grad(translated)(x, i)
+    assert_close(strict, jax.grad(translated)(x, i))
 
 
 def test_whole_quotients_are_exact():

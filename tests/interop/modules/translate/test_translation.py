@@ -124,6 +124,35 @@ def test_state_outside_buffers_raises(update):
         interop.translate(Forgetful(update))(jnp.ones(2))
 
 
+@pytest.mark.parametrize(
+    ("start", "advance", "count"),
+    [
+        (0, lambda state, x: state + 1, int),
+        (torch.zeros(()), lambda state, x: state + 1, int),
+        ([], lambda state, x: state.append(x) or state, len),
+    ],
+)
+def test_state_that_only_a_later_call_would_show_raises(start, advance, count):
+    class WarmUp(nn.Module):
+        def forward(self, x):
+            self.state = advance(self.state, x)
+            return x if count(self.state) < 100 else 2 * x
+
+    module = WarmUp()
+    module.state = start
+    with pytest.raises(NotImplementedError, match="keep such state in a buffer"):
+        interop.translate(module)(jnp.ones(2))
+
+
+def test_an_attribute_that_only_shows_the_last_call_is_harmless():
+    class Remembering(nn.Module):
+        def forward(self, x):
+            self.input, self.size, self.steps = x, 1000 * len(x), torch.arange(len(x))
+            return x * self.steps
+
+    assert interop.translate(Remembering())(jnp.ones(2)).tolist() == [0, 1]
+
+
 class Holder(nn.Module):
     def __init__(self, function, **attributes):
         super().__init__()

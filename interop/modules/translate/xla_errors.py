@@ -1,0 +1,78 @@
+"""Makes compiled code fail with a message, on the CPU, by a custom call that does nothing else.
+
+A Python callback could raise too, but JAX neither exports nor caches on disk a program that has one. The structs are
+the leading fields of those in XLA's `ffi/api/c_api.h`, whose layout only a new major version may change.
+"""
+
+import ctypes
+import functools
+from ctypes import POINTER, c_char_p, c_int, c_int64, c_size_t, c_void_p
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+_TARGET = "tensorferry_fail"
+_METADATA_EXTENSION, _INVALID_ARGUMENT = 1, 3
+
+
+def _struct(**fields: Any) -> Any:
+    return type("Struct", (ctypes.Structure,), {"_fields_": list(fields.items())})
+
+
+_Version = _struct(struct_size=c_size_t, extension=c_void_p, major=c_int, minor=c_int)
+_Metadata = _struct(struct_size=c_size_t, version=_Version, traits=ctypes.c_uint32)
+_Extension = _struct(struct_size=c_size_t, type=c_int, next=c_void_p, metadata=POINTER(_Metadata))
+_ErrorArguments = _struct(struct_size=c_size_t, extension=c_void_p, message=c_char_p, code=c_int)
+_Api = _struct(
+    struct_size=c_size_t,
+    extension=c_void_p,
+    version=_Version,
+    internal=c_void_p,
+    create_error=ctypes.CFUNCTYPE(c_void_p, POINTER(_ErrorArguments)),
+)
+_Text = _struct(start=c_void_p, length=c_size_t)
+_Buffers = _struct(struct_size=c_size_t, extension=c_void_p, count=c_int64, types=c_void_p, buffers=c_void_p)
+_Attributes = _struct(
+    struct_size=c_size_t,
+    extension=c_void_p,
+    count=c_int64,
+    types=c_void_p,
+    names=c_void_p,
+    values=POINTER(POINTER(_Text)),
+)
+_CallFrame = _struct(
+    struct_size=c_size_t,
+    extension=POINTER(_Extension),
+    api=POINTER(_Api),
+    context=c_void_p,
+    stage=c_int,
+    arguments=_Buffers,
+    results=_Buffers,
+    attributes=_Attributes,
+)
+
+
+@ctypes.CFUNCTYPE(c_void_p, POINTER(_CallFrame))
+def _handler(pointer: Any) -> int | None:
+    frame = pointer.contents
+    if frame.extension and frame.extension.contents.type == _METADATA_EXTENSION:  # XLA asks before it registers one
+        metadata = frame.extension.contents.metadata.contents
+        minor = frame.api.contents.version.minor if frame.api else 1
+        metadata.version, metadata.traits = _Version(ctypes.sizeof(_Version), None, 0, minor), 0
+        return None
+    text = frame.attributes.values[0].contents
+    size = _ErrorArguments.code.offset + _ErrorArguments.code.size
+    message = ctypes.string_at(text.start, text.length)
+    return frame.api.contents.create_error(_ErrorArguments(size, None, message, _INVALID_ARGUMENT))
+
+
+@functools.cache
+def _register() -> None:
+    jax.ffi.register_ffi_target(_TARGET, jax.ffi.pycapsule(_handler), platform="cpu")
+
+
+def fail(message: str, cause: Any) -> Any:
+    """Stands for a boolean, and fails when it is computed. As a function of `cause`, it is not computed in advance."""
+    _register()
+    return jax.ffi.ffi_call(_TARGET, jax.ShapeDtypeStruct((), jnp.bool_))(cause, message=message)
