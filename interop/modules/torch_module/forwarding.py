@@ -6,7 +6,9 @@ these for writes would be right, but would copy every parameter at every call.
 
 from typing import Any, NamedTuple
 
-from jax.extend.core import Literal, jaxprs_in_params
+from jax.extend.core import Literal
+
+from autodiff.compilation.moved_names import jaxprs_in_params
 
 
 class Source(NamedTuple):

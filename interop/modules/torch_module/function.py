@@ -13,6 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.interpreters import partial_eval
 
+from autodiff.compilation.moved_names import is_tree_node
 from interop.bridges import jax_function
 from interop.modules.torch_module.adapter import Adapter, Invocation, Modes, is_inexact, without_key
 from interop.modules.torch_module.forwarding import forwarded_inputs
@@ -60,7 +61,7 @@ class _Pickler(cloudpickle.Pickler):
     """
 
     def reducer_override(self, value: Any) -> Any:
-        if isinstance(value, type) and (_has_name(value) or jax.tree_util.is_tree_node(value)):
+        if isinstance(value, type) and (_has_name(value) or is_tree_node(value)):
             return NotImplemented
         return super().reducer_override(value)
 

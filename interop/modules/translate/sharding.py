@@ -6,15 +6,17 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from autodiff.compilation import moved_names
+
 
 def varying_over(array: Any, axes: frozenset[Any]) -> Any:
     """The transpose of this cast is the sum across devices that a shared weight's gradient needs."""
-    missing = axes - jax.typeof(array).manual_axis_type.varying
-    return jax.lax.pcast(array, tuple(missing), to="varying") if missing else array
+    missing = axes - moved_names.varying_axes(jax.typeof(array))
+    return moved_names.cast_to_varying(array, tuple(missing)) if missing else array
 
 
 def axes_of(arrays: Sequence[Any]) -> frozenset[Any]:
-    return frozenset().union(*[jax.typeof(array).manual_axis_type.varying for array in arrays])
+    return frozenset().union(*[moved_names.varying_axes(jax.typeof(array)) for array in arrays])
 
 
 def varying_alike(arrays: Sequence[Any], others: Sequence[Any] = ()) -> list[Any]:
@@ -24,7 +26,7 @@ def varying_alike(arrays: Sequence[Any], others: Sequence[Any] = ()) -> list[Any
 
 
 def zeros_of(aval: Any) -> Any:
-    return varying_over(jnp.zeros(aval.shape, aval.dtype), aval.manual_axis_type.varying)
+    return varying_over(jnp.zeros(aval.shape, aval.dtype), moved_names.varying_axes(aval))
 
 
 def with_automatic_axes(function: Callable[..., Any], arrays: Sequence[Any]) -> Callable[..., Any]:
