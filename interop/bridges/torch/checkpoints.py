@@ -14,7 +14,8 @@ def refusing_checkpoints(work: Callable[..., Any], /, *args: Any, **kwargs: Any)
     """A checkpoint would run the module again after the call, with its own weights and with torch's generator."""
     first = private.next_node_number()
     result = work(*args, **kwargs)
-    pending, seen = [getattr(array, "grad_fn", None) for array in split(result)[0]], {None}
+    pending: list[Any] = [getattr(array, "grad_fn", None) for array in split(result)[0]]
+    seen = {None}
     while pending:
         if (node := pending.pop()) not in seen and private.number_of(node) >= first:
             if _is_checkpointed(node):

@@ -8,6 +8,7 @@ import torch
 
 from interop.bridges.core.torch_attributes import look_up_all
 from interop.bridges.torch.private import base_of, schema_of
+from interop.bridges.torch.private import saved_tensor_hooks
 from tensor.core.extras import private_names_for
 
 address_of = operator.attrgetter("_cdata")  # of a tensor or a storage
@@ -80,4 +81,4 @@ with private_names_for("interop.translate", torch):
     hooks_of_all_modules()
     look_up_all(torch.Tensor, torch.nn.Module())
     with keeping_conjugates_lazy():
-        packing_hook()
+        saved_tensor_hooks()
