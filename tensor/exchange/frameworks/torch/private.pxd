@@ -1,3 +1,4 @@
+from cpython.object cimport PyObject
 from libc.stdint cimport int8_t, int64_t, uint8_t, uint16_t, uint64_t
 
 from tensor.core.capi cimport atomic_int
@@ -5,10 +6,6 @@ from tensor.core.abi cimport Deleter
 from tensor.core.dtypes cimport DType
 from tensor.core.memory cimport Memory
 from tensor.core.view cimport View
-
-cdef extern from *:
-    # A variable that calls `unlock_moves` when its function ends, even by one of torch's C++ exceptions.
-    ctypedef int Unlocker "__attribute__((cleanup(tensorferry_unlock_moves))) int"
 
 ctypedef void* (*Allocate)(size_t nbytes) noexcept nogil
 
@@ -46,7 +43,7 @@ ctypedef struct TensorMetadata:
     uint64_t dispatch_keys
 
 ctypedef struct TensorObject:
-    void* header[2]
+    PyObject header
     TensorImpl* impl
 
 # Stands in for a storage's deleter, so that the block is freed only when torch and our views have all let go.
@@ -73,4 +70,3 @@ cdef bint is_unwritable(View view)
 cpdef bint can_be_copy_on_write(View view)
 cdef void make_copy_on_write(object tensor) noexcept
 cdef void make_copy_on_write_if_unwritable(object tensor) noexcept
-cdef void unlock_moves "tensorferry_unlock_moves"(int* unlocker) noexcept nogil

@@ -13,7 +13,7 @@ Older versions of torch have no such hook, and get a copy.
 
 import ctypes
 import mmap
-import os
+import sys
 import weakref
 from functools import partial
 from typing import Any
@@ -39,12 +39,12 @@ from cython.cimports.tensor.exchange.frameworks.torch.private import (
     RefCount,
     StorageImpl,
     TensorMetadata,
-    Unlocker,
     impl_of,
 )
 from torch.autograd import forward_ad
 
 from tensor.core.dtypes import DType, find_dtype
+from tensor.core.forking import after_fork
 from tensor.core.memory import Memory
 from tensor.core.view import View
 
@@ -251,9 +251,9 @@ def clone_on_write(source: Any) -> Any:
 @cython.cfunc
 @cython.nogil
 @cython.exceptval(check=False)
-def _move_to_copy(storage: cython.pointer[StorageImpl]) -> cython.void:
-    """Gives the storage a counted copy of its block. It keeps the old one too, which an op may still be reading."""
-    ref_count = cython.cast(cython.pointer[RefCount], _torch_allocate(COUNT_ROOM + storage.nbytes))
+def _move_to_copy(storage: cython.pointer[StorageImpl], block: cython.p_void) -> cython.void:
+    """Gives the storage a counted copy in `block`. It keeps the old one too, which an op may still be reading."""
+    ref_count = cython.cast(cython.pointer[RefCount], block)
     atomic_store(cython.address(ref_count.holders), 1)
     ref_count.deleter, ref_count.free_count = cython.NULL, _torch_free
     ref_count.former_deleter, ref_count.former_argument = storage.deleter, storage.deleter_argument
@@ -271,20 +271,16 @@ def _leave_alone(block: cython.p_void) -> cython.void:
 @cython.cfunc
 @cython.nogil
 @cython.exceptval(check=False)
-def unlock_moves(unlocker: cython.p_int) -> cython.void:
-    pythread.PyThread_release_lock(_move_lock)
-
-
-@cython.cfunc
-@cython.nogil
-@cython.exceptval(check=False)
 def _move_once(storage: cython.p_void) -> cython.void:
     """Two threads may start the move at once, as by writing different rows or running an LSTM."""
-    pythread.PyThread_acquire_lock(_move_lock, pythread.WAIT_LOCK)
-    _unlocker: Unlocker = 0
     impl = cython.cast(cython.pointer[StorageImpl], storage)
+    block: cython.p_void = _torch_allocate(COUNT_ROOM + impl.nbytes)  # it may throw, so not under the lock
+    pythread.PyThread_acquire_lock(_move_lock, pythread.WAIT_LOCK)
     if wraps_outside_memory(impl) or impl.deleter == _leave_alone:
-        _move_to_copy(impl)
+        _move_to_copy(impl, block)
+    else:
+        _torch_free(block)
+    pythread.PyThread_release_lock(_move_lock)
 
 
 @cython.cfunc
@@ -410,13 +406,17 @@ def _geometry_matches() -> bool:
 def _find_hook() -> bool:
     """Whether the two fields that we take for the hook are set just while a storage is copy-on-write."""
     global _torch_allocate, _torch_free
-    library = ctypes.CDLL(torch._C.__file__)
-    address: cython.size_t = ctypes.cast(library["_ZN3c109alloc_cpuEm"], ctypes.c_void_p).value  # c10::alloc_cpu
+    if sys.platform == "win32":  # c10::alloc_cpu and c10::free_cpu, as each compiler names them
+        file, allocate, release = "c10.dll", "?alloc_cpu@c10@@YAPEAX_K@Z", "?free_cpu@c10@@YAXPEAX@Z"
+    else:
+        file, allocate, release = torch._C.__file__, "_ZN3c109alloc_cpuEm", "_ZN3c108free_cpuEPv"
+    library = ctypes.CDLL(file)
+    address: cython.size_t = ctypes.cast(library[allocate], ctypes.c_void_p).value
     _torch_allocate = cython.cast(Allocate, address)
-    address = ctypes.cast(library["_ZN3c108free_cpuEPv"], ctypes.c_void_p).value  # c10::free_cpu
+    address = ctypes.cast(library[release], ctypes.c_void_p).value
     _torch_free = cython.cast(Deleter, address)
     _make_move_lock()
-    os.register_at_fork(after_in_child=_make_move_lock)  # the thread that holds it is not in the child
+    after_fork(_make_move_lock)  # the thread that holds it is not in the child
     clone = torch._lazy_clone(original := torch.empty(4, device="cpu"))
     storage: cython.pointer[StorageImpl] = impl_of(clone).storage
     was_set = storage.has_access_check == 1 and storage.materialize != cython.NULL
