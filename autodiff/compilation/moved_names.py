@@ -14,6 +14,7 @@ def _find(name: str) -> Any:
 find_top_trace = _find("find_top_trace")
 get_opaque_trace_state = _find("get_opaque_trace_state")
 jaxprs_in_params = _find("jaxprs_in_params")
+set_current_trace = _find("set_current_trace")
 subjaxprs = _find("subjaxprs")
 
 
