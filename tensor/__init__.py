@@ -8,6 +8,7 @@ import sys
 from typing import TYPE_CHECKING, Any
 
 from tensor import built as built
+from tensor.engine.borrowed_names import refuse_missing_name as _refuse_missing_name
 from tensor.engine.slots import METHODS as _METHODS
 from tensor.exchange.frameworks.registry import register_tensor as _register_tensor
 
@@ -22,13 +23,14 @@ else:
         public = sorted(name for name in namespace if not name.startswith("_") or name.startswith("__array_"))
         names = globals()
         names.update({name: namespace[name] for name in public}, __all__=public)
-        names.pop("__getattr__", None)  # while it exists, Python looks up each `xp.name` the slow way
+        names["__getattr__"] = _refuse_missing_name
         return names
 
     def __getattr__(name: str) -> Any:
-        is_inner_module = name not in ("dlpack", "fft", "linalg", "nn") and importlib.util.find_spec(f"tensor.{name}")
+        is_public_module = name in ("dlpack", "fft", "linalg", "nn", "random", "special")
+        is_inner_module = not is_public_module and importlib.util.find_spec(f"tensor.{name}")
         if is_inner_module or name not in _load_namespace():  # `from tensor import module` asks before it imports
-            raise AttributeError(f"module 'tensor' has no attribute {name!r}")
+            _refuse_missing_name(name)
         return globals()[name]
 
     def __dir__() -> list[str]:

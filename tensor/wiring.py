@@ -8,7 +8,7 @@ import os
 from tensor import pickling
 from tensor.display.text import format_tensor
 from tensor.engine.array import Tensor
-from tensor.engine.slots import METHODS
+from tensor.engine.slots import METHODS, Methods
 from tensor.fastpaths import table
 from tensor.ops import creation, data_types, indexing, manipulation, statistical, writes
 
@@ -19,6 +19,16 @@ def _html(x: Tensor) -> str:
     return tensor_html(x)
 
 
+def _load_numpy_api() -> Methods:
+    """Only a program that uses NumPy's functions or methods on Tensors needs their table."""
+    from tensor.numpy_api import calls
+
+    METHODS.numpy_function, METHODS.numpy_ufunc = calls.run_function, calls.run_ufunc
+    return METHODS
+
+
+METHODS.numpy_function = lambda *call: _load_numpy_api().numpy_function(*call)
+METHODS.numpy_ufunc = lambda *call: _load_numpy_api().numpy_ufunc(*call)
 METHODS.astype = data_types.astype
 METHODS.to_device = data_types.to_device
 METHODS.reshape = manipulation.reshape

@@ -13,7 +13,8 @@ from cython.cimports.tensor.core.abi import DL_CPU
 from cython.cimports.tensor.core.dtypes import dtype_from_numpy
 from cython.cimports.tensor.core.view import TRACED
 from cython.cimports.tensor.engine.axes import as_shape, is_basic_index
-from cython.cimports.tensor.engine.kinds import REAL, kind_of
+from cython.cimports.tensor.engine.kinds import COMPLEX, REAL, kind_of
+from cython.cimports.tensor.engine.numpy_calls import run_function, run_ufunc
 from cython.cimports.tensor.engine.operators import primitive_named
 from cython.cimports.tensor.engine.recording import current_trace, is_recorded
 from cython.cimports.tensor.exchange.conversion import convert_array
@@ -25,6 +26,7 @@ from tensor.core.dtypes import DType
 from tensor.core.view import View
 from tensor.engine import foreign
 from tensor.engine.axes import ONE_ARRAY
+from tensor.engine.borrowed_names import Missing, numpy_method
 from tensor.engine.operators import Arithmetic
 from tensor.engine.recording import note_values_taken, traced_by, would_lose_gradient
 from tensor.engine.slots import METHODS
@@ -60,7 +62,12 @@ class Tensor(Arithmetic):
         return self._key is not None and is_recorded(self._key)
 
     def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **keywords: Any) -> Any:
-        return foreign.run_ufunc(ufunc, method, inputs, keywords)
+        return run_ufunc(ufunc, method, inputs, keywords)
+
+    def __array_function__(self, function: Any, types: Any, arguments: tuple, keywords: dict) -> Any:
+        if hasattr(function, "_implementation"):
+            return run_function(function, types, arguments, keywords)
+        return METHODS.numpy_function(function, arguments, keywords)  # it was called with `like=self`
 
     @classmethod
     def __torch_function__(cls, function: Any, _types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -79,10 +86,10 @@ class Tensor(Arithmetic):
 
     @property
     def T(self) -> Tensor:
-        """The transpose of a matrix."""
-        if self.dl.ndim != 2:
-            raise ValueError(f".T needs 2 dimensions, not {self.dl.ndim}; use .mT or permute_dims")
-        return primitive_named("permute_dims").apply((self, (1, 0)))
+        """The transpose of a matrix. As in NumPy, that of a vector or a scalar is a view of it as it is."""
+        if self.dl.ndim > 2:
+            raise ValueError(f".T takes at most 2 dimensions, not {self.dl.ndim}; use .mT, or .transpose() for NumPy's")
+        return primitive_named("permute_dims").apply((self, (1, 0)[2 - self.dl.ndim :]))
 
     @property
     def mT(self) -> Tensor:
@@ -93,10 +100,22 @@ class Tensor(Arithmetic):
         axes = (1, 0) if ndim == 2 else (*range(ndim - 2), ndim - 1, ndim - 2)
         return primitive_named("permute_dims").apply((self, axes))
 
-    def reshape(self, *shape: Any, copy: bool | None = None) -> Tensor:
+    @property
+    def real(self) -> Tensor:
+        """The real part: the Tensor itself unless it is complex, and then a read-only copy."""
+        return self if kind_of(self.element_type) != COMPLEX else _read_only(primitive_named("real").apply((self,)))
+
+    @property
+    def imag(self) -> Tensor:
+        """The imaginary part, as a read-only copy."""
+        return _read_only(METHODS.numpy_function(np.imag, (self,), {}))
+
+    def reshape(self, *shape: Any, order: str = "C", copy: bool | None = None) -> Tensor:
         """`tensor.reshape`, with the shape as one tuple or as separate integers."""
         if len(shape) == 1 and type(shape[0]) is not int:
             shape = as_shape(shape[0])
+        if order != "C":
+            return METHODS.numpy_function(np.reshape, (self, shape, order), {"copy": copy})
         if copy is None:
             return primitive_named("reshape").apply((self, as_shape(shape)))
         return METHODS.reshape(self, shape, copy=copy)
@@ -124,6 +143,68 @@ class Tensor(Arithmetic):
         """`tensor.min`."""
         _refuse_out(out)
         return METHODS.min(self, axis=axis, keepdims=keepdims)
+
+    def copy(self, order: str = "C") -> Tensor:
+        """A copy that passes gradients on, row-major unless `order` says otherwise."""
+        return METHODS.numpy_function(np.copy, (self, order), {})
+
+    def flatten(self, order: str = "C") -> Tensor:
+        """A copy of the elements as a vector."""
+        return self.reshape(-1, order=order, copy=True)
+
+    def transpose(self, *axes: Any) -> Tensor:
+        """A view with the axes in the given order, as one tuple or as separate integers, or else in reverse."""
+        return METHODS.numpy_function(np.transpose, (self, axes[0] if len(axes) == 1 else axes or None), {})
+
+    def conj(self) -> Tensor:
+        """The complex conjugate: the Tensor itself unless it is complex."""
+        return self if kind_of(self.element_type) != COMPLEX else primitive_named("conj").apply((self,))
+
+    conjugate = conj
+    all = numpy_method(np.all)
+    any = numpy_method(np.any)
+    argmax = numpy_method(np.argmax)
+    argmin = numpy_method(np.argmin)
+    argsort = numpy_method(np.argsort)
+    clip = numpy_method(np.clip)
+    cumprod = numpy_method(np.cumprod)
+    cumsum = numpy_method(np.cumsum)
+    diagonal = numpy_method(np.diagonal)
+    dot = numpy_method(np.dot)
+    nonzero = numpy_method(np.nonzero)
+    prod = numpy_method(np.prod)
+    ravel = numpy_method(np.ravel)
+    repeat = numpy_method(np.repeat)
+    round = numpy_method(np.round)
+    squeeze = numpy_method(np.squeeze)
+    std = numpy_method(np.std)
+    swapaxes = numpy_method(np.swapaxes)
+    take = numpy_method(np.take)
+    trace = numpy_method(np.trace)
+    var = numpy_method(np.var)
+
+    at = Missing("at")
+    backward = Missing("backward")
+    clone = Missing("clone")
+    contiguous = Missing("contiguous")
+    cpu = Missing("cpu")
+    cuda = Missing("cuda")
+    detach = Missing("detach")
+    dim = Missing("dim")
+    fill = Missing("fill")
+    grad = Missing("grad")
+    numel = Missing("numel")
+    numpy = Missing("numpy")
+    permute = Missing("permute")
+    requires_grad = Missing("requires_grad")
+    requires_grad_ = Missing("requires_grad_")
+    sort = Missing("sort")
+    to = Missing("to")
+    unsqueeze = Missing("unsqueeze")
+    view = Missing("view")
+
+    def __dir__(self) -> list[str]:
+        return [name for name in dir(Tensor) if type(vars(Tensor).get(name)) is not Missing]
 
     def tolist(self) -> Any:
         """The values as nested lists of Python scalars, which carry no gradient."""
@@ -219,6 +300,12 @@ def convert_values(x: Tensor, dtype: Any = None, device: Any = None, copy: Any =
     ours = framework_named("tensor")
     with traced_by(None):
         return convert_array(tensor_on(x), ours, ours, make_request(dtype, device, copy, False))
+
+
+@cython.cfunc
+def _read_only(x: Tensor) -> Tensor:
+    """For a copy where NumPy gives a view, so that a write which is meant for the original raises."""
+    return primitive_named("broadcast_to").apply((x, x.shape))
 
 
 @cython.cfunc

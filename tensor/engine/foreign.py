@@ -1,4 +1,4 @@
-"""What happens when a Tensor and an array of NumPy or torch are operands of one call.
+"""What happens when a Tensor and a tensor of torch's are operands of one call.
 
 Left alone, `array += tensor` would fall back on `tensor.__radd__`, rebind the name, and leave the array as it was.
 And `parameter * tensor` would end torch's graph without a word.
@@ -6,20 +6,10 @@ And `parameter * tensor` would end torch's graph without a word.
 
 from typing import Any
 
-import numpy as np
-
 from tensor.engine.operators import all_primitives
 from tensor.engine.producer import Producer
 from tensor.engine.recording import is_recorded
 
-_OPERATORS = {
-    getattr(np, name): name
-    for name in (
-        *("add", "subtract", "multiply", "divide", "floor_divide", "remainder", "pow", "matmul"),
-        *("bitwise_and", "bitwise_or", "bitwise_xor", "bitwise_left_shift", "bitwise_right_shift"),
-        *("equal", "not_equal", "less", "less_equal", "greater", "greater_equal"),
-    )
-}
 _TORCH_OPERATORS = {
     f"TensorBase.{method}": name
     for method, name in {
@@ -30,24 +20,6 @@ _TORCH_OPERATORS = {
         "matmul": "matmul",
     }.items()
 }
-
-
-def _for_numpy(value: Any) -> Any:
-    if isinstance(value, tuple):
-        return tuple(map(_for_numpy, value))
-    return np.asarray(value) if isinstance(value, Producer) else value  # which refuses one that is being differentiated
-
-
-def run_ufunc(ufunc: Any, method: str, inputs: tuple, keywords: dict[str, Any]) -> Any:
-    """`ndarray * tensor` and the like are our ops. Any other call is NumPy's, on the Tensor's values."""
-    if (
-        method == "__call__"
-        and not keywords
-        and ufunc in _OPERATORS
-        and isinstance(inputs[0], (np.ndarray, np.generic))
-    ):
-        return all_primitives()[_OPERATORS[ufunc]](*inputs)
-    return getattr(ufunc, method)(*_for_numpy(inputs), **{name: _for_numpy(value) for name, value in keywords.items()})
 
 
 def run_torch_function(function: Any, arguments: Any, keywords: Any) -> Any:

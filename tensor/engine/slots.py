@@ -20,6 +20,8 @@ class Methods:
     update: Callable[..., Any]  # `x += other` and the like
     stacked: Callable[..., Any]  # a Tensor from lists that hold Tensors
     converted_by_ops: Callable[..., Any]  # a copy or a cast that recorders and traces can follow
+    numpy_function: Callable[..., Any]  # runs a function of NumPy's in our ops
+    numpy_ufunc: Callable[..., Any]
     reduce: Callable[..., Any]  # for pickle
     text: Callable[..., str]
     html: Callable[..., str]

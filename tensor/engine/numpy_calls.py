@@ -1,0 +1,140 @@
+"""Who runs a NumPy call that has a Tensor among its arguments.
+
+Our ops do, through `tensor.numpy_api`, if NumPy's result would lose a derivative or a trace. Any other call is NumPy's
+own, on the Tensor's values.
+"""
+
+from typing import Any
+
+import cython
+import numpy as np
+from cython.cimports import numpy as cnp
+from cython.cimports.tensor.core.abi import MAX_RANK
+from cython.cimports.tensor.core.dtypes import dtype_from_numpy
+from cython.cimports.tensor.core.view import TRACED
+from cython.cimports.tensor.engine.operators import primitive_named
+
+from tensor.core.dtypes import DTYPES, DType
+from tensor.core.view import View
+from tensor.engine.operators import Arithmetic
+from tensor.engine.recording import would_lose_gradient
+from tensor.engine.slots import METHODS
+
+cnp.import_array()
+
+
+def _by_name(names: str) -> dict[Any, str]:
+    return {getattr(np, name): name for name in names.split()}
+
+
+_OPERATORS = cython.declare(
+    dict,
+    _by_name(
+        """add subtract multiply divide floor_divide remainder pow matmul bitwise_and bitwise_or bitwise_xor
+        bitwise_left_shift bitwise_right_shift equal not_equal less less_equal greater greater_equal"""
+    ),
+)
+# On floats of one dtype these ufuncs are the primitives of the same names, with nothing to resolve.
+_PRIMITIVES = cython.declare(
+    dict,
+    _by_name(
+        """abs acos acosh add asin asinh atan atan2 atanh cos cosh divide exp expm1 hypot log log1p log2 log10
+        logaddexp matmul maximum minimum multiply negative pow sign sin sinh sqrt square subtract tan tanh"""
+    ),
+)
+_FLOAT32 = cython.declare(DType, DTYPES["float32"])
+_FLOAT64 = cython.declare(DType, DTYPES["float64"])
+
+# NumPy hands the first of these to an array's own methods, and ours give Tensors. The last write to an ndarray only.
+_GET_NDARRAYS = cython.declare(
+    dict,
+    _by_name(
+        """all any argmax argmin argsort around clip cumprod cumsum imag moveaxis nonzero prod real repeat reshape round
+        squeeze std swapaxes take transpose var copyto fill_diagonal place put putmask"""
+    ),
+)
+
+
+@cython.ccall
+def is_followed(value: Any) -> cython.bint:
+    """Whether `value` is a Tensor whose values alone would not do: it is traced, or has a derivative to lose."""
+    if not isinstance(value, Arithmetic):
+        return False
+    if cython.cast(View, value).flags & TRACED:
+        return True
+    return cython.cast(View, value).is_tracked() and would_lose_gradient(cython.cast(object, value)._key)
+
+
+@cython.cfunc
+def _holds_followed(values: Any, depth: cython.int) -> cython.bint:
+    for value in values:
+        if isinstance(value, (list, tuple)):
+            if depth and _holds_followed(value, depth - 1):
+                return True
+        elif is_followed(value):
+            return True
+    return False
+
+
+@cython.cfunc
+def _is_ours(arguments: tuple, keywords: dict) -> cython.bint:
+    return _holds_followed(arguments, MAX_RANK) or (len(keywords) > 0 and _holds_followed(keywords.values(), MAX_RANK))
+
+
+@cython.cfunc
+def _are_floats_of_one_dtype(operands: tuple) -> cython.bint:
+    """Whether they are float32 arrays or float64 arrays, and Python's real numbers. No promotion rule differs there."""
+    common: DType | None = None
+    dtype: DType | None
+    for operand in operands:
+        if isinstance(operand, Arithmetic):
+            if cython.cast(View, operand).flags & TRACED:  # it may stand for a Python number
+                return False
+            dtype = cython.cast(View, operand).element_type
+        elif cnp.PyArray_CheckExact(operand):
+            dtype = dtype_from_numpy(cython.cast(cnp.ndarray, operand).descr)
+        elif type(operand) is float or type(operand) is int:
+            continue
+        else:
+            return False
+        if (dtype is not _FLOAT32 and dtype is not _FLOAT64) or (common is not None and dtype is not common):
+            return False
+        common = dtype
+    return True
+
+
+def _for_numpy(value: Any) -> Any:
+    if type(value) is tuple or type(value) is list:
+        return type(value)([_for_numpy(item) for item in value])
+    return np.asarray(value) if isinstance(value, Arithmetic) else value
+
+
+@cython.cfunc
+def _call_on_ndarrays(function: Any, arguments: tuple, keywords: dict) -> Any:
+    return function(*_for_numpy(arguments), **{name: _for_numpy(value) for name, value in keywords.items()})
+
+
+@cython.cfunc
+def run_ufunc(ufunc: Any, method: str, inputs: tuple, keywords: dict) -> Any:
+    """`__array_ufunc__`. `ndarray * tensor` and the like come this way too, and are our operators on any Tensor."""
+    is_plain_call: cython.bint = not keywords and method == "__call__"
+    if is_plain_call and isinstance(inputs[0], (np.ndarray, np.generic)) and ufunc in _OPERATORS:
+        return primitive_named(_OPERATORS[ufunc]).apply(inputs)
+    if not _is_ours(inputs, keywords):
+        return _call_on_ndarrays(getattr(ufunc, method), inputs, keywords)
+    if is_plain_call and ufunc in _PRIMITIVES and _are_floats_of_one_dtype(inputs):
+        return primitive_named(_PRIMITIVES[ufunc]).apply(inputs)
+    return METHODS.numpy_ufunc(ufunc, method, inputs, keywords)
+
+
+@cython.cfunc
+def run_function(function: Any, types: Any, arguments: tuple, keywords: dict) -> Any:
+    """`__array_function__`, unless the Tensor came as `like=`."""
+    if _is_ours(arguments, keywords):
+        return METHODS.numpy_function(function, arguments, keywords)
+    has_other_library: cython.bint = False
+    for kind in types:
+        has_other_library |= kind is not np.ndarray and not issubclass(kind, Arithmetic)
+    if has_other_library or function in _GET_NDARRAYS:
+        return _call_on_ndarrays(function, arguments, keywords)
+    return function._implementation(*arguments, **keywords)  # what NumPy runs for an object without the protocol

@@ -1,0 +1,1 @@
+"""NumPy's functions in our ops, with NumPy's arguments, values and dtypes. `calls.py` is the way in."""

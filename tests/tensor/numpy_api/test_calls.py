@@ -1,0 +1,117 @@
+"""Writes, special points, traced numbers, and what NumPy's functions refuse."""
+
+import numpy as np
+import pytest
+import scipy.special
+
+import autodiff
+import interop
+import tensor as xp
+
+POINT = np.array([0.5, -1.0, 2.0])
+
+
+def gradient_of(function, x=POINT):
+    return autodiff.grad(lambda x: np.sum(function(x)))(x).tolist()
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (np.unwrap, "numpy.unwrap: it cannot take"),
+        (np.linalg.cond, "numpy.linalg.cond: it cannot take"),
+        (np.frexp, "numpy.frexp: it cannot take"),
+        (scipy.special.j0, "j0: it cannot take"),
+        (np.maximum.accumulate, "numpy.maximum.accumulate: .* only add, multiply"),
+        (lambda x: np.add.reduceat(x, [0]), "numpy.add.reduceat: it cannot take"),
+        (lambda x: np.exp(x, order="F"), "numpy.exp: .*`order`"),
+        (lambda x: np.exp(x, where=POINT > 0, out=None), "numpy.exp: `where` needs `out`"),
+        (lambda x: np.exp(x, out=np.zeros(3)), "numpy.exp: an ndarray as `out`"),
+        (lambda x: np.exp(x, out=xp.zeros(3, dtype=xp.int8)), "numpy.exp: `out` has dtype int8"),
+        (lambda x: np.add.reduce(x, out=xp.zeros(())), "numpy.add.reduce: .*`out`"),
+        (lambda x: np.add.at(np.zeros(3), [0, 1, 2], x), "numpy.add.at: an ndarray"),
+        (lambda x: np.copyto(np.zeros(3), x), "numpy.copyto: an ndarray"),
+        (lambda x: np.sum(x, out=np.zeros(())), "numpy.sum: .*`out` can only be None"),
+        (lambda x: np.dot(x, x, np.zeros(())), "numpy.dot: .*`out` can only be None"),
+        (lambda x: x.std(out=np.zeros(())), "numpy.std: .*`out`"),
+        (lambda x: np.ravel(x, "K"), "numpy.ravel: .*`order`"),
+        (lambda x: np.quantile(x, 0.5, method="lower"), "numpy.quantile: .*`method` can only be 'linear'"),
+        (lambda x: np.quantile(x, x[0]), "numpy.quantile: `q` must be a constant"),
+        (lambda x: np.pad(x, 1, "mean"), "numpy.pad: .*'mean'"),
+        (lambda x: np.nanmax(x, initial=0), "numpy.nanmax: .*'initial'"),
+        (lambda x: np.array([x[0], x[1]]), "drop its gradient"),
+    ],
+)
+def test_what_cannot_be_honoured_raises_with_its_name(call, message):
+    with pytest.raises(TypeError, match=message):
+        gradient_of(call)
+
+
+@pytest.mark.parametrize("call", [np.unique, lambda x: np.linalg.eigh(x, "U"), lambda x: np.allclose(x, 1)])
+def test_what_needs_values_raises_under_jit(call):
+    with pytest.raises(TypeError, match=r"numpy\..*not known"):
+        autodiff.jit(call)(np.eye(2))
+
+
+def test_writes():
+    def scattered(x):
+        totals = np.zeros_like(x)
+        np.add.at(totals, [0, 0, 2], x)
+        np.subtract.at(totals, [1, 1], x[0])
+        return totals * [1, 10, 100]
+
+    def on_the_diagonal(x):
+        matrix = np.outer(x, np.ones(3))
+        np.fill_diagonal(matrix, x[0])
+        np.copyto(matrix[2], 5 * x, where=[True, False, False])
+        np.multiply(matrix, 2, out=matrix)
+        return matrix
+
+    assert gradient_of(scattered) == [-19, 1, 100]
+    assert gradient_of(on_the_diagonal) == [20, 4, 2]
+
+
+def test_skipped_elements_do_not_spoil_the_gradient():
+    assert gradient_of(lambda x: np.divide(1, x, out=np.zeros_like(x), where=x != 0), np.array([0.0, 2.0])) == [
+        0,
+        -0.25,
+    ]
+
+
+def test_special_points():
+    assert gradient_of(lambda x: np.fmod(x, 2), np.array([0.0, -3.0])) == [1, 1]
+    assert autodiff.hessian(np.sinc)(0.0).item() == pytest.approx(-(np.pi**2) / 3)
+    assert autodiff.hessian(np.std)(1.0).item() == 0
+    assert np.isnan(autodiff.vjp(np.median, np.array([1.0, np.nan, 2.0]))[0].item())
+
+
+def test_a_traced_python_number_promotes_as_one():
+    def program(x, rate):
+        return np.multiply(x, rate), np.where(x > 0, x, rate), np.clip(x, rate, 1), np.dot(x, rate), np.exp(rate)
+
+    x = POINT.astype(np.float32)
+    for ours, theirs in zip(autodiff.jit(program)(x, 0.3), program(x, 0.3), strict=True):
+        assert ours.dtype == theirs.dtype
+        np.testing.assert_allclose(ours, theirs, rtol=1e-6)
+
+
+def test_integer_ufuncs_under_jit():
+    def program(a, b):
+        others = np.left_shift(a, b), np.right_shift(a, b), np.invert(a), np.fmod(-a, b)
+        return np.bitwise_and(a, b), np.bitwise_or(a, b), np.bitwise_xor(a, b), np.reciprocal(b), *others
+
+    a, b = np.array([5, 12], np.int8), np.array([1, 5], np.uint8)
+    for ours, theirs in zip(autodiff.jit(program)(a, b), program(a, b), strict=True):
+        assert (ours.dtype, ours.tolist()) == (theirs.dtype, theirs.tolist())
+
+
+def test_a_program_has_the_same_derivatives_in_every_mode():
+    inputs = np.random.default_rng(0).normal(size=(5, 3))
+
+    def loss(w):
+        hidden = np.concatenate([np.tanh(np.dot(inputs, w)), w[np.argsort(w)]])
+        return np.linalg.norm(np.where(np.isnan(hidden), 0, hidden)) + np.linalg.solve(np.diag(np.exp(w)), w).std()
+
+    assert autodiff.gradcheck(loss, POINT, order=2)
+    expected = interop.to_numpy(autodiff.hessian(loss)(POINT))
+    np.testing.assert_allclose(autodiff.jit(autodiff.jacobian(autodiff.grad(loss)))(POINT), expected)
