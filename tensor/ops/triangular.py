@@ -1,7 +1,6 @@
 """The primitive behind `linalg.solve_triangular`, which neither NumPy nor the array API has."""
 
 import importlib
-import math
 from typing import Any
 
 import numpy as np
@@ -12,6 +11,8 @@ from tensor.engine.dispatch import Primitive
 from tensor.engine.operand_rules import FLOATING
 from tensor.ops.checks import require
 
+_BLOCK = 48  # rows
+
 
 def _solve_triangular(xp: Any, *system: Any, upper: bool, unit_diagonal: bool) -> Any:
     matrices, right_sides = system
@@ -21,35 +22,35 @@ def _solve_triangular(xp: Any, *system: Any, upper: bool, unit_diagonal: bool) -
     if library == "torch":
         return xp.linalg.solve_triangular(matrices, right_sides, upper=upper, unitriangular=unit_diagonal)
     stack = np.broadcast_shapes(matrices.shape[:-2], right_sides.shape[:-2])
-    matrices, right_sides = (xp.broadcast_to(each, (*stack, *each.shape[-2:])) for each in system)
+    right_sides = xp.broadcast_to(right_sides, (*stack, *right_sides.shape[-2:]))
     if xp is np:
-        return _substitute(matrices, right_sides, upper, unit_diagonal)
+        solution = right_sides.copy()
+        _substitute(matrices, solution, upper, unit_diagonal)
+        return solution
+    matrices = xp.broadcast_to(matrices, (*stack, *matrices.shape[-2:]))
     scipy_linalg = importlib.import_module("jax.scipy.linalg" if library == "jax" else "cupyx.scipy.linalg")
     return scipy_linalg.solve_triangular(matrices, right_sides, lower=not upper, unit_diagonal=unit_diagonal)
 
 
-def _substitute(matrices: np.ndarray, right_sides: np.ndarray, upper: bool, unit_diagonal: bool) -> np.ndarray:
-    """By BLAS for each matrix, or row by row for all of them at once if that takes fewer calls."""
-    solution, size = right_sides.copy(), matrices.shape[-1]
-    if not solution.size:
-        return solution
-    if math.prod(matrices.shape[:-2]) > 4 * size:
-        for row in reversed(range(size)) if upper else range(size):
-            known = slice(row + 1, None) if upper else slice(row)
-            solution[..., row, :] -= (matrices[..., row, None, known] @ solution[..., known, :])[..., 0, :]
-            if not unit_diagonal:
-                solution[..., row, :] /= matrices[..., row, row, None]
-        return solution
-    from scipy.linalg import get_blas_funcs
+def _substitute(matrices: np.ndarray, solution: np.ndarray, upper: bool, unit_diagonal: bool) -> None:
+    """Turns the right-hand sides into the solution, half at a time, so that most of the work is matrix products.
 
-    trsm = get_blas_funcs("trsm", dtype=solution.dtype)
-    for index in np.ndindex(matrices.shape[:-2]):
-        # BLAS is column-major, so it solves the transposed system, which spares a copy of each operand.
-        matrix = matrices[index]
-        flip = not matrix.flags.f_contiguous
-        keywords = {"side": 1, "lower": upper == flip, "trans_a": not flip, "diag": unit_diagonal, "overwrite_b": True}
-        solution[index] = trsm(1, matrix.T if flip else matrix, solution[index].T, **keywords).T
-    return solution
+    SciPy has this, but on a second copy of BLAS, whose threads would compete with NumPy's for the cores.
+    """
+    size = matrices.shape[-1]
+    if size <= _BLOCK:
+        # LU never pivots in an upper triangle, so `solve` is back substitution. A lower triangle is one in reverse.
+        order = slice(None, None, 1 if upper else -1)
+        triangle = np.triu(matrices[..., order, order])
+        if unit_diagonal:
+            triangle[..., range(size), range(size)] = 1
+        solution[..., order, :] = np.linalg.solve(triangle, solution[..., order, :])
+        return
+    halves = slice(size // 2), slice(size // 2, None)
+    first, second = reversed(halves) if upper else halves
+    _substitute(matrices[..., first, first], solution[..., first, :], upper, unit_diagonal)
+    solution[..., second, :] -= matrices[..., second, first] @ solution[..., first, :]
+    _substitute(matrices[..., second, second], solution[..., second, :], upper, unit_diagonal)
 
 
 # The system is the matrices and their right-hand sides, also matrices. As one operand they share a backward solve.

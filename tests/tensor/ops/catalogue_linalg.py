@@ -100,7 +100,7 @@ def _(choose):
 @recipe("linalg.solve_triangular")
 def _(choose):
     size = choose.among(3, 2, 1)
-    stack = choose.among((2,), (), (3, 5), (0,))  # many small systems are solved together
+    stack = choose.among((2,), (), (3, 2), (0,))
     right_side = choose.among((*choose.broadcastable_to(stack), size, 2), (size,))
     operands = Operand((*choose.broadcastable_to(stack), size, size), UNIT, well_separated), Operand(right_side)
     return Call("linalg.solve_triangular", operands, {"upper": choose.flag(), "unit_diagonal": choose.flag()})
