@@ -70,6 +70,7 @@ def calls(side, factorised_side):
         "moveaxis": (x, 0, 1),
         "concat stack": ([x, y],),
         "roll repeat": (x, 2, along_rows),
+        "pad": (x, 2),
         "tile": (x, (2, 1)),
         "tensordot": (matrix, definite, {"axes": 1}),
         "einsum": ("ij,kj->ik", matrix, definite),

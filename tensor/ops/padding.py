@@ -6,20 +6,19 @@ import numpy as np
 
 from tensor.engine.array import Tensor
 from tensor.engine.dispatch import as_operand, as_tensor
-from tensor.ops.creation import FULL_LIKE, RANGE_LIKE
+from tensor.ops.creation import FULL_LIKE
 from tensor.ops.data_types import ASTYPE, astype
-from tensor.ops.elementwise import clip, minimum
-from tensor.ops.indexing import TAKE
+from tensor.ops.indexing import SLICE, TAKE
 from tensor.ops.manipulation import BROADCAST_TO, CONCAT
-from tensor.ops.operands import require_countable, with_extent
+from tensor.ops.operands import along, integer_array, require_countable, with_extent
 
 __all__ = ["pad"]
 
 _SOURCES = {  # for each mode, the element of an axis of length `n` that a place outside it shows
-    "edge": lambda place, n: clip(place, 0, n - 1),
+    "edge": lambda place, n: np.clip(place, 0, n - 1),
     "wrap": lambda place, n: place % n,
-    "reflect": lambda place, n: minimum(place % max(2 * n - 2, 1), -place % max(2 * n - 2, 1)),
-    "symmetric": lambda place, n: minimum(place % (2 * n), (-1 - place) % (2 * n)),
+    "reflect": lambda place, n: np.minimum(place % max(2 * n - 2, 1), -place % max(2 * n - 2, 1)),
+    "symmetric": lambda place, n: np.minimum(place % (2 * n), (-1 - place) % (2 * n)),
 }
 
 
@@ -53,6 +52,18 @@ def _constants(x: Tensor, constant_values: Any) -> Tensor:
     return BROADCAST_TO(values, (x.ndim, 2))
 
 
+def _margin(x: Tensor, sources: np.ndarray, axis: int) -> Tensor:
+    """`take`, as a view where it can be one, since the gradient of a view is far cheaper."""
+    first, width = int(sources[0]) if sources.size else 0, sources.size
+    steps = np.diff(sources)
+    if not steps.any():
+        return BROADCAST_TO(SLICE(x, along(axis, slice(first, first + 1))), with_extent(x.shape, axis, width))
+    if (steps == steps[0]).all():
+        stop = first + width * int(steps[0])
+        return SLICE(x, along(axis, slice(first, stop if stop >= 0 else None, int(steps[0]))))
+    return TAKE(x, integer_array(x, sources.tolist()), axis)
+
+
 def pad(x: Any, /, pad_width: Any, mode: str = "constant", *, constant_values: Any = 0) -> Tensor:
     """`x` with `pad_width` more elements at the ends of its axes, as `numpy.pad` gives it.
 
@@ -78,8 +89,8 @@ def pad(x: Any, /, pad_width: Any, mode: str = "constant", *, constant_values: A
                 for end, width in enumerate((before, after))
             ]
         elif extent:
-            places = RANGE_LIKE(x, before) - before, RANGE_LIKE(x, after) + extent
-            ends = [TAKE(padded, _SOURCES[mode](place, extent), axis) for place in places]
+            places = np.arange(-before, 0), np.arange(extent, extent + after)
+            ends = [_margin(padded, _SOURCES[mode](place, extent), axis) for place in places]
         else:
             raise ValueError(f"axis {axis} is empty, so only the mode 'constant' can pad it")
         padded = CONCAT(ends[0], padded, ends[1], axis)

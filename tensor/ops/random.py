@@ -178,13 +178,24 @@ def integers(key: Any, /, low: Any, high: Any = None, shape: Shape | None = None
     shape = _shape_for(shape, first, last)
     flip = _SIGN_BIT if dtype is _UINT64 else 0  # orders unsigned words as signed ones
     span = _required(_wrapped(last - first + 1), (first ^ flip) <= (last ^ flip), "integers needs low < high")
-    # The whole part of the span times a random fraction of 128 bits, so no value is likelier than another by 2**-64.
-    words = RESHAPE(RANDOM_BITS(key, 2 * math.prod(shape), INT64, _INTEGERS), (2, *shape))
-    upper, lower = words[0, ...], words[1, ...]
+    return cast(_below(key, span, shape) + first, dtype)
+
+
+def _below(key: Tensor, span: Any, shape: tuple[int, ...]) -> Tensor:
+    """The whole part of the unsigned `span` times a random fraction. Zero stands for a span of 2**64.
+
+    The fraction has 64 bits, or 128 for a span of over 32 bits, so that no value is likelier than another by 2**-32.
+    """
+    is_long = high_half(span) != 0
+    is_short = not isinstance(span, Tensor) and span != 0 and not is_long
+    count = 1 if is_short else 2
+    words = RESHAPE(RANDOM_BITS(key, count * math.prod(shape), INT64, _INTEGERS), (count, *shape))
+    upper = words[0, ...]
+    if is_short:
+        return high_half(high_half(upper) * span + high_half((upper & LOW_HALF) * span))
     fraction = upper * span
-    carry = ((fraction + high_product(lower, span)) ^ _SIGN_BIT) < (fraction ^ _SIGN_BIT)
-    offsets = high_product(upper, span) + carry + upper * (span == 0)  # a span of 2**64 has wrapped round to zero
-    return cast(offsets + first, dtype)
+    carries = ((fraction + high_product(words[1, ...], span)) ^ _SIGN_BIT) < (fraction ^ _SIGN_BIT)
+    return high_product(upper, span) + (carries & is_long) + upper * (span == 0)
 
 
 def permutation(key: Any, x: Any, /, axis: int = 0) -> Tensor:

@@ -20,6 +20,7 @@ from tensor.ops.searching import WHERE
 
 __all__ = [
     "digamma",
+    "entr",
     "erf",
     "erfc",
     "erfinv",
@@ -37,8 +38,8 @@ __all__ = [
 ]
 
 SQRT_TAU = math.sqrt(2 * math.pi)
-NORMAL_TAIL = 8.0  # standard deviations, beyond which `hazard_excess` has converged in float64
-_FRACTION_TERMS = 18
+NORMAL_TAIL = 6.0  # standard deviations, beyond which `hazard_excess` has converged in float64
+_FRACTION_TERMS = 22
 _SQRT_HALF = math.sqrt(0.5)
 _MODULES = {"jax": "jax.scipy.special", "torch": "torch.special"}  # CuPy's arrays take SciPy's ufuncs to their own
 
@@ -95,14 +96,34 @@ def _digamma(xp: Any, x: Any) -> Any:
     return xp.where(x == 0, -1 / x, values) if library_of(xp) == "jax" else values  # JAX has NaN at zero
 
 
+def _gammaln(xp: Any, x: Any) -> Any:
+    values = _own(xp, "gammaln")(x)
+    return values if _is_scipys(xp) else xp.where(x == -math.inf, x, values)
+
+
+def _zeta(xp: Any, power: Any, x: Any) -> Any:
+    """The sum of `(x + k) ** -power` for k from zero, where `power` is whole.
+
+    For a negative `x`, XLA's own is wrong and the others add term by term. So the negative terms are summed apart.
+    """
+    zeta, is_negative = _own(xp, "zeta"), x < 0
+    total = zeta(power, xp.where(is_negative, x - xp.floor(x), x))
+    if library_of(xp) == "jax" or xp.any(is_negative):
+        left = xp.where(is_negative, x, -0.5)
+        negative_terms = (zeta(power, xp.ceil(left) - left) - zeta(power, 1 - left)) * (1 - power % 2 * 2)
+        total = xp.where(is_negative, total + negative_terms, total)
+    return xp.where((x <= 0) & (x == xp.floor(x)), math.inf, xp.where(x == math.inf, 0, total))
+
+
 def _polygamma(xp: Any, n: Any, x: Any) -> Any:
     """By Hurwitz's zeta function, since only that takes an array of orders on every backend."""
     order, point = xp.astype(n, xp.float64), xp.astype(x, xp.float64)  # the factorial soon overflows float32
     factor = xp.exp(_own(xp, "gammaln")(order + 1)) * (order % 2 * 2 - 1)
-    return xp.astype(xp.where(order == 0, _digamma(xp, point), factor * _own(xp, "zeta")(order + 1, point)), x.dtype)
+    return xp.astype(xp.where(order == 0, _digamma(xp, point), factor * _zeta(xp, order + 1, point)), x.dtype)
 
 
-ERF, ERFC, ERFINV, GAMMALN, NDTRI = map(_of_backend, ("erf", "erfc", "erfinv", "gammaln", "ndtri"))
+ERF, ERFC, ERFINV, NDTRI = map(_of_backend, ("erf", "erfc", "erfinv", "ndtri"))
+GAMMALN = Primitive("gammaln", _gammaln, FLOATING)
 DIGAMMA = Primitive("digamma", _digamma, FLOATING)
 POLYGAMMA = Primitive("polygamma", _polygamma, FLOATING)
 NDTR = Primitive("ndtr", _ndtr, FLOATING)
@@ -209,3 +230,10 @@ def xlogy(x: Any, y: Any, /) -> Tensor:
 def xlog1py(x: Any, y: Any, /) -> Tensor:
     """`x * log1p(y)`, but zero where `x` is zero and `y` is not NaN."""
     return _times_logarithm(x, y, log1p, -1)
+
+
+def entr(x: Any, /) -> Tensor:
+    """`-xlogy(x, x)`, or -inf for a negative `x`: the terms of an entropy."""
+    x = real_tensor(x)
+    magnitude = WHERE(x < 0, 1, x)
+    return WHERE(x < 0, -math.inf, -xlogy(magnitude, magnitude))

@@ -3,7 +3,7 @@
 import itertools
 import math
 import operator
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,12 +12,13 @@ from numpy.lib.stride_tricks import as_strided
 from tensor.engine.backends import device_of, library_of
 from tensor.engine.dispatch import Primitive
 from tensor.engine.operand_rules import WIDENED
-from tensor.ops.operands import require_countable
+from tensor.ops.operands import WHOLE, require_countable, with_extent
 
 Extents = tuple[int, ...]
 PerAxis = int | Sequence[int]
 Padding = int | Sequence[int | Sequence[int]]
 
+_SHORT_ROW = 128  # elements
 _MOST_TRACED_SLICES = 49  # XLA runs slices faster than one gather, but takes longer to compile each
 
 
@@ -99,18 +100,13 @@ def require_fit(window: Window) -> None:
     require_countable("this window", math.prod(window.padded) + window.taps * math.prod(window.counts))
 
 
-def _grids(shifts: Extents, shift_steps: Extents, counts: Extents, steps: Extents) -> Iterator[tuple]:
-    """The index of a grid of `counts` elements that are `steps` apart, at each of its shifts in row-major order."""
-    axes = [
-        [slice(start, start + (count - 1) * step + 1, step) for start in range(0, shift * shift_step, shift_step)]
-        for shift, shift_step, count, step in zip(shifts, shift_steps, counts, steps, strict=True)
+def _tap_slices(window: Window) -> list[list[slice]]:
+    """For each axis and each tap along it, the elements that the tap reads from the padded array."""
+    axes = zip(window.spans, window.dilation, window.counts, window.stride, strict=True)
+    return [
+        [slice(start, start + (count - 1) * stride + 1, stride) for start in range(0, span, dilation)]
+        for span, dilation, count, stride in axes
     ]
-    return itertools.product([...], *axes)
-
-
-def _tap_indices(window: Window) -> Iterator[tuple]:
-    """For each tap, the index of the elements that it reads from the padded array."""
-    return _grids(window.size, window.dilation, window.counts, window.stride)
 
 
 def _strided_view(padded: np.ndarray, window: Window) -> np.ndarray:
@@ -118,6 +114,13 @@ def _strided_view(padded: np.ndarray, window: Window) -> np.ndarray:
     rank = len(window.size)
     steps = [*map(operator.mul, padded.strides[-rank:] * 2, window.dilation + window.stride)]
     return as_strided(padded, (*padded.shape[:-rank], *window.size, *window.counts), (*padded.strides[:-rank], *steps))
+
+
+def _copy_by_rows(view: np.ndarray) -> np.ndarray:
+    """NumPy copies short rows in half the time if it takes each for one element."""
+    if view.strides[-1] != view.itemsize or not 0 < view.shape[-1] <= _SHORT_ROW:
+        return view.copy()
+    return view.view(f"V{view.shape[-1] * view.itemsize}").copy().view(view.dtype)
 
 
 def _padded(xp: Any, x: Any, window: Window, fill: Any) -> Any:
@@ -138,9 +141,9 @@ def _windows(xp: Any, x: Any, *, window: Window, fill: Any) -> Any:
     shape = (*x.shape[:-rank], window.taps, *window.counts)
     padded = _padded(xp, x, window, fill)
     if xp is np:
-        return _strided_view(padded, window).copy().reshape(shape)
+        return _copy_by_rows(_strided_view(padded, window)).reshape(shape)
     if window.taps <= _MOST_TRACED_SLICES or library_of(xp) != "jax":
-        return xp.stack([padded[index] for index in _tap_indices(window)], axis=-1 - rank)
+        return xp.stack([padded[index] for index in itertools.product([...], *_tap_slices(window))], axis=-1 - rank)
     grids = xp.indices(window.size + window.counts, sparse=True)
     index = [grids[axis] * window.dilation[axis] + grids[rank + axis] * window.stride[axis] for axis in range(rank)]
     return xp.reshape(padded[(..., *index)], shape)
@@ -154,18 +157,23 @@ def _add_windows(xp: Any, values: Any, *, window: Window) -> Any:
 
         model = jax.ShapeDtypeStruct((*leading, *window.extents), values.dtype)
         return jax.linear_transpose(lambda x: _windows(xp, x, window=window, fill=0), model)(values)[0]
-    total = xp.zeros((*leading, *window.padded), dtype=values.dtype, device=device_of(values))
-    places = math.prod(window.counts)
+    values = xp.reshape(values, (*leading, *window.size, *window.counts))
     if xp is np and all(map(operator.le, window.spans, window.stride)):  # no two windows overlap
-        _strided_view(total, window)[...] = values.reshape(*leading, *window.size, *window.counts)
-    elif window.taps <= places:
-        for tap, index in enumerate(_tap_indices(window)):
-            total[index] += values[(..., tap, *[slice(None)] * rank)]
-    else:
-        values = xp.reshape(values, (*leading, *window.size, places))
-        for place, index in enumerate(_grids(window.counts, window.stride, window.size, window.dilation)):
-            total[index] += values[..., place]
-    return total if window.padded == window.extents else total[window.interior]
+        total = np.zeros((*leading, *window.padded), values.dtype)
+        _strided_view(total, window)[...] = values
+        return total[window.interior]
+    # One axis at a time: all but the last are then added in long runs of memory.
+    for axis, slices in enumerate(_tap_slices(window)):
+        taps, later = xp.unstack(values, axis=len(leading)), (WHOLE,) * (rank - 1 - axis)
+        shape = with_extent(taps[0].shape, taps[0].ndim - rank + axis, window.padded[axis])
+        if len(taps) == 1 and shape == taps[0].shape:
+            total = taps[0]
+        else:
+            total = xp.zeros(shape, dtype=values.dtype, device=device_of(values))
+            for tap, part in zip(taps, slices, strict=True):
+                total[(..., part, *later)] += tap
+        values = total[(..., window.interior[1 + axis], *later)]
+    return values
 
 
 # From (..., *extents) to (..., taps, *counts): what each tap reads at each place. The padding holds `fill`.

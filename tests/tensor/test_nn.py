@@ -87,3 +87,22 @@ def test_relu_stops_an_infinite_gradient():
 def test_bad_labels_are_refused(labels, error):
     with pytest.raises(error, match="labels"):
         nn.cross_entropy(xp.zeros((2, 3)), labels)
+
+
+def test_a_batch_whose_labels_are_all_ignored_has_no_gradient():
+    loss, gradient = autodiff.value_and_grad(nn.cross_entropy)(xp.zeros((1, 2)), [-100], ignore_index=-100)
+    assert np.isnan(loss.item())  # a mean of nothing, as in torch
+    assert gradient.tolist() == [[0, 0]]
+
+
+def test_other_labels_are_still_checked_beside_ignore_index():
+    with pytest.raises(IndexError, match="labels"):
+        nn.cross_entropy(xp.zeros((2, 3)), [-100, -1], ignore_index=-100)
+
+
+def test_dropout_zeroes_what_is_not_finite_too():
+    x = xp.full(10_000, np.inf)
+    assert xp.unique_counts(nn.dropout(xp.random.key(0), x, 0.25)).counts.tolist() == pytest.approx(
+        [2500, 7500], abs=150
+    )
+    assert autodiff.grad(lambda x: nn.dropout(xp.random.key(0), x, 1).sum())(x[:2]).tolist() == [0, 0]

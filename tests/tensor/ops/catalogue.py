@@ -208,7 +208,7 @@ recipe("pad[value]", "ifc")(
 unary("special.erf special.erfc special.ndtr special.log_ndtr special.expit special.log_expit", "f")
 unary("special.erfinv", "f", UNIT)
 unary("special.logit special.ndtri", "f", (0.05, 0.95))
-unary("special.gammaln special.digamma special.psi", "f", POSITIVE)
+unary("special.entr special.gammaln special.digamma special.psi", "f", POSITIVE)
 binary("special.xlogy special.xlog1py", "f", second=POSITIVE)
 recipe("special.polygamma", "f")(lambda choose: (choose.among(2, 1, 0), Operand(choose.shape(), POSITIVE), {}))
 
