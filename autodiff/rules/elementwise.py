@@ -46,6 +46,11 @@ def not_smooth_at_zero(gradient: Tensor, size: Tensor) -> Tensor:
     return UNDEFINED_SLOPE(gradient, size) if thread_state().recorders else gradient
 
 
+def _nan_at_zero(g: Tensor, size: Tensor) -> Tensor:
+    """The NaN is masked before the product, or the next derivative would find it at every point."""
+    return WHERE(size == 0, g, 0) * WHERE(size == 0, FULL_LIKE(g, (), math.nan, g.dtype), 0)
+
+
 def _one_at_zero(x: Tensor) -> Tensor:
     """A safe divisor. Masking only the quotient would leave a NaN for the next derivative to find."""
     return WHERE(x == 0, 1, x)
@@ -159,7 +164,7 @@ define_elementwise(
 )
 define_elementwise("clip_between", lambda g, x, low, high: WHERE((x >= low) & (x <= high), g, 0))
 
-define_elementwise(UNDEFINED_SLOPE, not_smooth_at_zero, lambda g, size: WHERE(size == 0, g * math.nan, 0))
+define_elementwise(UNDEFINED_SLOPE, not_smooth_at_zero, _nan_at_zero)
 define("abs", _abs_gradient)
 define("sign", _sign_gradient)
 define_linear("conj", lambda g: conjugate(g))

@@ -86,7 +86,8 @@ def reshape(x: Any, /, shape: Shape, *, copy: bool | None = None) -> Tensor:
 
 def permute_dims(x: Any, /, axes: Sequence[int]) -> Tensor:
     """A view of `x` whose axis `i` is its axis `axes[i]`."""
-    return PERMUTE_DIMS(x, as_shape(axes))
+    x = as_tensor(x)
+    return PERMUTE_DIMS(x, as_axes(as_shape(axes), x.ndim))  # JAX takes no negative axes
 
 
 def broadcast_to(x: Any, /, shape: Shape) -> Tensor:

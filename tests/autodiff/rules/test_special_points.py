@@ -113,3 +113,8 @@ def test_a_curved_norm_at_zero_has_no_second_derivative_to_mislead(norm):
 def test_a_piecewise_linear_norm_at_zero_has_no_curvature(order):
     for second_derivative in SECOND_DERIVATIVES:
         assert not xp.any(second_derivative(lambda x: xp.linalg.vector_norm(x, ord=order) ** 2)(xp.zeros(2)))
+
+
+@pytest.mark.parametrize("function", [xp.linalg.vector_norm, xp.std, lambda x: xp.atan2(x[0], x[1])])
+def test_a_norm_has_third_derivatives_away_from_zero(function):
+    assert autodiff.gradcheck(function, xp.asarray([0.3, 0.8, -0.5]), order=3)
