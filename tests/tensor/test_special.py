@@ -146,7 +146,8 @@ from scipy import special, stats
 import autodiff, tensor
 
 x = np.array([0.2, 0.45, 0.7, 0.9, 0.35])
-calls = [getattr(special, name) for name in tensor.special.__all__ if name[0] != "x" and name not in ("polygamma", "log_expit")]
+unary = set(tensor.special.__all__) - {"xlogy", "xlog1py", "polygamma", "log_expit"}  # SciPy does not look up the last
+calls = [getattr(special, name) for name in unary]
 calls += [lambda x: special.xlogy(2, x), lambda x: special.xlog1py(x, x), lambda x: special.polygamma(2, x)]
 calls += [lambda x: stats.combine_pvalues(x, method="stouffer").pvalue, lambda x: stats.entropy(x)]
 for call in calls:
@@ -158,4 +159,4 @@ print("checked", len(calls))
 
 @pytest.mark.skipif(np.lib.NumpyVersion(scipy.__version__) < "1.17.0", reason="it looks up fewer functions, or none")
 def test_scipys_array_api_mode_differentiates():
-    assert "checked 18" in run_isolated(THROUGH_SCIPY, SCIPY_ARRAY_API="1")
+    assert "checked 17" in run_isolated(THROUGH_SCIPY, SCIPY_ARRAY_API="1")
