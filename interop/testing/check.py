@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import os
 import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypedDict, Unpack
@@ -86,6 +87,8 @@ def _chosen_rules(role: str, only: str | Sequence[str] | None) -> list[Rule]:
 @contextlib.contextmanager
 def _attempts(subject: Subject, isolate: bool, timeout: float) -> Iterator[Attempt]:
     if isolate:
+        if not hasattr(os, "fork"):
+            raise NotImplementedError("isolating a library needs fork, which this system lacks; pass isolate=False")
         from interop.testing.worker import Worker  # needs POSIX, which the rest of the kit does not
 
         with contextlib.closing(Worker(subject, timeout)) as worker:

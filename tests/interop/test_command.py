@@ -110,7 +110,7 @@ def write_float6(path):
         ("absent", lambda path: None, "No such file"),
         ("empty", lambda path: path.touch(), "not a whole safetensors file"),
         ("folder", lambda path: path.mkdir(), "has no .safetensors file"),
-        ("pipe", os.mkfifo, "not a regular file"),
+        *([("pipe", os.mkfifo, "not a regular file")] if hasattr(os, "mkfifo") else []),
         ("model.bin", lambda path: torch.save({}, path), "as torch.save"),
         ("old.pt", lambda path: torch.save({}, path, _use_new_zipfile_serialization=False), "a pickle"),
         ("weight.npy", lambda path: np.save(path, np.ones(3)), "a .npy file"),
