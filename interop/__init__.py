@@ -17,16 +17,17 @@ if TYPE_CHECKING:
     import numpy as np
     import torch
 
-    from interop.signatures import Conversion, ConversionByExample
+    from interop.signatures import Conversion, ConversionByExample, ConversionToLibrary
     from tensor import Tensor
 
     to_numpy: Conversion[np.ndarray[Any, Any]]
     to_torch: Conversion[torch.Tensor]
     to_jax: Conversion[jax.Array]
     to_tensor: Conversion[Tensor]
+    to: ConversionToLibrary
     to_like: ConversionByExample
 else:
-    from interop.conversions import to_jax, to_like, to_numpy, to_tensor, to_torch
+    from interop.conversions import to, to_jax, to_like, to_numpy, to_tensor, to_torch
 
 report.load_display = lambda: importlib.import_module("interop.display.report")
 
@@ -37,6 +38,7 @@ __all__ = [
     "map_arrays",
     "shares_memory",
     "tensor_function",
+    "to",
     "to_jax",
     "to_like",
     "to_numpy",

@@ -1,4 +1,4 @@
-"""`to_numpy`, `to_torch`, `to_jax`, `to_tensor` and `to_like`."""
+"""`to_numpy`, `to_torch`, `to_jax`, `to_tensor`, `to` and `to_like`."""
 
 import sys
 from typing import Any
@@ -9,6 +9,7 @@ from cython.cimports.tensor.core.view import TRACED
 from cython.cimports.tensor.exchange.conversion import carry_out, convert_array, read_for
 from cython.cimports.tensor.exchange.frameworks.registry import framework_named, framework_of
 from cython.cimports.tensor.exchange.plan import comes_back_unread, make_plan, make_request
+from cython.cimports.tensor.exchange.targets import target_of
 from cython.cimports.tensor.nests.walk import flatten
 
 from tensor.core.dtypes import as_dtype, find_dtype
@@ -18,6 +19,7 @@ from tensor.exchange.frameworks.base import Framework
 from tensor.exchange.frameworks.numpy import is_without_numbers
 from tensor.exchange.frameworks.registry import TARGETS
 from tensor.exchange.plan import Plan, Request
+from tensor.exchange.targets import target_like
 from tensor.exchange.ties import Ties
 
 
@@ -65,8 +67,21 @@ def to_tensor(x: Any, /, *, dtype: Any = None, device: Any = None, copy: Any = N
     return _convert(x, framework_named("tensor"), dtype, device, copy)
 
 
+def to(x: Any, library: Any, /, *, dtype: Any = None, device: Any = None, copy: Any = None) -> Any:
+    """An array, or every array of a nest, as an array of any library. The keywords are those of `to_numpy`.
+
+    `library` is a module that has `from_dlpack`, or its name, such as "tensorflow", "cupy", "mlx", "warp" or "pyarrow".
+    A class that has `from_dlpack` will do too. What the library would narrow or reshape is refused.
+
+    >>> import torch
+    >>> to({"steps": torch.arange(3)}, "array_api_strict")["steps"].dtype
+    array_api_strict.int64
+    """
+    return _convert(x, target_of(library), dtype, device, copy)
+
+
 def to_like(x: Any, reference: Any, /, *, copy: Any = None) -> Any:
-    """`x` in the framework, on the device and with the dtype of `reference`.
+    """`x` in the library, on the device and with the dtype of `reference`.
 
     Two nests are matched leaf by leaf, by path. One reference array serves a whole nest, and then casts only the leaves
     of its own kind. Where the reference has no array, the leaf stays as it is. What `jax.eval_shape` returns
@@ -78,7 +93,7 @@ def to_like(x: Any, reference: Any, /, *, copy: Any = None) -> Any:
     """
     target: Framework = _framework_of_reference(reference)
     if target is not None:
-        dtype, device = _dtype_and_device(reference, target)
+        target, dtype, device = _target_and_keywords(reference, target)
         return _convert(x, target, dtype, device, copy)
     references: list
     leaves: list
@@ -93,7 +108,7 @@ def to_like(x: Any, reference: Any, /, *, copy: Any = None) -> Any:
         target = _framework_of_reference(references[index])
         if source is not None and target is not None and not _are_opaque_alike(leaves[index], references[index]):
             try:
-                dtype, device = _dtype_and_device(references[index], target)
+                target, dtype, device = _target_and_keywords(references[index], target)
                 request = requests.get((target, dtype, device))
                 if request is None:
                     request = requests[target, dtype, device] = make_request(dtype, device, copy, False)
@@ -122,6 +137,7 @@ def _are_opaque_alike(leaf: Any, reference: Any) -> cython.bint:
     """Whether both are, say, JAX random keys: arrays of one dtype that DLPack lacks."""
     return (
         (type(leaf) is type(reference) or (framework_of(reference) is None and framework_of(leaf).name == "jax"))
+        and framework_of(leaf).name in TARGETS
         and hasattr(reference, "dtype")
         and leaf.dtype == reference.dtype
         and not find_dtype(reference.dtype)
@@ -129,20 +145,20 @@ def _are_opaque_alike(leaf: Any, reference: Any) -> cython.bint:
 
 
 @cython.cfunc
-def _dtype_and_device(reference: Any, framework: Framework) -> tuple:
-    """What to pass as `dtype=` and `device=`."""
+def _target_and_keywords(reference: Any, framework: Framework) -> tuple:
+    """For a reference that `framework` reads: the target, and what to pass as `dtype=` and `device=`."""
     if framework_of(reference) is None:  # an abstract array, whose sharding may be absent or name no devices
         if is_without_numbers(reference.dtype):
             raise refusal(f"DLPack has no {reference.dtype} arrays", "pass another reference", NotNumericError)
         mesh = getattr(reference.sharding, "mesh", None)
         is_placed = not isinstance(mesh, sys.modules["jax"].sharding.AbstractMesh)
-        return as_dtype(reference.dtype), reference.sharding if is_placed else None
+        return framework, as_dtype(reference.dtype), reference.sharding if is_placed else None
     view: View = reference if framework.name == "tensor" else framework.peek(reference, False)
-    if framework.name not in TARGETS:
-        raise TypeError(
-            f"the reference must be an array of NumPy, torch, JAX or Tensor, not {type(reference).__name__}"
-        )
-    return view.element_type, framework.placement_of(reference) or view.device
+    if framework.name in TARGETS:
+        return framework, view.element_type, framework.placement_of(reference) or view.device
+    target = target_like(reference)
+    is_placed_by_library = target.is_generic and cython.cast(object, target).traits.places_arrays
+    return target, view.element_type, None if is_placed_by_library else view.device
 
 
 @cython.cfunc

@@ -5,8 +5,9 @@ from typing import Any
 import cython
 from cython.cimports.interop.leaves import open_nest
 from cython.cimports.tensor.exchange.conversion import check_values
-from cython.cimports.tensor.exchange.frameworks.registry import framework_named, framework_of
+from cython.cimports.tensor.exchange.frameworks.registry import framework_of
 from cython.cimports.tensor.exchange.plan import comes_back_unread, make_plan, make_request
+from cython.cimports.tensor.exchange.targets import target_of
 
 from interop.report import Report, Row
 from tensor.core.errors import NotNumericError, cause_of
@@ -17,8 +18,8 @@ from tensor.exchange.plan import Plan, Request
 from tensor.exchange.ties import Ties
 
 
-def explain(x: Any, /, to: str = "jax", *, dtype: Any = None, device: Any = None, copy: Any = None) -> Report:
-    """What converting `x` to "numpy", "torch", "jax" or "tensor" with these keywords would share, copy and refuse.
+def explain(x: Any, /, to: Any = "jax", *, dtype: Any = None, device: Any = None, copy: Any = None) -> Report:
+    """What converting `x` to a library, as `interop.to` takes it, with these keywords would share, copy and refuse.
 
     It converts nothing, and lists a refusal without raising it.
 
@@ -27,7 +28,7 @@ def explain(x: Any, /, to: str = "jax", *, dtype: Any = None, device: Any = None
     >>> [row.status for row in explain([weight, weight[:, :2], weight.double()], to="jax")]
     ['shared', 'copied', 'refused']
     """
-    target: Framework = framework_named(to)
+    target: Framework = target_of(to)
     is_nest = framework_of(x) is None
     request: Request = make_request(dtype, device, copy, is_nest)
     leaves, paths = [x], [""]
@@ -36,7 +37,7 @@ def explain(x: Any, /, to: str = "jax", *, dtype: Any = None, device: Any = None
         paths = structure.paths()
     ties = Ties()
     rows = [_row(leaf, index, paths, target, request, ties) for index, leaf in enumerate(leaves) if framework_of(leaf)]
-    return Report(to, [row for row in rows if row is not None])
+    return Report(target.name, [row for row in rows if row is not None])
 
 
 @cython.cfunc

@@ -43,6 +43,12 @@ class Conversion(Protocol[_Result]):
     def __call__(self, x: Any, /, **keywords: Unpack[_Keywords]) -> Any: ...
 
 
+class ConversionToLibrary(Protocol):
+    """The library is a value, so the result has the type Any."""
+
+    def __call__(self, x: Any, library: Any, /, **keywords: Unpack[_Keywords]) -> Any: ...
+
+
 class ConversionByExample(Protocol):
     """An array takes the type of its reference."""
 

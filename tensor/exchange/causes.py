@@ -32,6 +32,17 @@ PRODUCER_COPIED = Cause("its producer could only hand over a copy", "convert an 
 GATHERED = Cause("its shards are gathered from several devices", "convert its shards, or replicate it")
 COLUMNS = Cause("its columns are stored apart", "convert each column by itself")
 
+# For the libraries that have no framework of their own.
+COPIED_BY_LIBRARY = Cause("the library copies what it imports", "")
+NOT_ROW_MAJOR_FOR_LIBRARY = Cause("the library is safe only with row-major arrays", "make it contiguous at the source")
+REVERSED_FOR_LIBRARY = Cause("the library may abort on a negative stride", "reverse it after the conversion")
+OFFSET_FOR_LIBRARY = Cause(
+    "the library may ignore its offset into the device's buffer", "slice it after the conversion"
+)
+UNALIGNED_FOR_LIBRARY = Cause("the library computes only on 64-byte aligned memory", UNALIGNED_FOR_JAX.cure)
+ODD_BOOLS_FOR_LIBRARY = Cause("the library may need bools whose bytes are 0 or 1", ODD_BOOLS.cure)
+READ_ONLY_FOR_LIBRARY = Cause("it is read-only, which the library may not honour", "make the source writable")
+
 # What `explain` says of an array that is shared now, and copied later.
 COPY_ON_WRITE = Cause("it is read-only, so torch copies it when it is first written to or exported", "")
 MOVES_FIRST = Cause("torch first copies it out of the read-only memory that it shows", "")

@@ -17,6 +17,7 @@ from tensor.core.devices import CPU
 from tensor.core.dtypes import DTYPES, DType
 from tensor.core.errors import cast_refusal
 from tensor.core.view import Deferred, View
+from tensor.exchange import causes
 from tensor.exchange.frameworks.base import Framework
 from tensor.exchange.plan import Plan, Request
 from tensor.exchange.tables import Table
@@ -74,8 +75,21 @@ def carry_out(plan: Plan, target: Framework) -> Any:
         converted = cython.cast(object, target).convert_by_ops(plan.view, plan.dtype, plan.device)
         if converted is not None:
             return converted
-    result = target.build(plan.view if plan.cause is None else make_copy(plan, target), plan.placement)
+    if plan.must_share:
+        result = target.build_shared(plan.view, plan.placement)
+    elif plan.cause is None or (target.is_generic and _is_copied_by_target(plan, target)):
+        result = target.build(plan.view, plan.placement)
+    else:
+        result = target.build(make_copy(plan, target), plan.placement)
     return result if plan.layout is None else target.sharding_module().assemble(result, plan.layout)
+
+
+@cython.cfunc
+def _is_copied_by_target(plan: Plan, target: Framework) -> cython.bint:
+    """Whether the copy that the target makes of whatever it imports is all that the plan calls for."""
+    if plan.cause is causes.REQUESTED and not plan.view.flags & DEFERRED:
+        return target.obstacle(plan.view) is causes.COPIED_BY_LIBRARY
+    return plan.cause is causes.COPIED_BY_LIBRARY
 
 
 @cython.cfunc
@@ -97,8 +111,10 @@ def make_copy(plan: Plan, target: Framework) -> View:
         return library.transfer(view, plan.dtype, plan.device)
     elif plan.device is not None:
         return _copy_on_device(view, plan, plan.device)
-    if is_private and view.element_type is plan.dtype and not view.readonly and target.obstacle(view) is None:
-        return view
+    if is_private and view.element_type is plan.dtype and not view.readonly:
+        obstacle = target.obstacle(view)
+        if obstacle is None or obstacle is causes.COPIED_BY_LIBRARY:
+            return view
     if is_host(view.dl.device):
         return _copy_on_host(view, plan, target.needs_plain_layout)
     return _copy_on_device(view, plan, view.device)

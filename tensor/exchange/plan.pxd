@@ -28,6 +28,7 @@ cdef class Plan:
     cdef bint is_narrowing
     cdef bint has_asked_dtype
     cdef bint keeps_array
+    cdef bint must_share
     cdef object placement
 
 

@@ -17,6 +17,7 @@ from tensor.core.errors import Cause, CopyRequiredError, refusal
 from tensor.core.view import Deferred, Shard, View
 from tensor.exchange import causes
 from tensor.exchange.frameworks.base import Framework
+from tensor.exchange.libraries.known import dtype_name
 from tensor.exchange.transfers import require_transfer
 
 
@@ -60,6 +61,7 @@ class Plan:
         is_narrowing: bool
         has_asked_dtype: bool
         keeps_array: bool
+        must_share: bool
         placement: Any
 
 
@@ -86,17 +88,31 @@ def make_request(dtype: Any, device: Any, copy: Any, in_nest: cython.bint) -> Re
     if dtype is None:
         return request
     if not isinstance(dtype, (str, DType)) and hasattr(dtype, "items") and isinstance(dtype, Mapping):
-        request.casts = {as_dtype(given): as_dtype(wanted) for given, wanted in dtype.items()}
+        request.casts = {_any_dtype(given): _any_dtype(wanted) for given, wanted in dtype.items()}
     elif in_nest:
-        request.casts = dict.fromkeys(_SAME_KIND[as_dtype(dtype)], as_dtype(dtype))
+        request.casts = dict.fromkeys(_SAME_KIND[_any_dtype(dtype)], _any_dtype(dtype))
     else:
-        request.dtype = as_dtype(dtype)
+        request.dtype = _any_dtype(dtype)
     return request
+
+
+@cython.cfunc
+def _any_dtype(spec: Any) -> DType:
+    """`as_dtype`, also for the dtypes of the libraries that we know by their protocol alone."""
+    try:
+        return as_dtype(spec)
+    except TypeError:
+        found = DTYPES.get(dtype_name(spec))
+        if found is None:
+            raise
+        return found
 
 
 @cython.cfunc
 def comes_back_unread(array: Any, source: Framework, target: Framework, request: Request) -> cython.bint:
     """Whether the array is already what was asked for, so that it can be returned without being read."""
+    if target.is_generic:
+        return request is _DEFAULT and target.is_own(array)
     if source is not target or request.copy is True:
         return False
     if request.dtype is not None or not target.is_own(array):
@@ -123,7 +139,8 @@ def needs_no_plan(view: View, target: Framework, request: Request) -> cython.bin
 def make_plan(array: Any, view: View, source: Framework, target: Framework, request: Request) -> Plan:
     """The plan for an array that `source` has read into `view`, or the BufferError that refuses it."""
     plan: Plan = Plan.__new__(Plan)
-    is_own: cython.bint = source is target and target.is_own(array)
+    is_own: cython.bint = (source is target or target.is_generic) and target.is_own(array)
+    plan.must_share = request.copy is False
     if view.flags & SHARD:
         plan.layout = _layout_to_keep(cython.cast(Shard, view).layout, target, is_own)
         view = cython.cast(Shard, view).local
@@ -160,10 +177,11 @@ def make_plan(array: Any, view: View, source: Framework, target: Framework, requ
     else:
         plan.cause = target.obstacle(view)
     if plan.cause is not None:
-        if request.copy is False:
+        target.require_support(view, plan.dtype, plan.device)
+        if plan.must_share:
             raise refusal(
                 f"cannot share this array: {plan.cause.reason}",
-                f"{plan.cause.cure}, or allow a copy",
+                f"{plan.cause.cure}, or allow a copy" if plan.cause.cure else "allow a copy",
                 CopyRequiredError,
             )
         if plan.device is not None or not is_host(view.dl.device):

@@ -8,6 +8,7 @@ cdef class Framework:
     cdef public object on_read
     cdef public object devices
     cdef public bint needs_plain_layout
+    cdef readonly bint is_generic
 
     cdef View read(self, object array, bint must_share)
     cdef bint read_plain(self, object array, View view)
@@ -16,5 +17,7 @@ cdef class Framework:
     cdef object placement_of(self, object array)
     cdef DType choose_dtype(self, View view, DType asked)
     cdef Device choose_device(self, View view, Device asked)
+    cdef int require_support(self, View view, DType dtype, Device device)
     cdef object obstacle(self, View view)
     cdef object build(self, View view, object placement)
+    cdef object build_shared(self, View view, object placement)

@@ -27,6 +27,7 @@ class Framework:
         on_read: Any  # a slot: while a bridge observes a function, it is called with each array that is read
         devices: Any  # its DeviceLibrary, if it computes on devices
         needs_plain_layout: bool  # whether a copy for it must be row-major, with bools that are 0 or 1
+        is_generic: bool  # whether it is only a target, whose own arrays another Framework reads
 
     def __init__(self, name: str) -> None:
         self.name = name
@@ -71,6 +72,11 @@ class Framework:
         return asked
 
     @cython.cfunc
+    def require_support(self, view: View, dtype: DType, device: Device | None) -> cython.int:
+        """Refuses, before it is made, a copy of the view in this dtype and on this device that could not be built."""
+        return 0
+
+    @cython.cfunc
     def obstacle(self, view: View) -> Any:
         """The Cause that keeps this framework from sharing the view, or None."""
         return None
@@ -79,6 +85,11 @@ class Framework:
     def build(self, view: View, placement: Any) -> Any:
         """An array on the view's memory. `placement` is what the user gave as `device=`."""
         raise NotImplementedError
+
+    @cython.cfunc
+    def build_shared(self, view: View, placement: Any) -> Any:
+        """`build` for `copy=False`. A framework that might copy by itself raises CopyRequiredError here if it did."""
+        return self.build(view, placement)
 
     def sharding_module(self) -> Any:
         """The module with `take_apart`, `can_assemble` and `assemble` for arrays that span processes, or None."""
