@@ -11,6 +11,7 @@ from interop.modules.torch_module import torch_module
 from interop.modules.translate import translate
 from interop.overlap import shares_memory
 from interop.report import Report
+from tensor.host.numpy_alignment import aligned_numpy
 
 if TYPE_CHECKING:
     import jax
@@ -33,6 +34,7 @@ report.load_display = lambda: importlib.import_module("interop.display.report")
 
 __all__ = [
     "Report",
+    "aligned_numpy",
     "explain",
     "jax_function",
     "map_arrays",

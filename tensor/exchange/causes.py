@@ -7,7 +7,8 @@ CAST = Cause("dtype= asks for a cast", "leave out dtype=")
 MOVED = Cause("it moves to another device", "keep it on its own device")
 NARROWED = Cause("64-bit integers narrow for JAX without x64", "enable jax_enable_x64, or use 32-bit integers")
 UNALIGNED_FOR_JAX = Cause(
-    "JAX shares only 64-byte aligned memory", "clone it once in torch or tensor: NumPy and mapped files rarely align"
+    "JAX shares only 64-byte aligned memory",
+    "allocate it inside interop.aligned_numpy(), or copy it there once if it is a slice or in a mapped file",
 )
 NOT_COMPACT = Cause("JAX shares only compact layouts, not slices or broadcasts", "make it contiguous at the source")
 TRANSPOSED = Cause(
