@@ -12,11 +12,12 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.extend.core import ClosedJaxpr, Literal, jaxpr_as_fun, subjaxprs
+from jax.extend.core import ClosedJaxpr, Literal, jaxpr_as_fun
 
 from autodiff.compilation import jax_internals
 from autodiff.compilation.float_tracers import FloatOps, FloatTracer
 from autodiff.compilation.instruction_log import InstructionLog, run_logged
+from autodiff.compilation.moved_names import subjaxprs
 from autodiff.guards.library import is_library, package_of
 
 # Traces the function afresh with these values for its floats. Returns the jaxpr, and whatever else the caller needs.

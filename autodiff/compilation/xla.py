@@ -10,9 +10,9 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.extend.core import find_top_trace, subjaxprs
 
 from autodiff.compilation import jax_internals
+from autodiff.compilation.moved_names import find_top_trace, subjaxprs
 
 Flat = Callable[..., list[Any]]  # from arrays to a list of arrays
 SmallType = tuple[tuple[int, ...], Any]  # a shape and a dtype
