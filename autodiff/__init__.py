@@ -3,7 +3,9 @@
 import tensor.namespace  # noqa: F401 (gives Tensor its methods and fast paths)
 from autodiff.checking import gradcheck
 from autodiff.compilation.jit import jit
+from autodiff.compilation.scan import scan
 from autodiff.custom_gradients import custom_gradient
+from autodiff.tape.batching.mapping import vmap
 from autodiff.tape.forward import ForwardAccumulator
 from autodiff.tape.gradient_tape import GradientTape
 from autodiff.transforms import grad, hessian, jacobian, jvp, stop_gradient, value_and_grad, vjp
@@ -18,7 +20,9 @@ __all__ = [
     "jacobian",
     "jit",
     "jvp",
+    "scan",
     "stop_gradient",
     "value_and_grad",
     "vjp",
+    "vmap",
 ]

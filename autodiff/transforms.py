@@ -33,6 +33,23 @@ def _view_of(leaf: Any) -> Tensor:
     return RESHAPE(x, x.shape)
 
 
+def _sources_in(argument: Any, variables: Any) -> Any:
+    """The variables of an argument, with None for each array of integers or bools beside floats, such as a counter.
+
+    A tape refuses any that remain. A Python integer does, since it is mostly a float that was written without a point.
+    """
+    if type(variables) is Tensor:
+        return variables
+    leaves, structure = flatten(variables)
+    integers = [place for place, leaf in enumerate(leaves) if type(leaf) is Tensor and not is_floating(leaf.dtype)]
+    if not integers or len(integers) == sum(type(leaf) is Tensor for leaf in leaves):
+        return variables
+    given = flatten(argument)[0]
+    for place in integers:
+        leaves[place] = None if is_array(given[place]) else leaves[place]
+    return structure.unflatten(leaves)
+
+
 def _record(function: Function, argnums: Argnums, arguments: tuple, keywords: dict) -> tuple[GradientTape, Any, Any]:
     """A tape of the call, its result, and the arguments that `argnums` names, as the tape knows them."""
     positions = [argnums] if isinstance(argnums, int) else argnums
@@ -41,7 +58,8 @@ def _record(function: Function, argnums: Argnums, arguments: tuple, keywords: di
         if not -len(arguments) <= position < len(arguments):
             raise TypeError(f"argnums names argument {position}, but the call has {len(arguments)} positional ones")
         replaced[position] = _as_variables(arguments[position])
-    sources = replaced[argnums] if isinstance(argnums, int) else tuple([replaced[position] for position in positions])
+    sources: Any = tuple([_sources_in(arguments[position], replaced[position]) for position in positions])
+    sources = sources[0] if isinstance(argnums, int) else sources
     leaves, structure = flatten(sources)
     with GradientTape() as tape:
         tape.watch(sources)
@@ -118,9 +136,10 @@ def vjp(function: Function, *primals: Any, has_aux: bool = False) -> tuple[Any, 
     [2.0, 40.0]
     """
     variables = _as_variables(primals)
-    leaves, structure = flatten(variables)
+    sources = tuple(map(_sources_in, primals, variables))
+    leaves, structure = flatten(sources)
     with GradientTape(persistent=True) as tape:
-        tape.watch(variables)
+        tape.watch(sources)
         result = function(*variables)
         result, aux = _split_aux(result) if has_aux else (result, None)
         targets = _as_variables(result)  # the caller may go on to write to the result
@@ -142,7 +161,7 @@ def jvp(function: Callable[..., Result], primals: Sequence[Any], tangents: Seque
     if not isinstance(primals, (tuple, list)) or not isinstance(tangents, (tuple, list)):
         raise TypeError("jvp takes its primals and its tangents as tuples, with an entry for each argument")
     variables = _as_variables(tuple(primals))
-    with ForwardAccumulator(variables, tangents) as forward:
+    with ForwardAccumulator(tuple(map(_sources_in, primals, variables)), tangents) as forward:
         result = function(*variables)
     return result, forward.jvp(map_leaves(as_values, result, is_numeric), unconnected_gradients="zero")
 

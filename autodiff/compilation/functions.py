@@ -8,20 +8,24 @@ from typing import Any
 from autodiff.compilation.executable_cache import ExecutableCache
 from autodiff.compilation.executables import Executable
 from autodiff.compilation.tracing import FlatFunction, Traced
+from autodiff.tape.batching.mapping import call_with_rows, map_rows
 from autodiff.tape.forward import ForwardAccumulator
 from autodiff.tape.gradient_tape import GradientTape
 from autodiff.tape.operations import Derivatives, Operation, by_position, followed_among
 from tensor.core.devices import Device
 from tensor.core.dtypes import DTYPES
 from tensor.engine.array import Tensor
+from tensor.engine.batches import innermost_scope
 from tensor.engine.recording import current_trace, tell_other_threads
 from tensor.nests.specs import Spec
 from tensor.nests.splitting import Positions, selected
 from tensor.ops.creation import zeros
 
+_MOST_DERIVED = 64  # for each function, since each size of a batch has its own; the least recently used is dropped
+
 
 class CompiledFunction:
-    """Its derivatives are CompiledFunctions too, traced from the same function. Among their outputs None is zero.
+    """Its derivatives and batched forms are CompiledFunctions too, of the same function. An output of None is zero.
 
     `before_retrace` is called before each of those traces, to raise if the function is no longer the same. With a
     `cache`, constants are passed as inputs, so that a trace that differs only in them is not compiled again.
@@ -47,6 +51,9 @@ class CompiledFunction:
 
     def __call__(self, inputs: Sequence[Tensor], statics: list[Any], start: int = 0) -> list[Any]:
         """The outputs from number `start` on. A recorded call keeps `statics` alive, for traces of its derivatives."""
+        scope = innermost_scope(inputs)
+        if scope is not None and not scope.is_followed_inside(inputs):
+            return call_with_rows(lambda rows, *batch: self._over_rows(*batch)(rows, statics, start), inputs, scope)
         followed = followed_among(inputs)
         if not followed:
             outputs = self._run(inputs, start, len(self.traced.output_specs))
@@ -54,7 +61,7 @@ class CompiledFunction:
             return outputs
 
         # One trace gives both the outputs and their gradients, so the two agree whatever the function reads.
-        reverse = self._derivative(self._reverse, start, followed)
+        reverse = self._derived(self._reverse, start, followed)
         specs = self.traced.output_specs[start:]
         floats = self._float_outputs(start)
         outputs = reverse._run(inputs, 0, len(specs))
@@ -65,28 +72,42 @@ class CompiledFunction:
             return dict(zip(followed, pulled, strict=True))
 
         def jvp(inputs: Any, tangents: Derivatives) -> Derivatives:
-            forward = self._derivative(self._forward, start, tuple(tangents))
+            forward = self._derived(self._forward, start, tuple(tangents))
             return by_position(forward([*inputs, *tangents.values()], statics))
 
         return Operation(vjp, jvp, name="jit").record(inputs, outputs)
 
     def _run(self, inputs: Sequence[Tensor], start: int, stop: int) -> list[Any]:
         """Some outputs, unseen by recorders."""
+        scope = innermost_scope(inputs)
+        if scope is not None:
+            return call_with_rows(lambda rows, *batch: self._over_rows(*batch)._run(rows, start, stop), inputs, scope)
         executable = self._executables.get((start, stop))
         if executable is None:
             executable = Executable(self.traced, self.device, inputs, start, stop, self._cache)
             self._executables[start, stop] = executable
         return executable(inputs)
 
-    def _derivative(self, define: Callable[..., Any], start: int, varied: Positions) -> CompiledFunction:
-        """What `_reverse` or `_forward` defines, for the outputs from `start` on and the inputs at `varied`."""
-        key = (define.__name__, start, varied)
-        if key not in self._derivatives:
+    def _derived(self, define: Callable[..., Any], *details: Any) -> CompiledFunction:
+        """The function that one of the methods below defines, with the specs of its inputs."""
+        key = (define.__name__, *details)
+        derived = self._derivatives.pop(key, None)
+        if derived is None:
             self._before_retrace()
-            function, more_specs = define(start, varied)
-            specs = [*self.input_specs, *more_specs]
-            self._derivatives[key] = CompiledFunction(function, specs, self.device, self._before_retrace, self._cache)
-        return self._derivatives[key]
+            function, specs = define(*details)
+            derived = CompiledFunction(function, specs, self.device, self._before_retrace, self._cache)
+            if len(self._derivatives) >= _MOST_DERIVED:
+                self._derivatives.pop(next(iter(self._derivatives)), None)
+        self._derivatives[key] = derived
+        return derived
+
+    def _over_rows(self, mapped: Positions, size: int) -> CompiledFunction:
+        return self._derived(self._batched, mapped, size)
+
+    def _batched(self, mapped: Positions, size: int) -> tuple[FlatFunction, list[Spec]]:
+        """The function under `vmap`, with batches for the inputs at `mapped`."""
+        specs = [spec.batched(size) if place in mapped else spec for place, spec in enumerate(self.input_specs)]
+        return lambda values: map_rows(self.function, values, mapped, size), specs
 
     def _reverse(self, start: int, varied: Positions) -> tuple[FlatFunction, list[Spec]]:
         """From the inputs and the gradients of the float outputs, to the outputs and the varied inputs' gradients."""
@@ -100,7 +121,7 @@ class CompiledFunction:
             targets = selected(outputs, self._float_outputs(start))
             return [*outputs, *tape.gradient(targets, selected(inputs, varied), list(seeds))]
 
-        return function, selected(self.traced.output_specs[start:], self._float_outputs(start))
+        return function, [*self.input_specs, *selected(self.traced.output_specs[start:], self._float_outputs(start))]
 
     def _forward(self, start: int, varied: Positions) -> tuple[FlatFunction, list[Spec]]:
         """From the inputs and the tangents of the varied ones, to the tangents of the outputs."""
@@ -111,7 +132,7 @@ class CompiledFunction:
                 outputs = self.function(inputs)[start:]
             return accumulator.jvp(list(outputs))
 
-        return function, selected(self.input_specs, varied)
+        return function, [*self.input_specs, *selected(self.input_specs, varied)]
 
     def _float_outputs(self, start: int) -> list[int]:
         """Their positions, counted from `start`."""

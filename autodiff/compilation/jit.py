@@ -11,6 +11,7 @@ from autodiff.compilation.traces import Traces, keeps_changing
 from tensor.core.extras import require
 from tensor.engine import storage
 from tensor.engine.array import Tensor
+from tensor.engine.batches import EscapedBatchError, all_rows, is_batched
 from tensor.engine.dispatch import as_operand, as_values
 from tensor.engine.recording import current_trace
 from tensor.nests.specs import Spec
@@ -84,8 +85,11 @@ class _Jitted:
             traces = self._traces_at(signature)
         except TypeError as error:
             raise TypeError(f"jit needs each argument to be an array, a number or hashable: {error}") from error
-        found = traces.find(statics) or self._specialize(traces, args, kwargs, inputs)
-        if found is None:
+        try:
+            found = traces.find(statics) or self._specialize(traces, args, kwargs, inputs)
+        except EscapedBatchError:  # it reads from outside a Tensor that a `vmap` has batched, which cannot be an input
+            found = None
+        if found is None or any(map(is_batched, found[1])):
             return self._call_uncompiled(args, kwargs)
         specialization, outer_tensors = found
         inputs += outer_tensors
@@ -101,7 +105,7 @@ class _Jitted:
 
     def _specialize(self, traces: Traces, args: tuple, kwargs: dict[str, Any], inputs: list[Tensor]) -> Any:
         """Traces the function. Returns what `traces.find` would, or None if the call must run uncompiled."""
-        if any(map(storage.is_traced, inputs)):  # JAX is tracing the caller
+        if any(storage.is_traced(all_rows(x)) for x in inputs):  # JAX is tracing the caller
             return None
         require("jax")
         from autodiff.compilation.executable_cache import ExecutableCache

@@ -1,6 +1,6 @@
 """Runs a function of a list of Tensors once, on JAX's tracers, to get a jaxpr."""
 
-import gc
+import warnings
 import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -17,9 +17,11 @@ from autodiff.compilation.deferred_errors import (
 )
 from tensor.core.devices import Device
 from tensor.core.dtypes import DTYPES
-from tensor.engine import storage
+from tensor.engine import backends, storage
 from tensor.engine.array import Tensor, values_of
 from tensor.engine.backends import TraceBackend
+from tensor.engine.batches import outside_all_scopes
+from tensor.engine.outer_writes import OuterWrites
 from tensor.engine.promotion import is_floating
 from tensor.engine.recording import notify, seen_only_by, traced_by
 from tensor.nests.specs import Spec
@@ -28,6 +30,7 @@ from tensor.ops.manipulation import RESHAPE
 FlatFunction = Callable[[Sequence[Tensor]], Sequence[Tensor | None]]  # None stands for zero
 
 WRITES_OUTSIDE = "a jitted function cannot write to an array from outside it; return the new value instead"
+_LONG_TRACE = 5000  # ops, which XLA takes from several seconds to minutes to compile
 
 
 class Trace(TraceBackend):
@@ -37,9 +40,35 @@ class Trace(TraceBackend):
         super().__init__(device)
         self.read: weakref.WeakValueDictionary[int, Tensor] = weakref.WeakValueDictionary()
         self.addresses_seen: set[int] = set()  # of Tensors whose present values went into the program
-        self.written: list[tuple[weakref.ref, Tensor, Any]] = []  # each, its elements before the write, and its key
+        self.writes = OuterWrites(WRITES_OUTSIDE)
         self.substitutes: dict[int, Any] = {}  # by the id of a Tensor from outside, its tracer
         self.forward_checks = 0  # how many of `checks` come before the last backward pass
+        self.finished: dict[int, Any] = {}  # by id, the tracers of the loop bodies that have been traced
+        self.op_count = 0
+
+    def run(self, primitive: Any, arguments: tuple, scalar_dtype: Any) -> Any:
+        """Stages a primitive whose operands are promoted already."""
+        self.op_count += 1
+        if self.op_count == _LONG_TRACE:
+            warnings.warn(
+                f"autodiff.jit has traced {_LONG_TRACE} ops, and may take minutes to compile them. It unrolls a Python "
+                "loop: write a long one with autodiff.scan, and one over the rows of a batch with autodiff.vmap",
+                stacklevel=2,
+            )
+        return backends.run(primitive, arguments, scalar_dtype)
+
+    def tensor_of(self, tracer: Any) -> Tensor:
+        """For a value that was staged other than by a primitive."""
+        return storage.traced_tensor(tracer, self.device)
+
+    def resolved(self, tracer: Any) -> Any:
+        """What stands for the tracer of a Tensor here."""
+        if id(tracer) in self.finished:
+            raise RuntimeError(
+                "this Tensor was computed inside autodiff.scan, and under jit stands for every step at once; "
+                "return it in the carry or among the outputs instead of storing it"
+            )
+        return tracer
 
     def substitute(self, outer: Tensor, value: Tensor) -> None:
         """From now on `outer`, which the caller keeps alive, stands for the traced `value`, also to recorders."""
@@ -48,7 +77,7 @@ class Trace(TraceBackend):
 
     def array_of(self, x: Tensor) -> Any:
         if storage.is_traced(x):
-            return storage.backend_array(x)
+            return self.resolved(storage.backend_array(x))
         if id(x) in self.substitutes:
             return self.substitutes[id(x)]
         self.read[id(x)] = x
@@ -75,20 +104,7 @@ class Trace(TraceBackend):
 
     def note_write(self, x: Tensor) -> None:
         if not storage.is_traced(x):
-            self.written.append((weakref.ref(x), storage.alias_of(x), x._key))
-
-    def undo_writes(self) -> bool:
-        """Gives the written Tensors that outlive the trace their own elements back. Returns whether there are any.
-
-        That a Tensor is gone does not show that its memory was the function's own. `jit` asks the guards for that.
-        """
-        if any(reference() is not None for reference, _, _ in self.written):
-            gc.collect()  # only spares an error, for one of the function's own Tensors that lies in a reference cycle
-        survivors = [(x, before, key) for reference, before, key in self.written if (x := reference()) is not None]
-        for x, before, key in survivors:
-            storage.rebind(x, before)
-            x._key = key
-        return bool(survivors)
+            self.writes.add(x)
 
 
 class Traced:
@@ -118,14 +134,10 @@ class Traced:
             return [*[trace.array_of(x) for x in outputs if x is not None], *map(status_of, passes)]
 
         shapes = [jax.ShapeDtypeStruct(spec.shape, DTYPES[spec.dtype].dtype) for spec in input_specs]
-        try:
-            with jax.enable_x64(True), traced_by(trace), seen_only_by():
-                self.jaxpr = jax.make_jaxpr(stage)(*shapes)
-        finally:
-            wrote_outside = trace.undo_writes()
-        if wrote_outside:
-            raise TypeError(WRITES_OUTSIDE)
-        self.written = [before for _, before, _ in trace.written]  # the memory that its writes were meant for
+        with trace.writes, jax.enable_x64(True), traced_by(trace), seen_only_by(), outside_all_scopes():
+            self.jaxpr = jax.make_jaxpr(stage)(*shapes)
+        # The memory that its writes were meant for. `jit` asks the guards whether that was the function's own.
+        self.written = [before for _, before, _ in trace.writes.written]
         self.addresses_seen = trace.addresses_seen
         self.outer_tensors = [weakref.ref(x) for x in trace.read.values()]  # what it read, and did not make itself
 

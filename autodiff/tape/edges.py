@@ -10,6 +10,7 @@ from cython.cimports.cpython.weakref import PyWeakref_NewRef
 from cython.cimports.libc.string import memcmp
 from cython.cimports.tensor.core.capi import PyObject_GC_UnTrack, PyObject_Vectorcall, PySequence_Fast_ITEMS
 from cython.cimports.tensor.engine.array import tensor_on
+from cython.cimports.tensor.engine.batches import is_batched
 from cython.cimports.tensor.engine.families import append_weakly
 from cython.cimports.tensor.engine.kinds import COMPLEX, kind_of
 from cython.cimports.tensor.engine.recording import current_trace
@@ -19,6 +20,7 @@ from autodiff.rules.table import Kept
 from tensor.core.dtypes import DType
 from tensor.core.memory import Memory
 from tensor.engine.array import Tensor
+from tensor.engine.batches import with_rows
 from tensor.engine.dispatch import Primitive
 from tensor.engine.recording import seen_only_by, traced_by
 from tensor.ops.data_types import ASTYPE
@@ -185,7 +187,9 @@ def _snapshot(x: Tensor) -> Tensor:
     """A private copy that recorders take for `x` itself."""
     copy: Tensor
     with seen_only_by():
-        if x.is_compact():
+        if is_batched(x):  # its `vmap` may have returned by now
+            copy = with_rows(x, _snapshot)
+        elif x.is_compact():
             copy = _ASTYPE.apply((x, x.element_type))
         else:  # what a broadcast repeats is copied just once
             distinct = x[tuple([slice(None) if stride else slice(1) for stride in x.strides])]

@@ -24,6 +24,7 @@ from autodiff.tape.leaves import as_seed, flatten_tensors, matching_leaves, unsh
 from autodiff.tape.shared_values import SharedValues
 from autodiff.tape.written_tangents import WrittenTangent
 from tensor.engine.array import Tensor
+from tensor.engine.batches import current_scope, require_opened_inside
 from tensor.engine.dispatch import Primitive
 from tensor.engine.recording import Recorder
 from tensor.ops.creation import FULL_LIKE
@@ -73,6 +74,7 @@ class ForwardAccumulator(Recorder):
     def jvp(self, primals: Any, unconnected_gradients: Literal["none", "zero"] = "none") -> Any:
         """The tangents of a nest of Tensors. One that depends on no primal gets None, or zeros if asked."""
         leaves, structure = flatten_tensors(primals, "result", floats_only=False)
+        require_opened_inside(self, leaves)
         for leaf in leaves:
             require_seen(leaf, self._token)
         tangents = [_tangent_of(self._tangents, leaf) for leaf in leaves]
@@ -148,8 +150,8 @@ def _tangent_of(tangents: Any, value: Any) -> Tensor | None:
 
 
 def _is_unobserved(result: Tensor) -> bool:
-    """Whether the tangent of `result` is computed on the host, where no other recorder or trace sees it."""
-    return is_on_host(result) and current_trace() is None and not has_recorders()
+    """Whether the tangent of `result` is computed on the host, where no other recorder, trace or `vmap` sees it."""
+    return is_on_host(result) and current_trace() is None and not has_recorders() and current_scope() is None
 
 
 @cython.cfunc

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import math
 from collections.abc import Iterator
 from typing import Any, Literal
 
@@ -11,12 +12,13 @@ from cython.cimports.autodiff.tape.backward import backward
 from cython.cimports.autodiff.tape.keys import require_seen
 from cython.cimports.autodiff.tape.leaves import as_seed, flatten_tensors, leaf_keys, unshared, wants_zeros
 from cython.cimports.cpython.weakref import PyWeakref_NewRef
+from cython.cimports.tensor.engine.batches import require_opened_inside
 from cython.cimports.tensor.engine.kinds import REAL, kind_of
 from cython.cimports.tensor.engine.recording import thread_state
 
 from autodiff.tape.edges import Edge
 from autodiff.tape.graph import Graph, Node
-from autodiff.tape.jacobians import jacobians_of
+from autodiff.tape.jacobians import BackwardPass, jacobians_by_row, jacobians_of
 from autodiff.tape.leaves import matching_leaves
 from tensor.engine.array import Tensor
 
@@ -62,6 +64,7 @@ class GradientTape:
         self._check_unused()
         leaves: list
         leaves, structure = flatten_tensors(nest, "source", floats_only=True)
+        require_opened_inside(self._graph, leaves)
         keys: list = leaf_keys(structure, None, [])
         for place in range(len(leaves)):
             leaf = leaves[place]
@@ -104,6 +107,7 @@ class GradientTape:
         zeros = wants_zeros(unconnected_gradients)
         targets, target_structure = flatten_tensors(target, "target", floats_only=False)
         leaves, structure = flatten_tensors(sources, "source", floats_only=True)
+        require_opened_inside(self._graph, targets + leaves)
         if output_gradients is None:
             given = [None] * len(targets)
         else:
@@ -128,12 +132,45 @@ class GradientTape:
         leaves, structure = flatten_tensors(sources, "source", floats_only=True)
         try:
             blocks = [
-                structure.unflatten(self._jacobians(leaf, leaves, zeros)) if type(leaf) is Tensor else None
+                structure.unflatten(jacobians_of(leaf, leaves, self._backward_pass(leaf, leaves), zeros))
+                if type(leaf) is Tensor
+                else None
                 for leaf in targets
             ]
         finally:
             self._finish()
         return target_structure.unflatten(blocks)
+
+    def batch_jacobian(self, target: Any, source: Any, unconnected_gradients: Literal["none", "zero"] = "none") -> Any:
+        """The Jacobian of each row of `target` by the same row of `source`, which may be a nest of Tensors.
+
+        For shapes `(rows, *a)` and `(rows, *b)` it has shape `(rows, *a, *b)`. It takes the time of one row's
+        `jacobian`, and raises ValueError if a row of the target depends on another row of the source.
+
+        >>> import autodiff, tensor
+        >>> x = tensor.asarray([[1.0, 2.0], [3.0, 4.0]])
+        >>> with autodiff.GradientTape() as tape:
+        ...     tape.watch(x)
+        ...     y = x * x
+        >>> tape.batch_jacobian(y, x)[1].tolist()
+        [[6.0, 0.0], [0.0, 8.0]]
+        """
+        self._check_unused()
+        zeros = wants_zeros(unconnected_gradients)
+        if type(target) is not Tensor:
+            raise TypeError(f"the target of batch_jacobian must be one Tensor, not {type(target).__name__}")
+        flatten_tensors(target, "target", floats_only=True)
+        leaves, structure = flatten_tensors(source, "source", floats_only=True)
+        for leaf in leaves:
+            if type(leaf) is Tensor and (not target.ndim or target.shape[:1] != leaf.shape[:1]):
+                raise ValueError(
+                    "batch_jacobian needs a target and a source with the same number of rows on their first axis, "
+                    f"not shapes {target.shape} and {leaf.shape}"
+                )
+        try:
+            return structure.unflatten(jacobians_by_row(target, leaves, self._backward_pass(target, leaves), zeros))
+        finally:
+            self._finish()
 
     def __repr__(self) -> str:
         from autodiff.tape.display import format_tape
@@ -153,11 +190,13 @@ class GradientTape:
         state = "recording" if self._graph in thread_state().recorders else "stopped"
         return summarise(self._graph.nodes, state, self._graph.is_persistent, _MOST_SHOWN_NODES)
 
-    def _jacobians(self, target: Tensor, sources: list[Any], zeros: bool) -> list[Any]:
+    def _backward_pass(self, target: Tensor, sources: list[Any]) -> BackwardPass:
         def pull_back(seed: Tensor) -> list[Any]:
             return self._backward([target], [seed], sources, True)
 
-        return jacobians_of(target, sources, pull_back, zeros, can_batch=not self._graph.has_operations)
+        require_opened_inside(self._graph, [target, *sources])
+        shapes = {cython.cast(Node, node).shape or () for node in self._graph.nodes}
+        return BackwardPass(pull_back, not self._graph.has_operations, max(map(math.prod, [target.shape, *shapes])))
 
     @cython.cfunc
     def _backward(self, targets: list, seeds: list, sources: list, keep: cython.bint) -> list:

@@ -1,47 +1,107 @@
 """All the derivatives of a target, from its backward pass: many rows at a time, or many columns if those are fewer."""
 
+import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
-from autodiff.tape.batching import LinearTrace
+import numpy as np
+
+from autodiff.tape.batching.axes import aligned, moved
+from autodiff.tape.batching.mapping import map_rows
 from autodiff.tape.forward import Transpose
 from autodiff.tape.leaves import unshared
+from autodiff.tape.linearity import raise_if
 from tensor.engine.array import Tensor
 from tensor.engine.promotion import is_complex
-from tensor.ops.creation import FULL_LIKE, RANGE_LIKE
-from tensor.ops.data_types import ASTYPE, astype
-from tensor.ops.manipulation import CONCAT, PERMUTE_DIMS, RESHAPE, STACK
+from tensor.engine.recording import current_trace, seen_only_by
+from tensor.ops.creation import FULL_LIKE, RANGE_LIKE, asarray
+from tensor.ops.data_types import ASTYPE, astype, finfo
+from tensor.ops.elementwise import real
+from tensor.ops.manipulation import BROADCAST_TO, CONCAT, PERMUTE_DIMS, RESHAPE, STACK
+from tensor.ops.searching import WHERE
 
 Linear = Callable[[Tensor], Sequence[Any]]
 
 _FEWEST_BATCHED_ROWS = 5
 _ELEMENTS_IN_A_BATCH = 1 << 19  # of its largest value, which bounds the memory that batching adds
+_ROWS_DEPEND = (
+    "batch_jacobian needs each row of the target to depend only on the same row of the source, and here the rows mix, "
+    "as they do in a mean over the first axis; use jacobian"
+)
 
 
-def jacobians_of(target: Tensor, sources: list[Any], pull_back: Linear, zeros: bool, can_batch: bool) -> list[Any]:
-    """For each source an array of shape `target.shape + source.shape`. One that is not connected gets None or zeros.
+class BackwardPass(NamedTuple):
+    pull_back: Linear  # from a gradient of the target to that of each source
+    is_plain: bool  # it is made of our own rules alone, so it is linear and never needs the values of a gradient
+    largest_size: int  # of the values that it passes through
 
-    `pull_back(seed)` returns the gradient of each source. It `can_batch` if it is made of our own rules alone.
-    """
+
+def jacobians_of(target: Tensor, sources: list[Any], backward: BackwardPass, zeros: bool) -> list[Any]:
+    """For each source an array of shape `target.shape + source.shape`. One that is not connected gets None or zeros."""
     tensors = [source for source in sources if type(source) is Tensor]
     is_real = not any(is_complex(x.dtype) for x in (target, *tensors))
-    if not target.size:
-        matrices: list[Any] = [None] * len(sources)
-    elif can_batch and is_real and 4 * sum(source.size for source in tensors) + 32 < target.size:
-        matrices = _by_columns(target, sources, pull_back)
+    if backward.is_plain and is_real and 4 * sum(source.size for source in tensors) + 32 < target.size:
+        matrices = _by_columns(target, sources, backward)
     else:
-        matrices = _by_rows(target, pull_back, can_batch)
-    if target.size and is_complex(target.dtype):  # a real source's gradient has only the real part of the derivative
-        for place, imaginary in enumerate(_by_rows(target, lambda seed: pull_back(seed * 1j), can_batch)):
+        matrices = _with_imaginary_parts(target, backward) if target.size else [None] * len(sources)
+    return _finished(matrices, sources, lambda source: target.shape + source.shape, zeros or not target.size)
+
+
+def jacobians_by_row(target: Tensor, sources: list[Any], backward: BackwardPass, zeros: bool) -> list[Any]:
+    """The blocks on the diagonal of each Jacobian. If there are no others, all rows can share a backward pass."""
+    matrices: list[Any] = [None] * len(sources)
+    if target.size:
+        like = FULL_LIKE(target, target.shape[1:], 0, target.dtype)
+        shared = backward._replace(pull_back=lambda seed: backward.pull_back(BROADCAST_TO(seed, target.shape)))
+        matrices = _with_imaginary_parts(like, shared)
+        with seen_only_by():
+            _require_independent_rows(target, backward.pull_back, matrices)
+        matrices = [None if matrix is None else moved(matrix, 1, 1, 0) for matrix in matrices]
+    return _finished(matrices, sources, lambda source: target.shape + source.shape[1:], zeros or not target.size)
+
+
+def _require_independent_rows(target: Tensor, pull_back: Linear, matrices: list[Any]) -> None:
+    """If each row of the target is scaled by a factor of its own, so must the same row of each gradient be."""
+    rng, count = np.random.default_rng(0), len(target)
+    distinct = rng.permutation(np.linspace(1, 2, count) * (-1) ** np.arange(count))
+    factors, weights = (
+        asarray(values, dtype=target.dtype, device=target.device)
+        for values in (distinct, rng.uniform(0.5, 1, target.size // count))
+    )
+    for gradient, matrix in zip(pull_back(RESHAPE(factors[:, None] * weights, target.shape)), matrices, strict=True):
+        if matrix is None or not matrix.size:
+            continue
+        if is_complex(matrix.dtype) and not is_complex(gradient.dtype):
+            gradient = ASTYPE(gradient, matrix.dtype)
+            matrix = ASTYPE(real(matrix), matrix.dtype)
+        terms = matrix * aligned(weights, gradient.ndim) * aligned(factors, gradient.ndim - 1)
+        error = abs(terms.sum(axis=0) - gradient)
+        is_finite = error < math.inf
+        # In a derivative that is rightly zero, terms of about one may have cancelled.
+        scale = WHERE(is_finite, abs(terms).sum(axis=0), 0).max()
+        eps = max(finfo(x.dtype).eps for x in (gradient, target))
+        is_wrong = is_finite & (error > scale * eps**0.5 + 16 * eps)
+        raise_if(is_wrong, ValueError(_ROWS_DEPEND))
+
+
+def _with_imaginary_parts(target: Tensor, backward: BackwardPass) -> list[Any]:
+    """`_by_rows`, also for a complex target, of whose derivative a real source's gradient has only the real part."""
+    matrices = _by_rows(target, backward)
+    if is_complex(target.dtype):
+        rotated = backward._replace(pull_back=lambda seed: backward.pull_back(seed * 1j))
+        for place, imaginary in enumerate(_by_rows(target, rotated)):
             if imaginary is not None and not is_complex(imaginary.dtype):
                 matrices[place] = matrices[place] + imaginary * 1j
+    return matrices
 
+
+def _finished(matrices: list[Any], sources: list[Any], shape_of: Callable[[Tensor], tuple], zeros: bool) -> list[Any]:
     jacobians = []
     for source, matrix in zip(sources, unshared(matrices, sources, False, []), strict=True):
         if matrix is not None:
-            matrix = RESHAPE(matrix, target.shape + source.shape)
-        elif type(source) is Tensor and (zeros or not target.size):
-            matrix = FULL_LIKE(source, target.shape + source.shape, 0, source.dtype)
+            matrix = RESHAPE(matrix, shape_of(source))
+        elif type(source) is Tensor and zeros:
+            matrix = FULL_LIKE(source, shape_of(source), 0, source.dtype)
         jacobians.append(matrix)
     return jacobians
 
@@ -53,31 +113,32 @@ def _unit_vectors(like: Tensor, start: int, stop: int) -> Tensor:
     return RESHAPE(rows, (len(rows), *like.shape))
 
 
-def _by_rows(like: Tensor, function: Linear, can_batch: bool) -> list[Any]:
-    """The outputs of `function` for each unit vector like `like`, stacked along a first axis."""
-    size = like.size
+def _by_rows(like: Tensor, backward: BackwardPass) -> list[Any]:
+    """The gradients for each unit vector like `like`, stacked along a first axis."""
+    size, function = like.size, backward.pull_back
+    can_batch = backward.is_plain or current_trace() is not None  # where no gradient function can take values anyway
     if size == 1:
         return [None if row is None else row[None] for row in function(FULL_LIKE(like, like.shape, 1, like.dtype))]
     if size < _FEWEST_BATCHED_ROWS or not can_batch:
         rows = [function(_unit_vectors(like, row, row + 1)[0, ...]) for row in range(size)]
         return [None if parts[0] is None else STACK(*parts, 0) for parts in zip(*rows, strict=True)]
-    trace = LinearTrace(function, FULL_LIKE(like, like.shape, 1, like.dtype))
-    count = max(1, _ELEMENTS_IN_A_BATCH // trace.largest_size)
-    batches = [trace(_unit_vectors(like, start, start + count)) for start in range(0, size, count)]
+    count = max(1, _ELEMENTS_IN_A_BATCH // max(size, backward.largest_size))
+    seeds = (_unit_vectors(like, start, start + count) for start in range(0, size, count))
+    batches = [map_rows(lambda rows: function(rows[0]), [batch], (0,), len(batch)) for batch in seeds]
     if len(batches) == 1:
         return batches[0]
     return [None if parts[0] is None else CONCAT(*parts, 0) for parts in zip(*batches, strict=True)]
 
 
-def _by_columns(target: Tensor, sources: list[Any], pull_back: Linear) -> list[Any]:
+def _by_columns(target: Tensor, sources: list[Any], backward: BackwardPass) -> list[Any]:
     """What `_by_rows` gives, from the transpose of the backward pass, which is forward mode."""
-    transpose = Transpose(lambda seeds: pull_back(seeds[0]), [target])
+    transpose = Transpose(lambda seeds: backward.pull_back(seeds[0]), [target])
     matrices: list[Any] = []
     for place, (source, gradient) in enumerate(zip(sources, transpose.gradients, strict=True)):
         if gradient is None:
             matrices.append(None)
             continue
-        columns = _by_rows(source, transpose.of_one(place), True)[0] if source.size else None
+        columns = _by_rows(source, backward._replace(pull_back=transpose.of_one(place)))[0] if source.size else None
         if columns is None:  # the gradient is a constant zero
             matrices.append(FULL_LIKE(source, (target.size, source.size), 0, source.dtype))
         else:

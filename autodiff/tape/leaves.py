@@ -96,6 +96,35 @@ def leaf_keys(structure: Structure, key: Any, keys: list) -> list:
     return keys
 
 
+def spread_over(prefix: Any, structure: Structure, role: str) -> list[Any]:
+    """For each leaf of a nest of `structure`, the leaf above it in `prefix`, a nest that it begins with."""
+    values, given = flatten(prefix)
+    spread: list = []
+    _spread(values, given, structure, role, spread)
+    return spread
+
+
+@cython.cfunc
+def _spread(values: list, given: Structure, structure: Structure, role: str, spread: list) -> Any:
+    if given.children is None:
+        spread += values * structure.leaf_count
+        return
+    if (
+        structure.children is None
+        or len(given.children) != len(structure.children)
+        or {*given.keys} != {*structure.keys}
+    ):
+        wanted = "one array" if structure.children is None else f"a nest like {structure}"
+        raise ValueError(f"{role} has {given.unflatten(values)!r} for {wanted}")
+    starts: list = [0]
+    child: Structure
+    for child in given.children:
+        starts.append(starts[-1] + child.leaf_count)
+    for place in range(len(structure.children)):
+        own = given.keys.index(structure.keys[place]) if given.keys else place
+        _spread(values[starts[own] : starts[own + 1]], given.children[own], structure.children[place], role, spread)
+
+
 def matching_leaves(nest: Any, structure: Structure, role: str) -> list[Any]:
     """The leaves of a nest that pairs up with one of `structure`, in that one's order."""
     try:

@@ -7,6 +7,7 @@ from autodiff.rules.table import RULES, Kept
 from autodiff.tape.forward import PullBack
 from autodiff.tape.keys import Key, key_of
 from tensor.engine.array import Tensor
+from tensor.engine.batches import all_rows
 from tensor.engine.dispatch import Primitive
 from tensor.engine.promotion import is_floating
 from tensor.engine.recording import Recorder, current_trace, seen_only_by, thread_state
@@ -55,7 +56,7 @@ class _LinearityCheck(Recorder):
         rule = RULES.get(primitive)
         if rule is None or primitive.name in _STAIRCASES:
             return False
-        if primitive.name == "solve":  # its one rule serves both operands
+        if primitive.name in ("solve", "solve_triangular"):  # its one rule serves both operands
             return varying == [1]
         count = len(arguments) - len(primitive.parameter_names)
         partials = [rule.partials[min(place, len(rule.partials) - 1)] for place in range(count)]
@@ -82,20 +83,28 @@ def pull_back_linearly(pull_back: PullBack, seeds: list[Any], name: str) -> Sequ
         raise TypeError(message)
     with seen_only_by():
         for is_wrong in _tests_of_values(pull_back, seeds, gradients, check):
-            if type(is_wrong) is Tensor and current_trace() is not None:
-                current_trace().raise_when(current_trace().array_of(is_wrong), TypeError(message))
-            elif is_wrong:
-                raise TypeError(message)
+            raise_if(is_wrong, TypeError(message))
     return gradients
+
+
+def raise_if(condition: Tensor | bool, error: Exception) -> None:
+    """Raises if any element is true, in any row of a `vmap`. Under a trace the compiled program does."""
+    if isinstance(condition, Tensor):
+        condition = all_rows(condition).sum() > 0
+        if current_trace() is not None:
+            current_trace().raise_when(current_trace().array_of(condition), error)
+            return
+    if condition:
+        raise error
 
 
 def _tests_of_values(
     pull_back: PullBack, seeds: list[Any], gradients: Sequence[Any], check: _LinearityCheck
 ) -> Iterator[Tensor | bool]:
-    """What the ops alone cannot tell. Each item is true if the function is not linear."""
+    """What the ops alone cannot tell. An item has a true element if the function is not linear."""
     for gradient in gradients:
         if gradient is not None and not check.tracks(gradient._key):
-            yield (gradient != 0).sum() > 0  # of all constants only zero is linear
+            yield gradient != 0  # of all constants only zero is linear
     if not check.is_certain:
         scaled = pull_back([None if seed is None else seed * _SCALE for seed in seeds])
         yield from map(_is_out_of_proportion, gradients, scaled)
@@ -105,4 +114,4 @@ def _is_out_of_proportion(gradient: Tensor | None, scaled: Tensor | None) -> Ten
     if gradient is None or scaled is None or not gradient.size:
         return (gradient is None) != (scaled is None)
     error, tolerance = abs(scaled / _SCALE - gradient), abs(gradient).max() * finfo(gradient.dtype).eps ** 0.5
-    return ((error > tolerance) & (error < float("inf"))).sum() > 0
+    return (error > tolerance) & (error < float("inf"))

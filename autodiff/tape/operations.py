@@ -3,13 +3,16 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from autodiff.tape.edges import unbroadcast
 from autodiff.tape.forward import transpose
 from autodiff.tape.linearity import pull_back_linearly
 from tensor.engine import storage
 from tensor.engine.array import Tensor
-from tensor.engine.recording import notify, thread_state
+from tensor.engine.batches import Scope, innermost_scope
+from tensor.engine.recording import notify, seen_only_by, thread_state
 from tensor.nests.splitting import Positions, present, replaced, selected
 from tensor.ops.data_types import ASTYPE
+from tensor.ops.manipulation import BROADCAST_TO
 
 Derivatives = dict[int, Tensor]  # by the position of an input or an output, in order. One that is absent is zero.
 
@@ -58,7 +61,7 @@ class Operation:
             taken.add(storage.memory_of(output))
             results.append(result)
         if results:
-            notify(self, tuple(inputs), tuple(results))
+            results = _recorded(self, inputs, results)
         return replaced(outputs, self._output_positions, results)
 
     def pull_back(self, gradients: Sequence[Tensor | None], inputs: Any, is_wanted: list[bool]) -> list[Tensor | None]:
@@ -77,3 +80,53 @@ class Operation:
             return self.pull_back(seeds, inputs, [tangent is not None for tangent in tangents])
 
         return transpose(lambda seeds: pull_back_linearly(pull_back, seeds, self.name), inputs, outputs, tangents)
+
+
+def _recorded(operation: Any, inputs: Sequence[Tensor], results: list[Tensor]) -> list[Tensor]:
+    """Tells the recorders of a call. Under `vmap` each result comes back batched, so each row has its own gradient."""
+    scope = innermost_scope([*inputs, *results])
+    if scope is None:
+        notify(operation, tuple(inputs), tuple(results))
+        return results
+    with seen_only_by(scope.outer_recorders()):
+        rows = [storage.alias_of(scope.rows_of(result)) for result in results]
+        rows = _recorded(_OnAllRows(operation, scope, inputs), list(map(scope.unwrapped, inputs)), rows)
+    results = list(map(scope.batched, rows))
+    scope.notify_inner(operation, tuple(inputs), tuple(results))
+    return results
+
+
+class _OnAllRows:
+    """An operation under `vmap`, as the recorders outside see it. Its derivatives run under that same `vmap` again."""
+
+    def __init__(self, operation: Any, scope: Scope, inputs: Sequence[Tensor]) -> None:
+        self.name, self.keeps_inputs = operation.name, operation.keeps_inputs
+        self._operation = operation
+        self._axis = scope.axis
+        self._is_mapped = list(map(scope.maps, inputs))
+        self._input_types = [(x.shape, x.dtype) for x in inputs]
+
+    def pull_back(self, gradients: Sequence[Tensor | None], inputs: Any, is_wanted: list[bool]) -> list[Tensor | None]:
+        """The tape adds up the rows' gradients of an input that they share."""
+        with Scope(self._axis) as scope:
+            gradients = [None if gradient is None else scope.batched(gradient) for gradient in gradients]
+            pulled = self._operation.pull_back(gradients, inputs and self._for_one_row(inputs, scope), is_wanted)
+            return [
+                None if gradient is None or not wanted else scope.rows_of(unbroadcast(gradient, shape, dtype))
+                for gradient, wanted, (shape, dtype) in zip(pulled, is_wanted, self._input_types, strict=True)
+            ]
+
+    def push_forward(self, inputs: tuple, outputs: tuple, tangents: list[Tensor | None]) -> list[Tensor | None]:
+        with Scope(self._axis) as scope:
+            outputs = tuple(map(scope.batched, outputs))
+            inputs, row_tangents = self._for_one_row(inputs, scope), self._for_one_row(tangents, scope)
+            pushed = self._operation.push_forward(inputs, outputs, list(row_tangents))
+            return [
+                None if tangent is None else scope.rows_of(BROADCAST_TO(tangent, output.shape))
+                for tangent, output in zip(pushed, outputs, strict=False)
+            ]
+
+    def _for_one_row(self, values: Sequence[Any], scope: Scope) -> tuple:
+        """The inputs, or their tangents."""
+        pairs = zip(values, self._is_mapped, strict=True)
+        return tuple([scope.batched(x) if is_mapped and x is not None else x for x, is_mapped in pairs])

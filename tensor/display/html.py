@@ -11,6 +11,7 @@ from tensor.display import heat_map, markup
 from tensor.display.elements import Elements
 from tensor.display.heat_map import GAP, Scale
 from tensor.display.markup import AMBER, BLUE, GREEN, PURPLE, badge, fact, note
+from tensor.display.text import stand_in_kind
 from tensor.engine import storage
 from tensor.engine.array import Tensor
 
@@ -28,10 +29,12 @@ def tensor_html(tensor: Tensor) -> str:
         markup.code(f"{tensor.dtype} {abridged(str(tensor.shape), 240)}"),
         badge("read-only", AMBER) if tensor.readonly else badge("writable", GREEN),
         badge("watched", BLUE) if storage.is_tracked(tensor) else "",
-        badge("traced", PURPLE) if is_traced else "",
+        badge(stand_in_kind(tensor), PURPLE) if is_traced else "",
     ]
     if is_traced:
-        return markup.card("Tensor", badges, note("It has no memory or values while its function is being traced."))
+        return markup.card(
+            "Tensor", badges, note("It has no memory or values while its function is being transformed.")
+        )
     badges.insert(1, badge("own memory" if tensor.origin == "tensor" else f"memory from {abridged(tensor.origin, 60)}"))
     facts = markup.flow(
         fact("strides", abridged(str(tensor.strides), 240)),

@@ -9,6 +9,7 @@ import numpy as np
 from tensor.display.elements import Elements
 from tensor.engine import storage
 from tensor.engine.array import Tensor
+from tensor.engine.batches import is_batched
 
 _MAX_ABRIDGED_VALUES = 1500  # NumPy's own abridgement still prints 6 ** rank
 
@@ -16,7 +17,7 @@ _MAX_ABRIDGED_VALUES = 1500  # NumPy's own abridgement still prints 6 ** rank
 def format_tensor(tensor: Tensor) -> str:
     """It follows NumPy's print options."""
     if not storage.is_readable(tensor):
-        place = "traced" if storage.is_traced(tensor) else f"device={str(tensor.device)!r}"
+        place = stand_in_kind(tensor) if storage.is_traced(tensor) else f"device={str(tensor.device)!r}"
         return f"Tensor(shape={tensor.shape}, dtype={tensor.dtype}, {place})"
     elements, options = Elements(tensor), np.get_printoptions()
     is_whole = 0 < _bulk(elements.shape) <= options["threshold"]
@@ -26,6 +27,11 @@ def format_tensor(tensor: Tensor) -> str:
         values = _format_corners(elements, options["edgeitems"]) if tensor.size else "[]"
     shape = "" if is_whole and elements.shape == tensor.shape else f", shape={tensor.shape}"
     return f"Tensor({values}{shape}, dtype={tensor.dtype})"
+
+
+def stand_in_kind(tensor: Tensor) -> str:
+    """Why a Tensor has no values."""
+    return "batched" if is_batched(tensor) else "traced"
 
 
 def _bulk(shape: Sequence[int]) -> int:

@@ -16,6 +16,7 @@ from cython.cimports.tensor.core.devices import is_host
 from cython.cimports.tensor.core.memory import ALIGNMENT
 from cython.cimports.tensor.core.view import DEFERRED, JAX_OWNED, PACKED, READ_ONLY, TRACED
 from cython.cimports.tensor.engine.array import ON_PRODUCER, WEAK, tensor_of_ndarray, tensor_on
+from cython.cimports.tensor.engine.batches import run_if_batched
 from cython.cimports.tensor.engine.families import join_family
 from cython.cimports.tensor.engine.kinds import REAL, kind_of, kind_of_scalar
 from cython.cimports.tensor.engine.operators import primitive_named
@@ -139,9 +140,13 @@ class Primitive(Operator):
         if self.widens and is_narrow(dtype):
             return self.apply_widened(arguments, count, dtype)
 
+        if off_host and (result := run_if_batched(self, arguments, count)) is not None:
+            return result
         if self.is_composed:
             result = self.run_composed(arguments, count)
-        elif off_host or current_trace() is not None:
+        elif (trace := current_trace()) is not None:
+            result = trace.run(self, arguments, dtype)
+        elif off_host:
             result = backends.run(self, arguments, dtype)
         else:
             result = None if self.fast_path is None else self.fast_path.run(self, arguments, dtype)

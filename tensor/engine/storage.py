@@ -26,6 +26,7 @@ from tensor.engine.array import Tensor
 
 @cython.ccall
 def is_traced(x: Tensor) -> cython.bint:
+    """Whether `x` has no memory, as it stands for a value of a trace or for the rows of a `vmap`."""
     return x.flags & TRACED != 0
 
 
@@ -129,10 +130,11 @@ def traced_tensor(tracer: Any, device: Device | None = None, readonly: bool = Fa
 
 def rebind(x: Tensor, source: Tensor) -> None:
     """Makes `x` show the elements of `source`, which has its shape and dtype: a write where arrays are immutable."""
-    x.dl.data = source.dl.data
-    x.dl.byte_offset = source.dl.byte_offset
-    for axis in range(x.dl.ndim):
-        x.dl.strides[axis] = source.dl.strides[axis]
+    if not source.flags & TRACED:  # otherwise the old layout goes on telling which elements its views show
+        x.dl.data = source.dl.data
+        x.dl.byte_offset = source.dl.byte_offset
+        for axis in range(x.dl.ndim):
+            x.dl.strides[axis] = source.dl.strides[axis]
     x.flags = source.flags & ~WEAK | x.flags & READ_ONLY
     x.held_memory = source.memory()
     x.array = source.array

@@ -5,6 +5,7 @@ from typing import Any
 import cython
 from cython.cimports.tensor.core.view import TRACED
 from cython.cimports.tensor.engine.array import tensor_on
+from cython.cimports.tensor.engine.batches import is_batched
 from cython.cimports.tensor.engine.recording import current_trace
 
 from tensor.core.errors import refusal
@@ -35,6 +36,8 @@ class TensorFramework(Framework):
         if self.on_read is not None:
             self.on_read(array)
         view: View = array
+        if is_batched(view):
+            raise BufferError(view.array.why_no_values)
         if view.flags & TRACED:
             raise refusal("a Tensor inside autodiff.jit is a tracer, and has no values yet", USE_A_BRIDGE)
         return view
@@ -58,7 +61,7 @@ class TensorFramework(Framework):
         if storage.is_weak(array):  # it stands for a Python number, which a conversion passes by
             return array
         is_followed = storage.is_tracked(array) or storage.is_tracked_elsewhere(array)
-        if is_followed or current_trace() is not None:
+        if is_followed or is_batched(array) or current_trace() is not None:
             return METHODS.converted_by_ops(array, dtype, device, True)
         return None
 
