@@ -20,7 +20,7 @@ from tensor.engine.storage import is_on_host
 from tensor.ops.creation import EMPTY_LIKE
 from tensor.ops.linear_algebra import MATMUL
 from tensor.ops.manipulation import PERMUTE_DIMS, RESHAPE
-from tensor.ops.operands import WHOLE, cast, real_tensor, with_extent
+from tensor.ops.operands import REVERSED, WHOLE, cast, real_tensor, with_extent
 from tensor.ops.windows import ADD_WINDOWS, WINDOWS, Padding, PerAxis, Window, make_window, per_axis, require_fit
 
 # Windows take many times the memory of their input. A few examples at a time, they stay in the cache.
@@ -90,8 +90,23 @@ def _conv(x: Tensor, weight: Tensor, *, window: Window) -> Tensor:
     return _by_parts(compute, x, weight, window)
 
 
+def _reversed(window: Window) -> Window | None:
+    """The window that slides over the output and meets the same taps backwards, if there is one."""
+    before, after = (
+        tuple([span - 1 - width for span, width in zip(window.spans, widths, strict=True)])
+        for widths in (window.before, window.after)
+    )
+    if max(window.stride) > 1 or min(before + after) < 0:
+        return None
+    return window._replace(extents=window.counts, before=before, after=after)
+
+
 def _conv_transpose(y: Tensor, weight: Tensor, *, window: Window) -> Tensor:
-    filters, channels = _as_matrices(weight, _batch_axis(weight, window)), weight.shape[-1 - len(window.size)]
+    axis = _batch_axis(weight, window)
+    count, channels = weight.shape[axis : axis + 2]
+    if count <= channels and (backwards := _reversed(window)):  # reading windows takes half as long as adding them
+        return _conv(y, _swapped(weight, axis)[(..., *[REVERSED] * len(window.size))], window=backwards)
+    filters = _as_matrices(weight, axis)
 
     def compute(part: Tensor) -> Tensor:
         product, batch = MATMUL(filters.mT, _rows(part, window)), part.shape[_batch_axis(part, window)]

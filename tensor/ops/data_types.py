@@ -153,6 +153,8 @@ def result_type(*arrays_and_dtypes: Any) -> DType:
     for value in arrays_and_dtypes:
         if type(value) in DEFAULT_DTYPES:
             scalars.append(value)
+        elif type(value) is Tensor and storage.is_weak(value):  # a Python number that `jit` traces
+            scalars.append(value.dtype.dtype.type(0).item())
         else:
             dtypes.append(_dtype_of(value))
     return common_dtype(dtypes, scalars)

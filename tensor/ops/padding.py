@@ -33,7 +33,7 @@ def _widths(pad_width: Any, ndim: int) -> list[list[int]]:
             f"pad_width is one width, one pair, or a pair for each of {ndim} axes; not {pad_width!r}"
         ) from error
     if widths.dtype.kind not in "iu":
-        raise TypeError(f"pad_width must hold integers, not {pad_width!r}")
+        raise TypeError(f"pad_width must hold integers, static under jit, not {pad_width!r}")
     if (widths < 0).any():
         raise ValueError(f"pad_width cannot be negative, as in {pad_width!r}")
     return widths.tolist()
@@ -42,6 +42,8 @@ def _widths(pad_width: Any, ndim: int) -> list[list[int]]:
 def _constants(x: Tensor, constant_values: Any) -> Tensor:
     """A pair for each axis."""
     values = as_operand(constant_values)
+    if isinstance(values, float) and x.dtype.kind.endswith("integer"):
+        values = int(values)  # which refuses NaN and the infinities
     values = (
         astype(values, x.dtype, device=x.device) if isinstance(values, Tensor) else FULL_LIKE(x, (), values, x.dtype)
     )
@@ -77,6 +79,8 @@ def pad(x: Any, /, pad_width: Any, mode: str = "constant", *, constant_values: A
     padded = x = as_tensor(x)
     if mode != "constant" and mode not in _SOURCES:
         raise ValueError(f"mode must be 'constant', {', '.join(map(repr, _SOURCES))}; not {mode!r}")
+    if mode != "constant" and not (isinstance(constant_values, int) and constant_values == 0):
+        raise ValueError(f"the mode {mode!r} takes no constant_values")
     constants = _constants(x, constant_values) if mode == "constant" else None
     for axis, (before, after) in enumerate(_widths(pad_width, x.ndim)):
         if not before and not after:

@@ -30,6 +30,8 @@ def _window(x: Tensor, size: PerAxis, stride: PerAxis | None, padding: Padding, 
             f"cannot pool shape {x.shape} with a kernel size of {size!r}: one integer pools the axes after a batch "
             "and a channel axis, and a tuple pools as many of the last axes as it has entries"
         )
+    if 0 in x.shape[-rank:]:
+        raise ValueError(f"cannot pool an empty axis of shape {x.shape}")
     window = make_window(x.shape[-rank:], size, size if stride is None else stride, dilation, padding)
     if any(width >= span for width, span in zip(window.before + window.after, window.spans * 2, strict=True)):
         raise ValueError(f"a padding of {padding!r} would fill a whole window, which spans {window.spans}")

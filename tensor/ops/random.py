@@ -12,6 +12,7 @@ from tensor.engine.array import Tensor
 from tensor.engine.axes import as_shape
 from tensor.engine.dispatch import as_operand, as_tensor
 from tensor.engine.promotion import FLOAT32, FLOAT64, INT64, widened
+from tensor.engine.recording import current_trace
 from tensor.ops.checks import CHECKED
 from tensor.ops.data_types import finfo, iinfo, to_device
 from tensor.ops.elementwise import isfinite, log, nextafter, sqrt, tan
@@ -130,6 +131,16 @@ def _beside(key: Tensor, value: Any) -> Tensor:
     return value if isinstance(value, Tensor) else to_device(as_tensor(float(value)), key.device)
 
 
+def _tangent(angle: Tensor) -> Tensor:
+    """For angles up to a right one. XLA does not vectorise `tan`, so a trace takes Lambert's continued fraction."""
+    if current_trace() is None:
+        return tan(angle)
+    square, denominator = angle * angle, cast(as_tensor(25), angle.dtype)
+    for odd in range(23, 0, -2):
+        denominator = odd - square / denominator
+    return angle / WHERE(denominator == 0, finfo(angle.dtype).eps ** 2, denominator)
+
+
 def normal(key: Any, /, shape: Shape = (), dtype: Any = None) -> Tensor:
     """Floats from the standard normal distribution, in float64 by default."""
     key, shape, dtype = as_key(key), _shape_for(shape), _float_dtype(dtype)
@@ -139,7 +150,7 @@ def normal(key: Any, /, shape: Shape = (), dtype: Any = None) -> Tensor:
     words = RANDOM_BITS(key, 2 * pairs, _WORD_OF[wide], _NORMAL)
     radius = sqrt(log((cast(words[:pairs] & largest, wide) + 0.5) * (1 / (largest + 1))) * -2)
     # The tangent of half the angle gives its sine and its cosine, in a fraction of their time.
-    tangent = tan(cast(words[pairs:], wide) * (math.pi / 2 / (largest + 1)))
+    tangent = _tangent(cast(words[pairs:], wide) * (math.pi / 2 / (largest + 1)))
     scale = radius * 2 / (tangent * tangent + 1)
     return cast(RESHAPE(CONCAT(scale - radius, (scale * tangent)[: size - pairs], 0), shape), dtype)
 
@@ -173,6 +184,8 @@ def integers(key: Any, /, low: Any, high: Any = None, shape: Shape | None = None
     key, dtype = as_key(key), INT64 if dtype is None else as_dtype(dtype)
     if not dtype.kind.endswith("integer"):
         raise TypeError(f"this draw gives integers, not {dtype}")
+    if isinstance(high, tuple):
+        raise TypeError(f"high is a tuple; write shape={high} for a shape, or give bounds as an array or a list")
     low, high = (0, low) if high is None else (low, high)
     first, last = _integer_bound(low, 0, dtype), _integer_bound(high, -1, dtype)
     shape = _shape_for(shape, first, last)

@@ -44,8 +44,10 @@ def _substitute(matrices: np.ndarray, solution: np.ndarray, upper: bool, unit_di
         triangle = np.triu(matrices[..., order, order])
         if unit_diagonal:
             triangle[..., range(size), range(size)] = 1
-        solution[..., order, :] = np.linalg.solve(triangle, solution[..., order, :])
-        return
+        solved = np.linalg.solve(triangle, solution[..., order, :])
+        if size <= 1 or np.isfinite(solved).all():  # LU would spread a NaN to the rows that do not depend on it
+            solution[..., order, :] = solved
+            return
     halves = slice(size // 2), slice(size // 2, None)
     first, second = reversed(halves) if upper else halves
     _substitute(matrices[..., first, first], solution[..., first, :], upper, unit_diagonal)

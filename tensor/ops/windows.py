@@ -160,7 +160,10 @@ def _add_windows(xp: Any, values: Any, *, window: Window) -> Any:
     values = xp.reshape(values, (*leading, *window.size, *window.counts))
     if xp is np and all(map(operator.le, window.spans, window.stride)):  # no two windows overlap
         total = np.zeros((*leading, *window.padded), values.dtype)
-        _strided_view(total, window)[...] = values
+        places = _strided_view(total, window)
+        for tap in np.ndindex(window.size) if window.size[-1] < window.counts[-1] else [(WHOLE,) * rank]:
+            index = (..., *tap, *[WHOLE] * rank)  # given all taps at once, NumPy's inner loop would run over them
+            places[index] = values[index]
         return total[window.interior]
     # One axis at a time: all but the last are then added in long runs of memory.
     for axis, slices in enumerate(_tap_slices(window)):

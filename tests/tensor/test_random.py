@@ -111,6 +111,7 @@ def test_certain_events():
         (lambda: random.normal(KEY, 3, xp.int32), TypeError, "real floats"),
         (lambda: random.uniform(KEY, 3, low=xp.zeros((2, 3))), ValueError, "do not broadcast"),
         (lambda: random.integers(KEY, 0.5, 3), TypeError, "must be integers"),
+        (lambda: random.integers(KEY, 2, (3,)), TypeError, "write shape="),
         (lambda: random.permutation(KEY, 2.5), TypeError, "axis to shuffle"),
     ],
 )

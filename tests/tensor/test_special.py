@@ -120,6 +120,10 @@ def test_limits_at_infinity(function, left, right):
     assert with_two_derivatives(function)(xp.asarray([-INF, INF])).T.tolist() == [left, right]
 
 
+def test_a_traced_python_number_does_not_widen_xlogy():
+    assert autodiff.jit(special.xlogy)(2.0, np.ones(2, np.float32)).dtype is xp.float32
+
+
 def test_xlogy_has_finite_gradients_where_x_is_zero():
     gradients = autodiff.grad(lambda x, y: special.xlogy(x, y).sum(), (0, 1))(np.zeros(2), np.array([0, np.e]))
     assert [each.tolist() for each in gradients] == [[0, 1], [0, 0]]

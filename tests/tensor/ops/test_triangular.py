@@ -26,6 +26,15 @@ def test_only_the_triangle_is_read(upper, unit_diagonal):
     np.testing.assert_allclose(solution, expected, atol=1e-13)
 
 
+@pytest.mark.parametrize("value", [np.nan, np.inf])
+def test_a_value_that_is_not_finite_reaches_only_later_rows(value):
+    for row, column in zip(*np.tril_indices(5), strict=True):
+        system = np.ones((5, 5)) + np.eye(5)  # the first column is the right-hand side
+        system[row, column] = value
+        expected = scipy.linalg.solve_triangular(system[1:, 1:], system[1:, 0], lower=True, check_finite=False)
+        np.testing.assert_allclose(xp.linalg.solve_triangular(system[1:, 1:], system[1:, 0], upper=False), expected)
+
+
 @pytest.mark.parametrize("transform", [lambda function: function, autodiff.jit], ids=["eager", "jit"])
 def test_a_zero_on_the_diagonal_is_singular(transform):
     solve = transform(lambda matrix: xp.linalg.solve_triangular(matrix, xp.ones(2), upper=False))
