@@ -13,6 +13,7 @@ from tensor.engine import storage
 from tensor.engine.array import Tensor, convert_values
 from tensor.engine.axes import as_shape
 from tensor.engine.backends import device_of
+from tensor.engine.batches import all_rows
 from tensor.engine.dispatch import Primitive, as_operand, as_tensor, as_values, holds_tensors
 from tensor.engine.importing import import_array
 from tensor.engine.promotion import COMPLEX128, DEFAULT_DTYPES, FLOAT64, INT64, is_complex, is_floating, widened
@@ -121,13 +122,14 @@ def converted_by_ops(x: Tensor, dtype: Any, device: Any, copy: bool | None) -> T
     """What `import_array` gives, by ops that a tape, a trace or the library on a GPU can follow."""
     dtype = x.dtype if dtype is None else as_dtype(dtype)
     may_lose = not is_lossless(x.dtype, dtype)
-    if storage.is_traced(x):
+    elements = all_rows(x)  # under vmap, those of all the rows
+    if storage.is_traced(elements):
         if copy is False and dtype is not x.dtype:
             raise CopyRequiredError(f"a cast from {x.dtype} to {dtype} cannot share memory; allow a copy")
     elif copy is False or may_lose:
-        convert_values(x, dtype, device if copy is False else None, copy)  # for its refusals
+        convert_values(elements, dtype, device if copy is False else None, copy)  # for its refusals
     if may_lose and current_trace() is not None:
-        check_cast(current_trace(), x, dtype)
+        check_cast(current_trace(), elements, dtype)
     if may_lose and is_complex(x.dtype) and not is_complex(dtype):  # so every imaginary part is zero
         x = real(x)
     moved = x if device is None else to_device(x, as_device(device))

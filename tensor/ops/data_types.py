@@ -9,6 +9,7 @@ from tensor.core.devices import as_device
 from tensor.core.dtypes import DType, as_dtype
 from tensor.engine import storage
 from tensor.engine.array import Tensor, convert_values
+from tensor.engine.batches import all_rows
 from tensor.engine.dispatch import Primitive, as_tensor, as_values
 from tensor.engine.promotion import BOOL, DEFAULT_DTYPES, common_dtype, is_complex, is_floating, promote_types
 
@@ -51,7 +52,7 @@ def astype(x: Any, dtype: Any, /, *, copy: bool = True, device: Any = None) -> T
 def to_device(x: Tensor, device: Any) -> Tensor:
     """`x` itself if it is on `device`, and otherwise a copy there."""
     device = as_device(device)
-    if device == x.device or storage.is_traced(x):  # XLA places a compiled function's values itself
+    if device == x.device or storage.is_traced(all_rows(x)):  # XLA places a compiled function's values itself
         return x
     return TO_DEVICE(x, device, x.device)
 

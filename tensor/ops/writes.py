@@ -14,6 +14,7 @@ import numpy as np
 from tensor.engine import backends, overlaps, storage
 from tensor.engine.array import Tensor
 from tensor.engine.axes import ARRAY, is_basic_index, join_index
+from tensor.engine.batches import innermost_scope
 from tensor.engine.dispatch import Primitive, as_operand, as_tensor
 from tensor.engine.families import base_of, members_of
 from tensor.engine.promotion import BOOL, is_complex, is_floating, widened
@@ -90,8 +91,8 @@ def _kind(x: Tensor) -> tuple[bool, bool, bool]:
 def _check_writable(x: Tensor) -> None:
     if x.readonly:
         raise ValueError(
-            "this Tensor is read-only: it is a broadcast, an argument of a jitted function, or shows a JAX array or "
-            "other read-only memory; write to a copy, made with tensor.asarray(x, copy=True)"
+            "this Tensor is read-only: it is a broadcast, an argument of a jitted function, of vmap or of scan, or "
+            "shows a JAX array or other read-only memory; write to a copy, made with tensor.asarray(x, copy=True)"
         )
     if 0 in x.strides and x.size and any(n > 1 and not step for n, step in zip(x.shape, x.strides, strict=True)):
         raise ValueError("several elements of this Tensor share one address; write to tensor.asarray(x, copy=True)")
@@ -211,8 +212,9 @@ class _Written:
 
 
 def _store_off_host(x: Tensor, arrays: list[Tensor], index: tuple, values: Tensor, is_new_value: bool) -> None:
-    backend = backends.backend_for((x, values, *arrays))
-    is_immutable = backends.library_of(backend.xp) == "jax"
+    scope = innermost_scope((x, values, *arrays))
+    backend: Any = backends.backend_for((x, values, *arrays)) if scope is None else current_trace()
+    is_immutable = scope is not None or backends.library_of(backend.xp) == "jax"
     changes = []
     if is_immutable or (has_recorders() and _must_be_recorded(values, members_of(x))):
         scatter = SCATTER if is_immutable else _recorded_scatter
@@ -228,6 +230,8 @@ def _store_off_host(x: Tensor, arrays: list[Tensor], index: tuple, values: Tenso
         write(backend.xp, backend.array_of(x), join_index(native_arrays, index), native_values)
 
     for member, changed in changes if is_immutable else ():
+        if scope is not None:
+            scope.note_write(member)
         if isinstance(backend, backends.TraceBackend):
             backend.note_write(member)
         storage.memory_of(member).announce_write()
