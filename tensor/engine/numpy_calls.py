@@ -13,6 +13,7 @@ from cython.cimports.tensor.core.abi import MAX_RANK
 from cython.cimports.tensor.core.dtypes import dtype_from_numpy
 from cython.cimports.tensor.core.view import TRACED
 from cython.cimports.tensor.engine.operators import primitive_named
+from cython.cimports.tensor.engine.recording import thread_state
 
 from tensor.core.dtypes import DTYPES, DType
 from tensor.core.view import View
@@ -38,8 +39,10 @@ _OPERATORS = cython.declare(
 _PRIMITIVES = cython.declare(
     dict,
     _by_name(
-        """abs acos acosh add asin asinh atan atan2 atanh cos cosh divide exp expm1 hypot log log1p log2 log10
-        logaddexp matmul maximum minimum multiply negative pow sign sin sinh sqrt square subtract tan tanh"""
+        """abs acos acosh add asin asinh atan atan2 atanh ceil copysign cos cosh divide equal exp expm1 floor
+        greater greater_equal hypot isfinite isinf isnan less less_equal log log10 log1p log2 logaddexp matmul
+        maximum minimum multiply negative not_equal pow reciprocal remainder sign sin sinh sqrt square subtract tan
+        tanh trunc"""
     ),
 )
 _FLOAT32 = cython.declare(DType, DTYPES["float32"])
@@ -62,7 +65,10 @@ def is_followed(value: Any) -> cython.bint:
         return False
     if cython.cast(View, value).flags & TRACED:
         return True
-    return cython.cast(View, value).is_tracked() and would_lose_gradient(cython.cast(object, value)._key)
+    if not cython.cast(View, value).is_tracked():
+        return False
+    is_alone: cython.bint = len(thread_state().recorders) == 1  # then no custom gradient stands in for the recorder
+    return is_alone or would_lose_gradient(cython.cast(object, value)._key)
 
 
 @cython.cfunc

@@ -7,10 +7,11 @@ import numpy as np
 from tensor.engine.array import Tensor
 from tensor.numpy_api.operands import array, common_dtype, constant, filled, in_dtype, operand
 from tensor.numpy_api.table import Fixed, Function, implements
+from tensor.numpy_api.ufunc_methods import call
 from tensor.ops import creation as ops
 from tensor.ops.data_types import astype as cast
 from tensor.ops.elementwise import floor
-from tensor.ops.manipulation import concat, moveaxis, reshape
+from tensor.ops.manipulation import broadcast_to, concat, moveaxis, reshape
 
 
 @implements(np.full_like)
@@ -25,8 +26,9 @@ def full_like(
     device: Fixed = None,
 ) -> Tensor:
     x = array(a)
-    dtype = x.dtype if dtype is None else dtype
-    return ops.full(x.shape if shape is None else shape, operand(fill_value), dtype=dtype, device=x.device)
+    return ops.full_like(
+        x if shape is None else broadcast_to(ops.FULL_LIKE(x, (), 0, x.dtype), shape), operand(fill_value), dtype=dtype
+    )
 
 
 def _like(fill_value: int) -> Function:
@@ -73,6 +75,15 @@ def linspace(
         points = floor(points)
     points = in_dtype(moveaxis(points, 0, axis), dtype)
     return (points, step if intervals > 0 else np.nan) if retstep else points
+
+
+@implements(np.logspace)
+def logspace(
+    start: Any, stop: Any, num: int = 50, endpoint: bool = True, base: Any = 10.0, dtype: Any = None, axis: int = 0
+) -> Tensor:
+    if np.ndim(base):
+        raise TypeError("with a Tensor, `base` can only be a scalar")
+    return in_dtype(call(np.power, base, linspace(start, stop, num, endpoint, axis=axis)), dtype)
 
 
 @implements(np.array)

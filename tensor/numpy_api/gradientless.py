@@ -6,7 +6,7 @@ import numpy as np
 
 from tensor.engine.array import Tensor
 from tensor.numpy_api.numerics import imag
-from tensor.numpy_api.operands import dtype_or_number, flat, inexact, promoted, python_type, values
+from tensor.numpy_api.operands import flat, inexact, promoted, python_type, values
 from tensor.numpy_api.table import Fixed, Function, implements
 from tensor.numpy_api.ufunc_methods import call
 from tensor.ops import elementwise, searching, sets
@@ -19,7 +19,8 @@ def _form(value: Any) -> Any:
         return [_form(item) for item in value]
     if type(value) is not Tensor:
         return value
-    return dtype_or_number(value) if python_type(value) else np.broadcast_to(np.zeros((), value.dtype), value.shape)
+    kind = python_type(value)
+    return kind() if kind else np.broadcast_to(np.zeros((), value.dtype), value.shape)
 
 
 def _in_numpy(function: Function, convert: Function) -> Function:

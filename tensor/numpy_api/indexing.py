@@ -23,7 +23,7 @@ from tensor.numpy_api.table import Fixed, Function, implements
 from tensor.ops import creation, elementwise, linalg, padding, searching, sets, sorting
 from tensor.ops import indexing as ops
 from tensor.ops.data_types import astype
-from tensor.ops.manipulation import broadcast_to, concat, moveaxis
+from tensor.ops.manipulation import broadcast_arrays, broadcast_to, concat, moveaxis, stack
 
 
 @implements(np.where)
@@ -32,11 +32,9 @@ def where(condition: Any, /, *choices: Any) -> Any:
         return searching.nonzero(condition)
     if len(choices) != 2:
         raise ValueError("where needs both `x` and `y`, or neither")
-    x, y = map(operand, choices)
-    if type(x) is Tensor and type(y) is Tensor and x.dtype is y.dtype:
-        return searching.where(condition, x, y)
-    condition, dtype = array(condition), common_dtype((x, y))
-    return searching.where(condition, filled(condition, x, dtype), filled(condition, y, dtype))
+    operands = [operand(choice) for choice in choices]
+    dtype = common_dtype(operands)
+    return searching.where(condition, *[in_dtype(x, dtype) if type(x) is Tensor else x for x in operands])
 
 
 @implements(np.select)
@@ -83,6 +81,25 @@ def take(a: Any, indices: Any, axis: int | None = None, out: Fixed = None, mode:
 @implements(np.take_along_axis)
 def take_along_axis(arr: Any, indices: Any, axis: int | None = -1) -> Tensor:
     return ops.take_along_axis(flat(arr) if axis is None else arr, indices, axis=axis or 0)
+
+
+@implements(np.put_along_axis)
+def put_along_axis(arr: Any, indices: Any, values: Any, axis: int) -> None:
+    _require_tensor(arr)
+    index = [beside(arr, places.copy()) for places in np.indices(arr.shape, sparse=True)]
+    index[normalize_axis_index(axis, arr.ndim)] = beside(arr, indices)
+    if index[axis].ndim != arr.ndim:
+        raise ValueError(f"the indices need {arr.ndim} dimensions, as the array has, not {index[axis].ndim}")
+    arr[tuple(index)] = values
+
+
+@implements(np.choose)
+def choose(a: Any, choices: Any, out: Fixed = None, mode: Fixed = "raise") -> Tensor:
+    options = [operand(choice) for choice in choices]
+    dtype, numbers = common_dtype(options), astype(array(a), "int64")
+    numbers, *options = broadcast_arrays(numbers, *[filled(numbers, option, dtype) for option in options])
+    numbers = searching.where(numbers < 0, len(options), numbers)  # out of range, where an index would wrap round
+    return ops.take_along_axis(stack(options), numbers[None], axis=0)[0]
 
 
 @implements(np.compress)

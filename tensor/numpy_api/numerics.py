@@ -63,11 +63,6 @@ def round_to(a: Any, decimals: int = 0, out: Fixed = None) -> Tensor:
     return ops.round(x * scale) / scale if decimals and is_floating(x.dtype) else ops.round(x)
 
 
-@implements(np.fix)
-def fix(x: Any, out: Fixed = None) -> Tensor:
-    return call(np.trunc, x)
-
-
 @implements(np.sinc)
 def sinc(x: Any) -> Tensor:
     given = array(x)

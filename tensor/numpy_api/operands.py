@@ -1,5 +1,6 @@
 """Operands as NumPy reads and promotes them. Its rules differ from ours where floats meet integers or NumPy scalars."""
 
+import functools
 from collections.abc import Iterable
 from typing import Any
 
@@ -49,7 +50,7 @@ def promoted(values: Iterable[Any]) -> list[Tensor]:
     arrays = [array(value) for value in values]
     for x in arrays:
         if x.dtype is not arrays[0].dtype:
-            dtype = as_dtype(np.result_type(*{x.dtype.dtype for x in arrays}))
+            dtype = _result_type(*{x.dtype for x in arrays})
             return [in_dtype(x, dtype) for x in arrays]
     return arrays
 
@@ -66,15 +67,14 @@ def operand(value: Any) -> Any:
     return value if python_type(value) else array(value)
 
 
-def dtype_or_number(value: Any) -> Any:
-    """What `np.result_type` should be given for an `operand`."""
-    kind = python_type(value)
-    return kind() if kind else value.dtype.dtype
-
-
 def common_dtype(operands: Iterable[Any]) -> DType:
     """The dtype of `operands`, among which a Python number decides the kind and never the width."""
-    return as_dtype(np.result_type(*map(dtype_or_number, operands)))
+    return _result_type(*[python_type(value) or value.dtype for value in operands])
+
+
+@functools.lru_cache(maxsize=1024)
+def _result_type(*kinds: Any) -> DType:
+    return as_dtype(np.result_type(*[kind.dtype if type(kind) is DType else kind() for kind in kinds]))
 
 
 def filled(model: Tensor, value: Any, dtype: Any) -> Tensor:

@@ -82,7 +82,7 @@ SHAPE_CHANGES = [
     np.concatenate([v, w], dtype=np.complex128); np.stack([c, 1.0]); np.hstack([m, s]); np.column_stack([u, m])
     np.append(m, c); np.block([[s, m], [u, v]]); np.split(v, 2); np.array_split(m, 3, axis=1); np.hsplit(v, 2)
     np.full_like(m, c); np.full_like(v, 2, np.int8, shape=(2,)); np.empty_like(m)[:0]; np.astype(v, np.complex128)
-    np.linspace(c, 2, 5); np.linspace(v, w, 3, False, True, axis=1)
+    np.linspace(c, 2, 5); np.logspace(c, 2, 3); np.logspace(0, 1, 3, base=c); np.linspace(v, w, 3, False, True, axis=1)
     np.array([c, 1.0], like=c); np.array(v, ndmin=2, like=v); np.asarray(v, like=v); np.full(2, c, like=c)
     np.zeros(2, like=c); np.ones(2, like=c); np.empty(0, like=c); np.eye(2, like=c); np.identity(2, like=c)
     np.arange(3, like=c); np.tri(2, like=c); np.asanyarray([v, w], like=v)
@@ -102,6 +102,7 @@ SELECTIONS = [
     np.take_along_axis(m, np.argsort(m), 1); np.compress(mask, m, 1); np.extract(mask, v); np.delete(m, [0, 2], 1)
     np.delete(m, 3); np.insert(m, 1, v, 0); np.insert(v, [0, 2], c); np.resize(u, (2, 4)); np.sort(m, None, "stable")
     np.lib.stride_tricks.sliding_window_view(m, 2, 1); np.diagonal(t, 1, 2, 0); np.searchsorted(np.sort(v), w, "right")
+    np.choose(counts % 3, [v, m, 2]); np.nextafter(v, w)[:0]
     np.isin(v, v[:2]); np.isclose(v, w, atol=0.2); np.isclose(m + gaps, m + gaps, equal_nan=True)
     np.iscomplex(v); np.isreal(v); np.isposinf(v / mask); np.isneginf(-v / mask)
     """),
@@ -163,12 +164,14 @@ TRACEABLE = UFUNCS + REDUCTIONS + SHAPE_CHANGES + SELECTIONS + PRODUCTS + NUMERI
 
 NEED_VALUES = [
     *each("np.F(m)", "where nonzero flatnonzero argwhere nanargmax nanargmin lexsort real_if_close unique"),
+    *each("len(np.F(v))", "array2string array_repr array_str"),
     *each("np.F(v, w)", "allclose array_equal array_equiv"),
     *each("np.F(np.sort(v))[:1]", "unique_counts unique_inverse unique_all"),
     *cases("""
     np.sort(np.unique_values(v)); np.unique(m, True, True, True, 1); np.partition(m, 1); np.argpartition(v, 1)
     m.nonzero()
-    np.digitize(v, [0.3, 0.6]); la.eig(s); la.eigvals(s); la.eig(s + s.T); la.lstsq(m.T, v); la.lstsq(m, s)
+    np.ravel_multi_index([np.argsort(u), np.argsort(u)], s.shape)
+    np.digitize(v, [0.3, 0.6]); np.unravel_index(np.argmax(m), m.shape); la.eig(s); la.eigvals(s); la.eig(s + s.T); la.lstsq(m.T, v); la.lstsq(m, s)
     la.eigh(s, "U")
     """),
 ]

@@ -1,5 +1,7 @@
 """Writes, special points, traced numbers, and what NumPy's functions refuse."""
 
+import io
+
 import numpy as np
 import pytest
 import scipy.special
@@ -67,6 +69,12 @@ def test_writes():
         np.multiply(matrix, 2, out=matrix)
         return matrix
 
+    def without_the_largest(x):
+        rows = np.outer([1, -1], x)
+        np.put_along_axis(rows, np.argmax(rows, 1, keepdims=True), 7 * x[0], 1)
+        return rows
+
+    assert gradient_of(without_the_largest) == [14, 1, -1]
     assert gradient_of(scattered) == [-19, 1, 100]
     assert gradient_of(on_the_diagonal) == [20, 4, 2]
 
@@ -115,3 +123,12 @@ def test_a_program_has_the_same_derivatives_in_every_mode():
     assert autodiff.gradcheck(loss, POINT, order=2)
     expected = interop.to_numpy(autodiff.hessian(loss)(POINT))
     np.testing.assert_allclose(autodiff.jit(autodiff.jacobian(autodiff.grad(loss)))(POINT), expected)
+
+
+@pytest.mark.parametrize("save", [np.save, np.savez, np.savez_compressed, np.savetxt])
+def test_saving_takes_the_values(save):
+    file = io.BytesIO()
+    assert gradient_of(lambda x: save(file, x) or x) == [1, 1, 1]
+    file.seek(0)
+    loaded = (np.loadtxt if save is np.savetxt else np.load)(file)
+    assert np.array_equal(loaded if isinstance(loaded, np.ndarray) else loaded["arr_0"], POINT)

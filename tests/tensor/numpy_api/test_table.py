@@ -1,6 +1,7 @@
 """Each entry gives NumPy's values, dtypes and views, and the derivatives of NumPy's own function."""
 
 import contextlib
+import re
 import warnings
 
 import numpy as np
@@ -10,8 +11,13 @@ import autodiff
 import interop
 import tensor as xp
 from tensor.engine.recording import Recorder, thread_state
+from tensor.numpy_api.calls import FUNCTIONS
+from tensor.numpy_api.ufuncs import UFUNCS
 from tests.tensor.numpy_api import cases
 from tests.tensor.numpy_api.cases import arrays_for, as_function
+
+TESTED_ELSEWHERE = """bitwise_and bitwise_or bitwise_xor invert left_shift right_shift copyto fill_diagonal
+put_along_axis save savetxt savez savez_compressed"""
 
 
 class FollowsEverything(Recorder):
@@ -136,3 +142,9 @@ def test_under_jit(first):
         return tensors["c"]
 
     autodiff.jit(run)({name: cases.array_named(name) for name in cases.SHAPES})
+
+
+def test_the_cases_reach_the_whole_table():
+    paths = {path for case in cases.ALL for path in re.findall(r"\b(?:np|la|fft|special)(?:\.\w+)+", case)}
+    reached = {eval(path, dict(cases.CONSTANTS)) for path in paths}
+    assert {function.__name__ for function in {*FUNCTIONS, *UFUNCS} - reached} == set(TESTED_ELSEWHERE.split())
