@@ -284,6 +284,8 @@ class Tensor(Arithmetic):
 def values_of(x: Tensor) -> cnp.ndarray:
     """The values of `x`, wherever it is, for us to read at once. They must never reach a user."""
     if x.flags & TRACED:
+        if hasattr(x.array, "why_no_values"):  # it is batched
+            raise TypeError(x.array.why_no_values)
         raise TypeError(
             f"the values of this Tensor ({x.dtype}, shape {x.shape}) are not known while autodiff.jit traces, so "
             "Python cannot branch on them or convert them; use tensor.where, or make the argument static"
