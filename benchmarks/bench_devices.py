@@ -1,8 +1,7 @@
-"""Sharded conversions at two sizes, between two processes, and the GPU routes if there is a GPU."""
+"""Sharded conversions at two sizes, between two processes."""
 
 import sys
 
-import jax
 import torch
 
 import interop
@@ -30,22 +29,8 @@ def shards():
     dist.barrier()
 
 
-def gpu_routes():
-    results = Results("CUDA")
-    for size in (16, 1 << 22):
-        for work, ours, peer, make in (
-            ("torch to jax", interop.to_jax, jax.dlpack.from_dlpack, lambda n: torch.ones(n, device="cuda")),
-            ("jax to torch", interop.to_torch, torch.from_dlpack, lambda n: jax.numpy.ones(n).block_until_ready()),
-        ):
-            timings = race([ours, peer], lambda make=make, size=size: [make(size) for _ in range(100)])
-            results.add(f"{work}, {size} elements", "from_dlpack", *timings, 2)
-    results.show()
-
-
 if __name__ == "__main__":
     if sys.argv[1:]:
         shards()
     else:
         print(launch("benchmarks.bench_devices")[0])
-        if torch.cuda.is_available():
-            gpu_routes()

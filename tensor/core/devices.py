@@ -98,23 +98,36 @@ def as_device(spec: Any) -> Device:
     if name == "cpu":
         return CPU
     name, _, index = name.partition(":")
-    name = _TORCH_SPELLINGS.get(name, name)
-    if name not in DEVICE_TYPES or not (index or "0").isdecimal():
+    kind = "rocm" if name == "cuda" and _calls_rocm_cuda() else _TORCH_SPELLINGS.get(name, name)
+    if kind not in DEVICE_TYPES or not (index or "0").isdecimal():
         raise ValueError(f"{spec!r} is not a device; use a name such as 'cpu' or 'cuda:1'")
-    return device_from_dl(DLDevice(device_type=DEVICE_TYPES[name], device_id=0 if name == "cpu" else int(index or 0)))
+    number = 0 if kind == "cpu" else int(index) if index else _current_index(kind)
+    return device_from_dl(DLDevice(device_type=DEVICE_TYPES[kind], device_id=number))
 
 
-@cython.cfunc
+def _calls_rocm_cuda() -> bool:
+    """Whether the process has a ROCm build of torch or CuPy, to which an AMD GPU is "cuda"."""
+    torch, cupy = sys.modules.get("torch"), sys.modules.get("cupy")
+    return bool(torch.version.hip) if torch is not None else cupy is not None and cupy.cuda.runtime.is_hip
+
+
+def _current_index(kind: str) -> int:
+    """The device that a name without an index means to the frameworks in use. Asking starts none of them."""
+    torch, cupy = sys.modules.get("torch"), sys.modules.get("cupy")
+    is_gpu = kind in ("cuda", "rocm")
+    if torch is not None and (is_gpu or kind == "oneapi"):
+        backend = torch.cuda if is_gpu else torch.xpu
+        if backend.is_initialized():
+            return backend.current_device()
+    return cupy.cuda.runtime.getDevice() if is_gpu and cupy is not None else 0
+
+
 def _name_of(spec: Any) -> str:
     if isinstance(spec, str):
         return spec
     library = type(spec).__module__.partition(".")[0]
     if library == "torch" and hasattr(spec, "index"):
-        torch = sys.modules["torch"]
-        if spec.type != "cuda":
-            return str(spec)
-        index = torch.cuda.current_device() if spec.index is None else spec.index
-        return f"{'rocm' if torch.version.hip else 'cuda'}:{index}"
+        return str(spec)
     if library == "jaxlib" and getattr(spec, "platform", None) == "cpu":
         return "cpu"
     if hasattr(spec, "addressable_devices"):  # a JAX Sharding stands for its first device

@@ -1,5 +1,8 @@
 """Keeps the work on a block of device memory in order, across the streams of all who share it."""
 
+import sys
+from collections.abc import Callable, Mapping
+from types import MappingProxyType
 from typing import Any
 
 from tensor.core import drivers
@@ -7,11 +10,13 @@ from tensor.core.devices import Device
 from tensor.core.errors import refusal
 
 NO_SYNCHRONISATION = -1
+_PER_THREAD_DEFAULT = 2
+_DEFAULT_STREAMS = {"cuda": 1, "cuda_managed": 1, "rocm": 0}
 
 
 def default_stream(device_type: str) -> int | None:
     """The number of the default stream, or None for a device whose streams the array API does not number."""
-    return {"cuda": 1, "cuda_managed": 1, "rocm": 0}.get(device_type)
+    return _DEFAULT_STREAMS.get(device_type)
 
 
 def checked_stream(stream: Any, device_type: str) -> Any:
@@ -38,52 +43,125 @@ def layout_of(view: Any) -> tuple[Any, ...]:
 class Streams:
     """What is known of the work on one block that is not on the host.
 
-    `writers` are the streams on which it may be written. They are torch's or default ones, which are never destroyed.
+    `own_stream` is the one in whose order the block's owner reuses freed memory, or None if that is not known.
+    `writers` may have written to the block, and `readers` have been given it by us. Neither is ever destroyed: they
+    are default streams, torch's or XLA's. Any other that has been given the block sets `has_unknown_readers`.
     `producer` is the array that it came from, if we know that only by DLPack, and `producer_layout` what it exported.
     """
 
-    def __init__(self, device: Device, allocator_stream: int | None = None) -> None:
-        """`allocator_stream` is the one stream on which the owner reuses freed memory, if there is one."""
-        self.device = device
-        self.allocator_stream = allocator_stream
-        first_writer = default_stream(device.type) if allocator_stream is None else allocator_stream
-        self.writers = set() if first_writer is None else {first_writer}
-        self.producer: Any = None
-        self.producer_layout: Any = None
-        self.producer_keywords: dict[str, Any] = {}
-        self.has_other_readers = False
+    producer: Any = None
+    producer_layout: Any = None
+    producer_keywords: Mapping[str, Any] = MappingProxyType({})
+    readers: frozenset[int] = frozenset()
+    has_unknown_readers = False
 
-    def _driver(self) -> drivers.Driver | None:
+    def __init__(self, device: Device, own_stream: int | None = None) -> None:
+        """The block is ready on its own stream, or else on the default one."""
+        self.device = device
+        self.own_stream = own_stream
+        first_writer = default_stream(device.type) if own_stream is None else own_stream
+        self.writers = frozenset() if first_writer is None else frozenset({first_writer})
+
+    def __del__(self) -> None:
+        self.before_release()  # in a reference cycle, our attributes may be cleared before the block's Memory goes
+
+    def driver(self) -> drivers.Driver | None:
         driver = drivers.driver_for(self.device.type == "rocm", self.device.index) if self.writers else None
-        if driver is None and self.allocator_stream is not None:  # the device is real, so ordering cannot be skipped
+        if driver is None and self.own_stream is not None:  # the device is real, so ordering cannot be skipped
             raise refusal(f"the driver of {self.device} cannot be loaded to order its streams", "use the default one")
         return driver
 
     def hand_to(self, stream: Any) -> None:
+        """Orders the stream of a consumer that we know only by DLPack, which may destroy it later."""
+        if stream in self.writers or stream == default_stream(self.device.type):
+            return self.share_with(stream)
+        if stream != self.own_stream:
+            self.has_unknown_readers = True
+        if stream != NO_SYNCHRONISATION:
+            self.order(stream)
+
+    def share_with(self, stream: int | None) -> None:
+        """Orders a stream that lasts, and on which the block may be read and written from now on."""
+        self.order(stream)
+        self.note_use(stream)
+
+    def note_use(self, stream: int | None) -> None:
+        """The same without the wait. None is for a device whose streams have no numbers."""
+        if stream is not None:
+            self.readers |= {stream}
+            self.writers |= {stream}
+
+    def add_reader(self, stream: int | None) -> None:
+        """Notes a stream that lasts and only reads, or with None a hidden one."""
+        if stream is None:
+            self.has_unknown_readers = True
+        else:
+            self.readers |= {stream}
+
+    def order(self, stream: Any) -> None:
         """Makes `stream` wait for all the work so far, without stopping the host."""
-        self.has_other_readers |= stream != self.allocator_stream
-        if stream == NO_SYNCHRONISATION:
+        if self.producer is not None:
+            self._ask_producer(stream)
+        for writer in self.writers:
+            if writer != stream and (driver := self.driver()) and not driver.order(stream, writer):
+                raise refusal(
+                    "this array is in a CUDA graph that is being captured, and has no values for another stream",
+                    "convert it after the capture",
+                )
+
+    def follow(self, stream: int) -> None:
+        """Makes the block's streams wait for one that it has been written on, and that may not last."""
+        for writer in self.writers - {stream}:
+            if driver := self.driver():
+                driver.order(writer, stream)
+
+    def _ask_producer(self, stream: Any) -> None:
+        """Only it knows of the work that it has queued since the import."""
+        if stream not in self.writers and (driver := self.driver()) and driver.is_capturing(stream):
             return
-        if self.producer is not None:  # only it knows of the work that it has queued since the import
+        try:
             self.producer.__dlpack__(stream=stream, **self.producer_keywords)
-        others = [writer for writer in tuple(self.writers) if writer != stream]
-        driver = self._driver() if others else None
-        if driver is not None:
-            for writer in others:
-                driver.order(stream, writer)
+        except (RuntimeError, TypeError):  # it takes no stream, as TensorFlow, which waits for its device instead
+            self.producer.__dlpack__(**self.producer_keywords)
 
     def hand_to_host(self) -> None:
         """Waits until the host may read managed memory."""
-        driver = self._driver()
-        if driver is not None:
+        if driver := self.driver():
             driver.synchronize()
 
-    def before_release(self) -> None:
-        """Keeps the owner's allocator from reusing the block under kernels that others have queued.
+    def join(self) -> bool:
+        """Keeps later writes from overtaking the reads so far. False if some could, on a stream that we do not know."""
+        for writer in self.writers if self.own_stream is None else self.writers | {self.own_stream}:
+            for reader in self.readers - {writer}:
+                if driver := self.driver():
+                    driver.order(writer, reader)
+        return self.own_stream is not None and not self.has_unknown_readers
 
-        JAX's own stream is hidden, and a consumer's may be gone by now, so this is a barrier across the device.
-        """
-        if self.has_other_readers:
-            driver = self._driver()
-            if driver is not None:
-                driver.barrier()
+    def before_release(self, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
+        """Keeps the owner from reusing the block under kernels that others have queued."""
+        if not (self.readers or self.has_unknown_readers) or is_finalizing():  # at exit, globals may be gone
+            return
+        readers, needs_barrier = self.readers - {self.own_stream}, self.has_unknown_readers or self.own_stream is None
+        self.readers, self.has_unknown_readers = frozenset(), False
+        if not needs_barrier:
+            for reader in readers:
+                self.protect_from(reader)
+        elif driver := self.driver():
+            driver.barrier()
+
+    def protect_from(self, reader: int) -> None:
+        """Has the owner wait for one stream before it reuses the block."""
+        if self.own_stream is not None and (driver := self.driver()):
+            driver.order(self.own_stream, reader)
+
+
+class CuPyStreams(Streams):
+    """CuPy keeps a pool of memory for each stream, and takes the current one for an array's."""
+
+    def __init__(self, device: Device) -> None:
+        super().__init__(device)  # its export has ordered the default stream
+        cuda = sys.modules["cupy"].cuda
+        with cuda.Device(device.index):
+            self._stream = cuda.get_current_stream()  # held, so that it is not destroyed
+        if self._stream.ptr != _PER_THREAD_DEFAULT:
+            self.own_stream = self._stream.ptr or default_stream(device.type)

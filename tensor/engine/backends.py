@@ -10,8 +10,9 @@ from tensor.core.devices import CPU, Device
 from tensor.core.dtypes import DType
 from tensor.engine import storage
 from tensor.engine.array import Tensor, values_of
-from tensor.engine.importing import import_array, native_array
+from tensor.engine.importing import import_array
 from tensor.engine.recording import current_trace
+from tensor.exchange.transfers import library_for
 
 
 def library_of(xp: Any) -> str:
@@ -91,7 +92,8 @@ class ProducerBackend:
         import array_api_compat
 
         self.model = model
-        self.native_model = native_array(model)
+        self.library = library_for(model)
+        self.native_model = self.library.adopt(model)
         self.xp = array_api_compat.array_namespace(self.native_model)
 
     def array_of(self, x: Tensor) -> Any:
@@ -101,9 +103,9 @@ class ProducerBackend:
             raise ValueError(
                 f"the operands are on different devices, {self.model.device} and {x.device}; move one with to_device"
             )
-        if x.origin == self.model.origin:
-            return native_array(x)
-        return self.xp.from_dlpack(storage.alias_of(x))
+        if x.origin == self.model.origin or self.library.can_adopt(x):
+            return self.library.adopt(x)
+        return self.library.adopt(library_for(x).transfer(x, x.dtype, x.device))
 
     def scalar(self, value: Any, dtype: DType) -> Any:
         return self.xp.full((), value, dtype=self.dtype(dtype), device=device_of(self.native_model))
@@ -136,6 +138,13 @@ def run(primitive: Any, arguments: tuple, scalar_dtype: Any) -> Any:
     """Runs a primitive whose operands are promoted already."""
     count = len(arguments) - len(primitive.parameter_names)
     backend = backend_for(arguments[:count])
+    if not isinstance(backend, ProducerBackend):
+        return _run_on(backend, primitive, arguments, count, scalar_dtype)
+    with backend.library.computing_on(backend.model.device):
+        return _run_on(backend, primitive, arguments, count, scalar_dtype)
+
+
+def _run_on(backend: Any, primitive: Any, arguments: tuple, count: int, scalar_dtype: Any) -> Any:
     arrays = [
         backend.array_of(operand) if isinstance(operand, Tensor) else backend.scalar(operand, scalar_dtype)
         for operand in arguments[:count]

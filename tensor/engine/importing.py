@@ -9,7 +9,6 @@ from cython.cimports.tensor.exchange.plan import make_request
 
 from tensor.engine.array import Tensor
 from tensor.exchange.frameworks.base import Framework
-from tensor.exchange.transfers import library_for
 
 
 def from_dlpack(x: Any, /, *, device: Any = None, copy: bool | None = None) -> Tensor:
@@ -37,8 +36,3 @@ def import_array(x: Any, dtype: Any = None, device: Any = None, copy: Any = None
             result.held_memory.claim()
             return result
     return convert_array(x, source, target, make_request(dtype, device, copy, False))
-
-
-def native_array(tensor: Tensor) -> Any:
-    """The Tensor's memory as an array of the library that computes on it. It must never reach a user."""
-    return library_for(tensor).adopt(tensor)

@@ -24,7 +24,7 @@ from cython.cimports.tensor.core.validation import validated_view
 
 from tensor.core.errors import DLPackError, refusal
 from tensor.core.memory import Memory
-from tensor.core.streams import Streams
+from tensor.core.streams import CuPyStreams, Streams
 from tensor.core.view import View
 
 
@@ -84,7 +84,7 @@ def exchange_table(array_type: Any) -> cython.pointer[DLPackExchangeAPI]:
 def _holding(view: View, memory: Memory) -> View:
     view.held_memory = memory
     if not is_host(view.dl.device):
-        memory.order_by(Streams(view.device))
+        memory.order_by((CuPyStreams if memory.origin == "cupy" else Streams)(view.device))
     return view
 
 

@@ -1,7 +1,12 @@
 """Stream and device logic, against producers and a driver that record what they are asked. No GPU is needed."""
 
+import contextlib
 import ctypes
+import gc
+import importlib
 import math
+import sys
+from types import SimpleNamespace
 
 import jax
 import numpy as np
@@ -21,12 +26,16 @@ from tensor.host.losses import find_loss
 CUDA, PINNED, ROCM, MANAGED = (2, 0), (3, 0), (10, 0), (13, 0)
 
 
-class RecordingDriver(drivers.Driver):
+class RecordingDriver:
     def __init__(self):
         self.calls = []
 
     def order(self, waiting, after):
         self.calls.append(f"{waiting} waits for {after}")
+        return True
+
+    def is_capturing(self, stream):
+        return False
 
     def barrier(self):
         self.calls.append("barrier")
@@ -90,14 +99,81 @@ def test_the_allocator_waits_for_readers_before_the_block_goes_back(driver):
 
 
 def test_a_block_that_stays_on_its_allocators_stream_costs_nothing(driver):
-    streams = Streams(as_device("cuda:0"), allocator_stream=555)
+    streams = Streams(as_device("cuda:0"), 555)
     streams.hand_to(555)
     streams.before_release()
     assert driver.calls == []
-    streams.writers.add(666)
+    streams.share_with(666)
+    streams.before_release()
+    assert driver.calls == ["666 waits for 555", "555 waits for 666"]
     streams.hand_to(777)
     streams.before_release()
-    assert sorted(driver.calls) == ["777 waits for 555", "777 waits for 666", "barrier"]
+    assert sorted(driver.calls[2:]) == ["777 waits for 555", "777 waits for 666", "barrier"]
+
+
+def test_a_block_in_a_reference_cycle_is_protected_too(driver):
+    cycle = [xp.from_dlpack(on(CUDA))]
+    cycle += [cycle, cycle[0].__dlpack__(stream=777, max_version=(1, 4))]
+    del cycle[2], cycle
+    gc.collect()
+    assert driver.calls == ["777 waits for 1", "barrier"]
+
+
+def producer_from(library, **methods):
+    return type("Array", (RawProducer,), {"__module__": library, **methods})(device=CUDA, data=0x1000)
+
+
+@pytest.mark.parametrize(
+    ("current", "consumer", "at_release"),
+    [(0, 1, []), (555, 555, []), (555, 1, ["555 waits for 1"]), (2, 1, ["barrier"])],
+)
+def test_cupys_memory_goes_back_in_the_order_of_its_current_stream(current, consumer, at_release, driver, monkeypatch):
+    cuda = SimpleNamespace(Device=contextlib.nullcontext, get_current_stream=lambda: SimpleNamespace(ptr=current))
+    monkeypatch.setitem(sys.modules, "cupy", SimpleNamespace(cuda=cuda))
+    capsule = xp.from_dlpack(producer_from("cupy")).__dlpack__(stream=consumer, max_version=(1, 4))
+    driver.calls.clear()
+    del capsule
+    assert driver.calls == at_release
+
+
+def test_tensorflow_takes_neither_a_stream_nor_a_device(driver):
+    def export(self, *, stream=None, max_version=None, dl_device=None, copy=None):
+        if stream is not None or dl_device is not None:
+            raise RuntimeError("tf.Tensor does not support that")
+        return RawProducer.__dlpack__(self, max_version=max_version)
+
+    producer = producer_from("tensorflow", __dlpack__=export, __array__=lambda *_, **__: np.arange(4, dtype="f"))
+    producer.dtype = SimpleNamespace(is_numeric=True)
+    assert interop.to_numpy(producer).tolist() == [0, 1, 2, 3]
+    capsule = xp.from_dlpack(producer).__dlpack__(stream=777, max_version=(1, 4))
+    assert (read_capsule(capsule).address, driver.calls) == (0x1000, ["777 waits for 1"])
+
+
+def test_cuda_is_torchs_current_device_and_on_rocm_an_amd_gpu(monkeypatch):
+    assert str(as_device("cuda")) == "cuda:0"
+    monkeypatch.setattr(torch.cuda, "is_initialized", lambda: True)
+    monkeypatch.setattr(torch.cuda, "current_device", lambda: 3)
+    assert [str(as_device(each)) for each in ("cuda", torch.device("cuda"), "cuda:1")] == ["cuda:3", "cuda:3", "cuda:1"]
+    monkeypatch.setattr(torch.version, "hip", "7.0")
+    assert [str(as_device(each)) for each in ("cuda", "cuda:1", CUDA)] == ["rocm:3", "rocm:1", "cuda:0"]
+
+
+def test_hip_orders_streams_on_its_own_device_and_then_restores_the_current_one(monkeypatch):
+    class Runtime:
+        def __getattr__(self, name):
+            return lambda *arguments: calls.append((name, *[getattr(each, "value", each) for each in arguments]))
+
+    calls = []
+    monkeypatch.setattr(ctypes, "CDLL", lambda name: Runtime())
+    monkeypatch.setattr(drivers.Path, "read_text", lambda path: "")
+    assert drivers.Hip(2).order(777, 555)
+    assert [call for call in calls if call[0] == "hipSetDevice"] == [("hipSetDevice", 2), ("hipSetDevice", 0)]
+    assert calls[-3:-1] == [("hipEventRecord", None, 555), ("hipStreamWaitEvent", 777, None, 0)]
+
+
+def test_a_bridged_call_stays_out_of_cuda_graphs():
+    importlib.import_module("interop.bridges.torch.compiling")
+    assert torch.Tag.cudagraph_unsafe in torch.ops.tensorferry.bridge.default.tags
 
 
 def test_pinned_memory_is_host_memory(convert, driver):

@@ -146,7 +146,8 @@ class Bridge:
         wrappings: Wrappings | None,
     ) -> Call:
         """A torch or Tensor function is probed afresh for each program that its caller compiles."""
-        caller, call, trace = entry.caller, entry.described, entry.caller.present_trace()
+        caller, call = entry.caller, entry.described
+        trace = caller.present_trace() or caller.hidden_devices(arrays)
         if call is None or trace != entry.trace or not call.match(statics):
             specs = list(map(caller.spec_of, arrays))
             call = self.make_call(caller, arrays, self._layout_of(args, kwargs), specs, True, wrappings=wrappings)

@@ -61,6 +61,10 @@ class Caller(ABC):
         """What tells the program that is being compiled from earlier ones, or None if ops run at once."""
         return None
 
+    def hidden_devices(self, arrays: Arrays) -> Hashable:
+        """Where the arrays of an eager transform are, if they do not show that to the signature."""
+        return None
+
     def outside_transforms(self, work: Callable[[], Result], arrays: Arrays) -> Result:
         """Does `work` where this framework's arrays are ordinary ones."""
         return work()

@@ -1,7 +1,5 @@
 """Runs a program from inside a compiled JAX function, on XLA's own buffers, be they on the host or on a device."""
 
-import sys
-from contextlib import ExitStack
 from functools import partial
 from typing import Any
 
@@ -15,10 +13,9 @@ from interop.bridges.core.locks import locked, this_thread
 from interop.bridges.core.programs import Program, Recording
 from interop.bridges.core.reruns import run_if_pure
 from interop.bridges.core.signature import Arrays
-from interop.bridges.jax.buffers import as_tensors, write_all
+from interop.bridges.jax.buffers import as_tensors, give_back, write_all
 from interop.bridges.jax.private import lower_callback
 from interop.conversions import to_tensor
-from tensor.core.devices import CPU
 from tensor.engine.array import Tensor
 from tensor.nests.specs import Spec
 
@@ -58,7 +55,7 @@ class _Callback:
 
     def run(self, execution: Any, *buffers: Any) -> tuple[()]:
         """The buffers are the operands, any token, and then the results."""
-        effects, operands = self._program.effects, as_tensors(buffers[: self._operand_count])
+        effects, operands = self._program.effects, as_tensors(buffers[: self._operand_count], execution)
         if effects.modules and not self._program.is_derivative and effects.changed_mode():
             raise RuntimeError(
                 f"{self._title} was switched between train() and eval() after JAX had compiled it. Switch it back "
@@ -67,13 +64,10 @@ class _Callback:
         was_in_callback = this_thread.is_in_callback
         try:
             this_thread.is_in_callback = True
-            if (device := operands[0].device) is CPU:
-                write_all(self._run(operands), buffers[self._first_result :], self._narrowed)
-            else:
-                with _on_stream(execution.stream, device.index):
-                    write_all(self._run(operands), buffers[self._first_result :], self._narrowed)
+            write_all(self._run(operands), buffers[self._first_result :], execution, self._narrowed)
         finally:
             this_thread.is_in_callback = was_in_callback
+            give_back(operands)
         return ()
 
     def _narrowed(self, values: Tensor, destination: Tensor) -> Tensor:
@@ -89,17 +83,6 @@ class _Callback:
             return to_tensor(values, dtype=destination.dtype)
         except BufferError:
             raise BufferError(f"a result of {self._title} does not fit {expected.dtype}; turn on JAX's x64") from None
-
-
-def _on_stream(stream: int, device: int) -> ExitStack:
-    """Has the libraries that may compute for the callee queue their kernels behind XLA's."""
-    stack = ExitStack()
-    if (torch := sys.modules.get("torch")) is not None and torch.cuda.is_available():
-        stack.enter_context(torch.cuda.stream(torch.cuda.ExternalStream(stream, device)))
-    if (cupy := sys.modules.get("cupy")) is not None:
-        stack.enter_context(cupy.cuda.Device(device))
-        stack.enter_context(cupy.cuda.ExternalStream(stream, device))
-    return stack
 
 
 def _previous_token() -> list[tuple[Any, Any]]:

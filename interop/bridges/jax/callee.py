@@ -11,14 +11,16 @@ import numpy as np
 
 from autodiff.compilation.executable_cache import ExecutableCache
 from autodiff.compilation.floats import lift_floats
-from interop.bridges.core.callee import Flat, Recorder, Runner, Traced, TracedCallee
+from interop.bridges.core.callee import Flat, Graph, Recorder, Runner, Traced, TracedCallee
 from interop.bridges.core.effects import Effects
 from interop.bridges.core.signature import MAX_SIGNATURES, Arrays
 from interop.bridges.core.sketch import DIRECTIONS, sketch
 from interop.bridges.core.state import StateRef
 from interop.bridges.jax.compiled import Linearization, compiled, conjugated, connected, feed_for, types_of
 from interop.bridges.jax.residuals import is_key
-from interop.conversions import to_jax
+from interop.conversions import to_jax, to_tensor
+from tensor.core.devices import CPU
+from tensor.exchange.conversion import descriptor_of
 from tensor.nests.specs import Spec
 from tensor.nests.splitting import Layout, Positions
 
@@ -43,6 +45,27 @@ def _state_of_ref(ref: Any) -> StateRef:
             ref[...] = np.frombuffer(state, ref.dtype).reshape(ref.shape)
 
     return StateRef(id(ref), save, load)
+
+
+def _has_accelerator() -> bool:
+    return jax.default_backend() != "cpu"
+
+
+def _beside(outputs: Arrays, operands: Arrays) -> list[Any]:
+    """JAX computes on its default device even for operands on the host, whose owner expects its results there."""
+    devices = [descriptor_of(operand).device for operand in operands]
+    home = next((device for device in devices if device.type in ("cuda", "rocm")), CPU)
+    return [x if x is None or descriptor_of(x).device == home else to_tensor(x, device=home) for x in outputs]
+
+
+def _record_beside(record: Recorder, wanted: Positions, operands: Arrays) -> tuple[list[Any], Graph]:
+    outputs, graph = record(operands)
+
+    def pull_back(operands: Arrays, seeded: Positions, cotangents: Arrays, is_last: bool) -> list[Any]:
+        gradients = graph(operands, seeded, cotangents, is_last)
+        return [_beside([gradient], [operands[at]])[0] for gradient, at in zip(gradients, wanted, strict=True)]
+
+    return _beside(outputs, operands), pull_back
 
 
 class JaxCallee(TracedCallee):
@@ -116,9 +139,15 @@ class JaxCallee(TracedCallee):
 
     def runner(self, function: Flat, effects: Effects, inputs: Sequence[Spec], is_derivative: bool) -> Runner:
         run, feeds = compiled(function, effects, inputs), [feed_for(spec) for spec in inputs]
+        if _has_accelerator():
+            return lambda operands: _beside(run(list(map(operator.call, feeds, operands))), operands)
         return lambda operands: run(list(map(operator.call, feeds, operands)))
 
     def recorder(self, function: Flat, effects: Effects, inputs: Sequence[Spec], wanted: Positions) -> Recorder:
+        record = self._recorder(function, effects, inputs, wanted)
+        return functools.partial(_record_beside, record, wanted) if _has_accelerator() else record
+
+    def _recorder(self, function: Flat, effects: Effects, inputs: Sequence[Spec], wanted: Positions) -> Recorder:
         if not any(spec.is_symbolic for spec in inputs):
             return Linearization(function, effects, inputs, wanted).record
 

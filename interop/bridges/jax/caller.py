@@ -4,7 +4,6 @@ from collections.abc import Callable, Hashable
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 
 from autodiff.compilation.moved_names import get_opaque_trace_state
 from autodiff.compilation.xla import is_eager
@@ -17,6 +16,7 @@ from interop.bridges.jax.primitive import bind, finished, is_compiling
 from interop.bridges.jax.pytrees import register_transformers_containers
 from interop.conversions import to_jax
 from tensor.core.devices import as_device
+from tensor.exchange.frameworks.jax.devices import default_device
 from tensor.nests.specs import Spec
 
 
@@ -47,16 +47,21 @@ class JaxCaller(Caller):
     def spec_of(self, array: Any) -> Spec:
         """Where a traced array will be is not known yet. Unless it is committed, that is the default device."""
         (values,) = self.samples([array])
-        with jax.core.eval_context():
-            return Spec.of(array, as_device((jnp.empty(0) if values is None else values).device))
+        return Spec.of(array, as_device(default_device() if values is None else values.device))
 
     def samples(self, arrays: Arrays) -> list[Any]:
-        values = [array.to_concrete_value() if self.is_tracked(array) else array for array in arrays]
+        values = list(map(self._concrete, arrays))
         with jax.core.eval_context():
             return [None if value is None else finished([value])[0] for value in values]
 
     def present_trace(self) -> Hashable:
         return get_opaque_trace_state() if is_compiling() else None
+
+    def hidden_devices(self, arrays: Arrays) -> Hashable:
+        return default_device(), *[getattr(self._concrete(array), "device", None) for array in arrays]
+
+    def _concrete(self, array: Any) -> Any:
+        return array.to_concrete_value() if self.is_tracked(array) else array
 
     def outside_transforms(self, work: Callable[[], Result], arrays: Arrays) -> Result:
         with jax.core.eval_context():

@@ -82,7 +82,8 @@ class _Op:
         return CALLER.run(program, operands, **options)
 
 
-@torch.library.custom_op("tensorferry::bridge", mutates_args=())
+# The tag keeps it out of CUDA graphs, whose replays would not run the function.
+@torch.library.custom_op("tensorferry::bridge", mutates_args=(), tags=(torch.Tag.cudagraph_unsafe,))
 def _bridge_op(key: str, operands: list[torch.Tensor]) -> list[torch.Tensor]:
     op = _ops[key]
     program = op.program

@@ -91,6 +91,16 @@ def _storage_ref(storage: torch.UntypedStorage) -> StateRef:
     return contents_ref(reference, whole)
 
 
+def _backend_generator_ref(device: torch.device) -> StateRef:
+    """The default generator of a backend that shows only its state."""
+    backend = getattr(torch, device.type)
+
+    def load(state: bytes) -> None:
+        backend.set_rng_state(torch.frombuffer(bytearray(state), dtype=torch.uint8), device)
+
+    return StateRef(device, lambda: backend.get_rng_state(device).numpy().tobytes(), load, "generator")
+
+
 class _Functions(TorchFunctionMode):
     def __init__(self, observer: "_Observer") -> None:
         super().__init__()
@@ -202,6 +212,8 @@ class _Observer(private.DispatchMode):
         elif device.type == "cuda":
             index = torch.cuda.current_device() if device.index is None else device.index
             self.observation.note(generator_ref(torch.cuda.default_generators[index]))
+        elif device.type in ("mps", "xpu"):
+            self.observation.note(_backend_generator_ref(device))
 
     def _note_reads(self, op: Any, tensors: list[torch.Tensor]) -> None:
         observation = self.observation

@@ -1,9 +1,13 @@
 """Copies that the host cannot make: to, from and on other devices. A library that runs there makes them."""
 
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
+import numpy as np
+from cython.cimports.tensor.core.devices import is_host
 from cython.cimports.tensor.core.memory import foreign_memory
 from cython.cimports.tensor.core.view import JAX_OWNED, READ_ONLY
+from cython.cimports.tensor.exchange.frameworks.numpy import read_ndarray
 from cython.cimports.tensor.host.packing import is_packed
 
 from tensor.core.devices import CPU, Device
@@ -34,9 +38,24 @@ class DeviceLibrary:
         if not self.reaches(device):
             raise refusal(f"this {self.title} has no device {device}", "pass device='cpu'")
 
-    def copy(self, array: Any, dtype: DType, device: Device) -> Any:
-        """A new row-major array, finished on return. A cast is not checked here."""
+    def copy(self, array: Any, dtype: DType, device: Device | None) -> Any:
+        """A new row-major array, on `device` or else beside the old one. A cast is not checked here.
+
+        A copy from or to the host has finished on return. Any other may only be queued.
+        """
         raise NotImplementedError
+
+    def wait_for(self, array: Any) -> None:
+        """Makes the host wait for the result of `copy`."""
+        raise NotImplementedError
+
+    def computing_on(self, device: Device) -> AbstractContextManager[Any]:
+        """The settings under which the library's ops run at once, on that device, and in every dtype."""
+        return nullcontext()
+
+    def host_array(self, view: View) -> Any:
+        """The view as an ndarray for our own use, or None if it is on a device."""
+        return view.ndarray() if is_host(view.dl.device) else None
 
     def adopt(self, view: View) -> Any:
         """The library's array on the view's memory. It is for our own use, so it does not count as an export."""
@@ -49,10 +68,18 @@ class DeviceLibrary:
 
     def transfer(self, view: View, dtype: DType, device: Device) -> View:
         """A private copy of the view."""
-        return self._read_private(self.copy(self.adopt(view), dtype, device))
+        copy = self.copy(self.adopt(view), dtype, None if device == view.device else device)
+        streams = view.memory().streams
+        if streams is not None and device != CPU and not streams.join():  # a later write must not overtake the copy
+            self.wait_for(copy)
+        return self.read_private(copy)
 
     def extreme_values(self, view: View) -> Any:
         """A few values, on the host, that survive a cast if and only if all of the view's do."""
+        with self.computing_on(view.device):
+            return self._extreme_values(view)
+
+    def _extreme_values(self, view: View) -> Any:
         from array_api_compat import array_namespace
 
         if view.dtype.name not in _REDUCIBLE:
@@ -65,18 +92,15 @@ class DeviceLibrary:
         return self._on_host(_extremes(xp, array, 1), view.dtype)
 
     def _on_host(self, array: Any, dtype: DType) -> Any:
-        view: View = self._read_private(self.copy(array, dtype, CPU))
+        view: View = self.read_private(self.copy(array, dtype, CPU))
         return view.ndarray()
 
-    def _read_private(self, array: Any) -> View:
-        source: Framework = self.reader_of(array)
-        view: View = source.read(array, False)
+    def read_private(self, array: Any) -> View:
+        """The view of a result of `copy`."""
+        source: Framework = self.framework
+        view: View = read_ndarray(array, None) if isinstance(array, np.ndarray) else source.read(array, False)
         view.flags &= ~(READ_ONLY | JAX_OWNED)  # nobody else has the array
         return view
-
-    def reader_of(self, array: Any) -> Framework:
-        """What reads a result of `copy`."""
-        return self.framework
 
 
 def _extremes(xp: Any, array: Any, harmless: int) -> Any:

@@ -1,5 +1,6 @@
-"""Indexing, writes and promotion mean the same on every backend. torch on the CPU stands in for a GPU's namespace."""
+"""Indexing, writes and promotion mean the same on every backend. torch and JAX on the CPU stand in for a GPU's."""
 
+import jax
 import numpy as np
 import pytest
 import torch
@@ -28,6 +29,11 @@ def in_torch(values):
     return on_producer(xp.from_dlpack(torch.tensor(values)))
 
 
+def in_jax(values):
+    with jax.enable_x64(True):
+        return on_producer(xp.from_dlpack(jax.numpy.array(np.asarray(values))))
+
+
 def with_arrays(index, convert):
     parts = index if isinstance(index, tuple) else (index,)
     return tuple(convert(part) if isinstance(part, np.ndarray) else part for part in parts)
@@ -35,14 +41,18 @@ def with_arrays(index, convert):
 
 RUNNERS = {
     "numpy": (lambda function: function, xp.asarray),
-    "jax": (autodiff.jit, xp.asarray),
+    "jit": (autodiff.jit, xp.asarray),
     "torch": (lambda function: function, in_torch),
 }
 each_backend = pytest.mark.parametrize(("wrap", "convert"), RUNNERS.values(), ids=RUNNERS)
 
 
-@each_backend
-@pytest.mark.parametrize("index", INDICES, ids=str)
+@pytest.mark.parametrize(
+    ("index", "wrap", "convert"),
+    [pytest.param(index, *runner, id=f"{index}-{name}") for index in INDICES for name, runner in RUNNERS.items()]
+    # JAX compiles each op, and has the same kernels as under `jit`.
+    + [pytest.param(INDICES[-2], lambda function: function, in_jax, id="jax")],
+)
 def test_reading_writing_and_the_gradient_by_index(index, wrap, convert):
     ours = with_arrays(index, convert)
 
@@ -64,7 +74,12 @@ def test_programs_that_write_in_the_producers_namespace(program):
 
 
 def test_results_stay_in_the_producers_namespace():
-    assert (xp.exp(in_torch(CUBE))[0] + 1).origin == "torch"
+    assert [(xp.exp(convert(CUBE))[0] + 1).origin for convert in (in_torch, in_jax)] == ["torch", "jax"]
+
+
+def test_jax_computes_in_64_bits_whatever_its_setting():
+    assert (in_jax([1e300]) * 2).tolist() == [2e300]
+    assert (in_jax(np.ones(1, "f")) + in_jax([1e300])).tolist() == [1e300]
 
 
 @each_backend

@@ -13,14 +13,14 @@ from cython.cimports.tensor.core.capi import PyObject_GC_UnTrack
 from cython.cimports.tensor.core.devices import is_host, plain_device
 from cython.cimports.tensor.core.dtypes import dtype_from_numpy
 from cython.cimports.tensor.core.memory import ALIGNMENT, foreign_memory
-from cython.cimports.tensor.core.view import JAX_OWNED, READ_ONLY, defer, shard_of
+from cython.cimports.tensor.core.view import DEFERRED, JAX_OWNED, READ_ONLY, defer, shard_of
 from cython.cimports.tensor.exchange.consuming import take_capsule
 from cython.cimports.tensor.exchange.exporting import export_capsule, exported_memory, was_exported_read_only
 from cython.cimports.tensor.exchange.frameworks.jax.private import dtype_of, from_capsule
 from cython.cimports.tensor.host.copying import empty_view, surely_fits
 from cython.cimports.tensor.host.packing import FLOAT4, is_packed, retyped, value_dtype
 
-from tensor.core.devices import Device, as_device
+from tensor.core.devices import CPU, Device
 from tensor.core.dtypes import DTYPES, DType
 from tensor.core.errors import Cause, NotNumericError, refusal
 from tensor.core.memory import Memory
@@ -29,11 +29,13 @@ from tensor.core.view import View
 from tensor.exchange import causes
 from tensor.exchange.frameworks.base import USE_A_BRIDGE, CopyOnWriteView, Framework
 from tensor.exchange.frameworks.jax import private
-from tensor.exchange.frameworks.jax.devices import JaxDevices, find_device
+from tensor.exchange.frameworks.jax.devices import JaxDevices, compute_stream, default_device, device_of, find_device
 
 _NARROWER = cython.declare(
     dict, {"int64": "int32", "uint64": "uint32", "float64": "float32", "complex128": "complex64"}
 )
+_CPU = cython.declare(Device, CPU)
+_NOT_EXPORTED = Cause("JAX hands out no memory of a TPU, so it comes to the host", "keep it in JAX")
 _BOOL = cython.declare(DType, DTYPES["bool"])
 _CopyOnWriteView = cython.declare(object, CopyOnWriteView)
 _config = cython.declare(object, jax.config)
@@ -63,11 +65,11 @@ class Jax(Framework):
     def __init__(self, name: str) -> None:
         Framework.__init__(self, name)
         self.needs_plain_layout = True
-        self.host = jax.local_devices(backend="cpu")[0]
-        self.has_accelerator = jax.default_backend() != "cpu"
+        self.host = find_device(CPU)
+        self.has_accelerator = self.host is None or jax.default_backend() != "cpu"
         self.is_distributed = jax.process_count() > 1
         self.devices = JaxDevices(self)
-        self.uses_internals = private.self_check(self.host)
+        self.uses_internals = self.host is not None and private.self_check(self.host)
 
     @cython.cfunc
     def read(self, array: Any, must_share: cython.bint) -> View:
@@ -79,7 +81,9 @@ class Jax(Framework):
             error_type = NotNumericError if array.dtype == jax.dtypes.float0 else BufferError
             raise refusal(f"DLPack has no {array.dtype} arrays", "convert it to numbers", error_type)
         view: View | None = None
-        if dtype.numpy_is_builtin and not self.is_distributed:  # a buffer would not say that it is one replica of many
+        device: Device = _single_device(array) if self.has_accelerator else _CPU
+        # A buffer would not say that it is one replica of many.
+        if device is _CPU and dtype.numpy_is_builtin and not self.is_distributed:
             view = _read_buffer(array, dtype)
         if view is None:
             if array.is_deleted():
@@ -88,10 +92,15 @@ class Jax(Framework):
                 return self.read_sharded(array, dtype)
             if dtype.is_subbyte and dtype is not FLOAT4:  # JAX exports no sub-byte integer, or calls it bool
                 return _deferred(array, dtype, causes.REPACKED)
-            # On a GPU, None would make the host wait.
-            stream = default_stream(as_device(array.device).type) if self.has_accelerator else None
+            stream = None if device is _CPU else default_stream(device.type)  # on a GPU, None would make the host wait
+            if stream is None and device is not _CPU:
+                return _deferred(array, dtype, _NOT_EXPORTED)
             capsule = private.to_capsule(array, stream) if self.uses_internals else array.__dlpack__(stream=stream)
             view = take_capsule(capsule, self.name)
+            if not is_host(view.dl.device):
+                view.held_memory.streams.own_stream = compute_stream(find_device(view.device))
+            elif stream is not None:  # pinned memory, which the host reads without regard to any stream
+                array.block_until_ready()
         view.flags |= READ_ONLY if was_exported_read_only(view) else READ_ONLY | JAX_OWNED
         original: Memory = exported_memory(view)
         if original is not None and is_host(view.dl.device):  # on a GPU, the capsule carries the order of JAX's work
@@ -136,6 +145,14 @@ class Jax(Framework):
         )
 
     @cython.cfunc
+    def choose_device(self, view: View, asked: Device | None) -> Device | None:
+        if self.host is None and is_host(view.dl.device) and asked is None:
+            return device_of(default_device())
+        if self.host is None and asked is _CPU:
+            raise refusal("this JAX has no backend for the cpu", "add cpu to JAX_PLATFORMS, or leave out device=")
+        return Framework.choose_device(self, view, asked)
+
+    @cython.cfunc
     def obstacle(self, view: View) -> Any:
         if view.element_type.is_subbyte or is_packed(view):  # JAX imports no sub-byte capsule
             return causes.REPACKED
@@ -157,23 +174,31 @@ class Jax(Framework):
         commits: cython.bint = placement is not None
         if type(placement) is Uncommitted:
             commits, placement = False, placement.device
-        stream = None
+        streams = None
         if is_host(view.dl.device):
             device = placement if placement is not None and isinstance(placement, jax.Device) else self.host
         else:
             device = find_device(view.device)
-            commits = commits or (placement is None and device != _default_device())
-            stream = device.get_stream_for_external_ready_events()
-            view.memory().streams.hand_to(stream)
-        if view.element_type.is_subbyte:
+            commits = commits or (placement is None and device != default_device())
+            if view.flags & DEFERRED:  # a new array on a TPU, of which we have no more than a description
+                array = view.held_memory.owner
+                return array if commits else private.twin(array, False)
+            streams = view.memory().streams
+            streams.add_reader(compute_stream(device))
+        if view.element_type.is_subbyte or (self.has_accelerator and streams is None and device_of(device) is not CPU):
             return _put(view.ndarray(), device) if commits else _put_uncommitted(view.ndarray(), device)
         if view.dl.device.device_type != plain_device(view.dl.device).device_type:
             view = retyped(view, view.element_type)
             view.dl.device = plain_device(view.dl.device)
         capsule = export_capsule(view, False, 0)
         if not self.uses_internals:
-            array = jax.device_put(jax.dlpack.from_dlpack(_Exported(capsule, view.device)), device)
+            with jax.core.eval_context():
+                array = jax.device_put(jax.dlpack.from_dlpack(_Exported(capsule, view.device, streams)), device)
             return array if commits else private.twin(array, False)
+        stream = None
+        if streams is not None:
+            stream = device.get_stream_for_external_ready_events()
+            streams.order(stream)
         return from_capsule(capsule, device, stream, commits)
 
     def sharding_module(self) -> Any:
@@ -190,9 +215,10 @@ def _put_uncommitted(array: Any, device: Any) -> Any:
         return _put(array, None)
 
 
-def _default_device() -> Any:
-    chosen = _config.jax_default_device  # a device, the name of a platform, or None
-    return chosen if isinstance(chosen, jax.Device) else jax.local_devices(backend=chosen)[0]
+@cython.cfunc
+def _single_device(array: Any) -> Device | None:
+    devices = array.sharding.device_set
+    return device_of(next(iter(devices))) if len(devices) == 1 else None
 
 
 @cython.cfunc
@@ -205,13 +231,15 @@ def _has_plain_bools(view: View) -> cython.bint:
 
 
 class _Exported:
-    """A capsule as the producer that JAX's public call wants. Its stream has been made to wait already."""
+    """A capsule as the producer that JAX's public call wants."""
 
-    def __init__(self, capsule: Any, device: Device) -> None:
-        self.capsule = capsule
+    def __init__(self, capsule: Any, device: Device, streams: Any) -> None:
+        self.capsule, self.streams = capsule, streams
         self.__dlpack_device__ = device.__dlpack_device__
 
-    def __dlpack__(self, **options: Any) -> Any:
+    def __dlpack__(self, stream: Any = None, **options: Any) -> Any:
+        if self.streams is not None:
+            self.streams.order(stream)
         return self.capsule
 
 
@@ -249,8 +277,11 @@ def _deferred(array: Any, dtype: DType, cause: Cause) -> View:
     view: View = _host_view(dtype, foreign_memory(array, "jax"))
     view.set_shape(array.shape)
     first = array.addressable_data(0).device
-    if first.platform != "cpu" and not dtype.is_subbyte:  # gathered on its first device, not through the host
-        view.dl.device = cython.cast(Device, as_device(first)).dl
+    device: Device = device_of(first)
+    if cause is _NOT_EXPORTED:
+        view.dl.device = device.dl
+    elif default_stream(device.type) is not None and not dtype.is_subbyte:  # gathered on a GPU, not through the host
+        view.dl.device = device.dl
         return defer(view, cause, partial(_gather_on, first, array), id(array))
     return defer(view, cause, partial(_gather, array, dtype), id(array))
 

@@ -16,6 +16,7 @@ from cython.cimports.tensor.core.validation import validated_view
 from cython.cimports.tensor.core.view import JAX_OWNED, PACKED, READ_ONLY, defer, shard_of
 from cython.cimports.tensor.exchange.consuming import exchange_table
 from cython.cimports.tensor.exchange.exporting import exported_memory, new_export
+from cython.cimports.tensor.exchange.frameworks.torch.device_blocks import hold_device_block
 from cython.cimports.tensor.exchange.frameworks.torch.private import (
     StorageImpl,
     can_be_copy_on_write,
@@ -32,6 +33,7 @@ from cython.cimports.tensor.exchange.frameworks.torch.private import (
 from cython.cimports.tensor.host.packing import FLOAT4, FLOAT4_PAIR, as_pairs, retyped
 from torch.autograd import forward_ad
 
+from tensor.core.devices import DEVICE_TYPES
 from tensor.core.dtypes import DTYPES, DType
 from tensor.core.errors import refusal
 from tensor.core.memory import Memory
@@ -40,7 +42,7 @@ from tensor.core.view import View
 from tensor.exchange import causes
 from tensor.exchange.frameworks.base import USE_A_BRIDGE, CopyOnWriteView, Framework
 from tensor.exchange.frameworks.torch import private
-from tensor.exchange.frameworks.torch.devices import TorchDevices
+from tensor.exchange.frameworks.torch.devices import TorchDevices, TorchStreams, start
 
 _table = cython.declare(cython.pointer[DLPackExchangeAPI], exchange_table(torch.Tensor))
 if not _table or not _table.dltensor_from_py_object_no_sync:
@@ -49,6 +51,7 @@ if not _table or not _table.dltensor_from_py_object_no_sync:
 _BCOMPLEX32 = cython.declare(DType, DTYPES["bcomplex32"])
 _TORCH_BCOMPLEX32 = cython.declare(object, getattr(torch, "bcomplex32", None))
 _BYTE_DTYPES = cython.declare(tuple, (torch.int8, torch.uint8))
+_METAL = cython.declare(cython.int, DEVICE_TYPES["metal"])
 _PLAIN_TYPES = cython.declare(tuple, (torch.Tensor, torch.nn.Parameter))
 
 
@@ -115,18 +118,40 @@ class Torch(Framework):
                 return retyped(self.read_bytes(carrier), _BCOMPLEX32)
             problem = str(error).partition("\n")[0]  # the rest is a C++ stack
             raise BufferError(f"torch cannot export this {array.dtype} tensor on {array.device}: {problem}") from None
+        if descriptor.device.device_type == _METAL:  # this entry of the table adds a slice's offset to the handle
+            handle: cython.size_t = array.untyped_storage().data_ptr()
+            descriptor.data = cython.cast(cython.p_void, handle)
+            descriptor.byte_offset = array.storage_offset() * array.itemsize
         view: View = validated_view(cython.address(descriptor), 0)
         if view.dl.dtype.bits <= 8 and view.dl.dtype.code <= 1 and array.dtype not in _BYTE_DTYPES:
             # torch exports its placeholders for sub-byte integers as whole bytes.
             raise refusal(f"{array.dtype} has no defined values in torch", "pass x.view(torch.uint8)")
-        view.held_memory = self.hold(array, view) if view.count() else foreign_memory(None, self.name)
         if not is_host(view.dl.device):
-            stream = _current_stream(view)
-            if view.held_memory.streams is None:
-                view.held_memory.order_by(Streams(view.device, stream))
-            elif stream is not None:
-                view.held_memory.streams.writers.add(stream)
+            view.held_memory = self.hold_on_device(array, view)
+        else:
+            view.held_memory = self.hold(array, view) if view.count() else foreign_memory(None, self.name)
         return view
+
+    @cython.cfunc
+    def hold_on_device(self, array: Any, view: View) -> Memory:
+        """What keeps the tensor's block alive and in place, and knows that it is ready on the current stream."""
+        storage, stream = array.untyped_storage(), _current_stream(view)
+        if view.count():
+            _require_within(view, storage.data_ptr(), storage.nbytes())
+        is_from_outside: cython.bint = not storage.resizable() and "resize_" not in storage.__dict__
+        memory: Memory | None = exported_memory(view) if is_from_outside else None
+        if memory is not None:
+            memory.streams.note_use(stream)
+            return memory
+        block = hold_device_block(storage, impl_of(array).storage if self.uses_internals else cython.NULL)
+        if is_from_outside:
+            streams = Streams(view.device, stream)
+        else:
+            streams = TorchStreams(view.device, stream)
+            streams.block = block
+        memory = foreign_memory(block, self.name)
+        memory.order_by(streams)
+        return memory
 
     @cython.cfunc
     def read_lazy(self, array: Any) -> View:
@@ -142,7 +167,7 @@ class Torch(Framework):
 
     @cython.cfunc
     def hold(self, array: Any, view: View) -> Memory:
-        """What keeps the tensor's block alive, and in place."""
+        """What keeps the block of a tensor on the host alive, and in place."""
         memory: Memory | None = None
         if self.uses_internals:
             internals: cython.pointer[StorageImpl] = impl_of(array).storage
@@ -157,7 +182,7 @@ class Torch(Framework):
         _require_within(view, storage.data_ptr(), storage.nbytes())
         if not storage.resizable():
             memory = exported_memory(view)
-        if memory is None and is_host(view.dl.device) and not storage.is_shared():
+        if memory is None and not storage.is_shared():
             block = private.HeldBlock(storage)
             memory = foreign_memory(block, self.name)
             memory.on_first_share = partial(self.fix_in_place, block)
@@ -175,7 +200,7 @@ class Torch(Framework):
         whole = torch.empty(0, dtype=torch.uint8, device=storage.device).set_(storage)
         if self.uses_internals:
             impl_of(whole).storage.resizable = False
-        elif whole.is_cpu:
+        else:
             whole.numpy()  # torch then refuses to resize the storage
 
     @cython.cfunc
@@ -236,10 +261,9 @@ class Torch(Framework):
     def build(self, view: View, placement: Any) -> Any:
         if view.element_type is _BCOMPLEX32:
             return self.build(retyped(view, DTYPES["int32"]), placement).view(_TORCH_BCOMPLEX32)
-        if has_streams(view.dl.device):
-            stream = _current_stream(view)
-            view.memory().streams.hand_to(stream)
-            view.memory().streams.writers.add(stream)
+        if not is_host(view.dl.device):
+            start(view.device)
+            view.memory().streams.share_with(_current_stream(view))
         is_protected: cython.bint = view.is_protected()
         if is_protected:  # copy-on-write protects the source, so `new_export` need not remember its address
             view = retyped(view, view.element_type)
