@@ -1,15 +1,21 @@
 PYTHON ?= python3
 VENV ?= .venv
 NEWEST ?= .venv-newest
+OLDEST ?= .venv-oldest
+INSTALLER := build/installer
 PACKAGING := build/packaging
 NEWEST_WHEEL := $(PACKAGING)/unpacked
 BIN := $(VENV)/bin
-PIP := $(BIN)/python -m pip install --quiet
+# Compiling all of torch's bytecode takes longer than the rest of its install, and most of it is never imported.
+PIP := $(BIN)/python -m pip install --quiet --no-compile
+# For the tests' hundreds of packages, over which pip takes minutes. Its next argument is the environment.
+UV := $(INSTALLER)/bin/uv pip install --quiet --python
+PYTEST := -m pytest -q -n 2 --dist worksteal
 TEST_REQUIREMENTS := requirements/quick.txt requirements/test.txt
 COMPILE := $(BIN)/python setup.py --quiet build_ext --inplace
 SOURCES := setup.py $(shell find tensor autodiff interop -name '*.py' -o -name '*.pxd')
 
-.PHONY: demo quick test test-ops test-newest test-install lint bench build debug dist docs
+.PHONY: demo quick test test-ops test-newest test-oldest test-install environments lint bench build debug dist docs
 
 demo: build
 	$(BIN)/python -m interop
@@ -25,15 +31,24 @@ quick: build $(VENV)/.quick
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/lint-imports
-	$(BIN)/python -m pytest -q -n 2 $(QUICK_TESTS)
+	$(BIN)/python $(PYTEST) $(QUICK_TESTS)
 
 test: lint
-	$(BIN)/python -m pytest -q -n 2
+	$(BIN)/python $(PYTEST)
 
 # The same tests on the newest version set, against a wheel: its folder comes before the checkout. It needs micromamba.
 test-newest: $(NEWEST)/.ready $(NEWEST_WHEEL)
 	PYTHONSAFEPATH=1 PYTHONPATH="$(abspath $(NEWEST_WHEEL)):$(CURDIR)" \
-		$(NEWEST)/bin/python -m pytest -q -n 2 -o pythonpath= -m "not install"
+		$(NEWEST)/bin/python $(PYTEST) -o pythonpath= -m "not install and not base_only"
+
+# The tests that touch the frameworks, on the oldest version set. It has .venv's Python, and so its compiled modules.
+OLDEST_TESTS := tests/interop tests/autodiff/compilation tests/tensor
+
+test-oldest: build $(OLDEST)/.ready
+	PYTHONPATH="$(CURDIR)" $(OLDEST)/bin/python $(PYTEST) -m "not wheel and not install and not base_only" $(OLDEST_TESTS)
+
+# All that the three targets above need, for `make --jobs`.
+environments: build $(NEWEST_WHEEL) $(VENV)/.test $(NEWEST)/.ready $(OLDEST)/.ready
 
 # Compares translations with torch on all of its op database. The tests run a sample of it.
 test-ops: build $(VENV)/.test
@@ -43,23 +58,37 @@ test-ops: build $(VENV)/.test
 test-install: dist build $(VENV)/.test
 	$(BIN)/python -m pytest -q -m "wheel or install"
 
+$(INSTALLER)/.ready: requirements/installer.txt
+	$(PYTHON) -m venv $(INSTALLER)
+	$(INSTALLER)/bin/python -m pip install --quiet -r $<
+	touch $@
+
+$(OLDEST)/bin/python:
+	micromamba create --quiet --yes --prefix $(abspath $(OLDEST)) -c conda-forge pytorch-cpu=2.10.0 \
+		python=$$($(PYTHON) -c "import sysconfig; print(sysconfig.get_python_version())")
+
+$(OLDEST)/.ready: requirements/oldest.txt | $(OLDEST)/bin/python $(INSTALLER)/.ready
+	$(UV) $(OLDEST) -r $<
+	touch $@
+
 $(NEWEST)/bin/python:
 	micromamba create --quiet --yes --prefix $(abspath $(NEWEST)) -c conda-forge python=3.13 pytorch-cpu=2.14.1 pip
 
-$(NEWEST)/.ready: requirements/newest.txt requirements/build.txt $(TEST_REQUIREMENTS) | $(NEWEST)/bin/python
-	$(NEWEST)/bin/python -m pip install --quiet -r requirements/newest.txt -r requirements/test.txt
+$(NEWEST)/.ready: requirements/newest.txt requirements/build.txt $(TEST_REQUIREMENTS) \
+		| $(NEWEST)/bin/python $(INSTALLER)/.ready
+	$(UV) $(NEWEST) -r requirements/newest.txt -r requirements/test.txt
 	touch $@
 
-$(NEWEST_WHEEL): $(SOURCES) pyproject.toml MANIFEST.in | $(NEWEST)/bin/python
+$(NEWEST_WHEEL): $(SOURCES) pyproject.toml MANIFEST.in | $(NEWEST)/bin/python $(INSTALLER)/.ready
 	$(MAKE) dist PYTHON=$(NEWEST)/bin/python
-	$(PACKAGING)/bin/python -m pip install --quiet --no-deps --target $@ dist/*.whl
+	$(UV) $(PACKAGING) --no-deps --target $@ dist/*.whl
 
 # An sdist, and from it a manylinux wheel for $(PYTHON), both in dist/.
-dist:
+dist: | $(INSTALLER)/.ready
 	rm -rf dist $(PACKAGING)
-	$(PYTHON) -m venv $(PACKAGING)
-	$(PACKAGING)/bin/python -m pip install --quiet -r requirements/dist.txt
-	$(PACKAGING)/bin/python -m build --quiet --outdir dist
+	$(PYTHON) -m venv --without-pip $(PACKAGING)
+	$(UV) $(PACKAGING) -r requirements/dist.txt
+	PATH="$(abspath $(INSTALLER))/bin:$$PATH" $(PACKAGING)/bin/python -m build --quiet --installer uv --outdir dist
 	mv dist/*.whl $(PACKAGING)
 	PATH="$(abspath $(PACKAGING))/bin:$$PATH" auditwheel repair --wheel-dir dist $(PACKAGING)/*.whl
 
@@ -101,8 +130,9 @@ $(VENV)/.quick: requirements/quick.txt $(VENV)/.base
 	$(PIP) -r requirements/base.txt -r requirements/quick.txt
 	touch $@
 
-$(VENV)/.test: $(TEST_REQUIREMENTS) requirements/libraries.txt requirements/notebooks.txt $(VENV)/.base
-	$(PIP) -r requirements/base.txt -r requirements/test.txt -r requirements/libraries.txt \
+$(VENV)/.test: $(TEST_REQUIREMENTS) requirements/libraries.txt requirements/notebooks.txt $(VENV)/.base \
+		| $(INSTALLER)/.ready
+	$(UV) $(VENV) -r requirements/base.txt -r requirements/test.txt -r requirements/libraries.txt \
 		-c requirements/notebooks.txt ipykernel matplotlib nbclient
 	touch $@
 

@@ -10,7 +10,7 @@ from tests.isolation import ROOT
 
 PINS = {"torch": ["torch==2.13.0"], "jax": []}  # a newer torch comes with gigabytes of CUDA
 # From the newest down, so that the wheel first meets the NumPy that it was built against.
-NUMPY_SERIES = ["2.6", "2.5", "2.4"] if sys.version_info >= (3, 12) else ["2.4"]
+NUMPY_SERIES = [*(["2.6", "2.5"] if sys.version_info >= (3, 12) else []), "2.4", "2.3", "2.2", "2.1"]
 
 
 @pytest.fixture

@@ -5,6 +5,7 @@ import pytest
 from tests.install.environments import Environment
 
 
+@pytest.mark.base_only
 @pytest.mark.parametrize("extras", [("torch", "testing"), ("jax",), ()], ids=["torch", "jax", "numpy"])
 def test_one_framework_alone(tmp_path, extras):
     environment = Environment(tmp_path)
