@@ -49,6 +49,8 @@ def test_an_entry(name, framework, entry):
     source, convert = interop.to_tensor(zeros, copy=True), getattr(interop, f"to_{framework}")
     if entry.startswith("from "):
         entry = "yes" if torch.__version__ >= entry.removeprefix("from ") else "no"
+    if framework == "jax" and name.endswith("int1") and not hasattr(jnp, name):  # see docs/install.md
+        entry = "no"
     if entry == "with x64":
         assert not framework_holds(framework, name)
 

@@ -44,7 +44,8 @@ def _located(array: Any) -> Iterator[Descriptor]:
         name = str(array.dtype).removeprefix("torch.")
         dtype = abi.FLOAT4_PAIR if name == "float4_e2m1fn_x2" else abi.DTYPES[name]
         device = abi.CPU if array.is_cpu else array.__dlpack_device__()
-        address = array.const_data_ptr()  # `data_ptr` would move a copy-on-write tensor
+        # `data_ptr` would move a copy-on-write tensor, but an older torch has no other way, and no such tensor of ours.
+        address = getattr(array, "const_data_ptr", array.data_ptr)()
         yield Descriptor(tuple(array.shape), array.stride(), dtype=dtype, device=device, data=address)
     elif _is_from(array, "jax", "Array"):
         order = array.block_until_ready().format.layout.major_to_minor

@@ -16,6 +16,8 @@ from interop.testing import Recipe
 from tensor.exchange.frameworks.torch.copy_on_write import copy_on_write_source
 from tests.isolation import run_isolated
 
+with_the_hook = pytest.mark.needs("torch", "2.13")  # an older one gets copies
+
 
 def frozen(values):
     values = np.array(values, np.float32)
@@ -23,6 +25,7 @@ def frozen(values):
     return values
 
 
+@with_the_hook
 def test_no_alias_writes_to_a_mapped_file(tmp_path):
     program = f"""
         import copy, gc, numpy as np, torch, interop, tensor
@@ -56,6 +59,7 @@ def test_no_alias_writes_to_a_mapped_file(tmp_path):
     assert run_isolated(program) == "64.0"
 
 
+@with_the_hook
 def test_threads_may_start_the_move_together_even_after_one_has_failed():
     program = """
         import concurrent.futures, resource, signal, threading, numpy as np, torch, interop
@@ -94,6 +98,7 @@ def test_an_alias_follows_the_tensor_after_its_move(convert):
     assert (interop.to_numpy(alias).tolist(), source.tolist()) == ([2, 3], [1, 2])
 
 
+@with_the_hook
 def test_inspection_leaves_the_tensor_where_it_is_and_explains_the_copy_to_come(target):
     source = Recipe("float32", (64,), ("read-only", "offset")).build()
     (row,) = interop.explain(source, "torch")
@@ -109,6 +114,7 @@ def test_inspection_leaves_the_tensor_where_it_is_and_explains_the_copy_to_come(
     assert statuses == [interop.explain(part, target)[0].status for part in (shared, shared[15:])]
 
 
+@with_the_hook
 def test_the_source_lives_as_long_as_any_view_of_the_tensor():
     source = frozen(range(8))
     alive = weakref.ref(source)
@@ -129,6 +135,7 @@ def test_a_lent_weight_trains():
     assert (layer.weight.tolist(), source.tolist()) == ([[0, 1]], [[1, 2]])
 
 
+@with_the_hook
 def test_repeats_and_wide_gaps_are_copied():
     row, wide = frozen([1, 2, 3]), frozen(np.zeros((1000, 1000)))
     for source in (np.broadcast_to(row, (2, 3)), np.lib.stride_tricks.sliding_window_view(row, 2), wide[:, :2]):
@@ -153,11 +160,13 @@ def test_modes_and_traces_get_the_values():
     assert torch.func.vmap(shifted)(torch.zeros(1, 2)).tolist() == [[1, 2]]
 
 
+@with_the_hook
 def test_without_internals_it_is_copied(either_branch):
     source = frozen([1, 2])
     assert interop.shares_memory(interop.to_torch(source), source) == (either_branch == "internals")
 
 
+@with_the_hook
 def test_arrow_columns_and_images_are_not_copied():
     column = pytest.importorskip("pyarrow").array([1.0, 2.0])
     assert interop.shares_memory(interop.to_torch(column, copy=False), column)
@@ -166,6 +175,7 @@ def test_arrow_columns_and_images_are_not_copied():
     assert image.getpixel((0, 0)) == 7
 
 
+@with_the_hook
 def test_torch_makes_no_lazy_clone_that_could_outlive_the_source():
     source = frozen([1, 2])
     cloner = copy_on_write_source(source)
@@ -209,8 +219,11 @@ def test_a_view_of_an_unguarded_block_outlives_share_memory():
         framework_named("torch").uses_internals = False
         source = torch.ones(10_000_000, dtype=torch.int32)  # so large that freeing it unmaps it
         views = [interop.to_numpy(source), interop.to_numpy(source[1:])]
-        source.share_memory_().add_(1)
-        assert source.is_shared() and source.sum() == 20_000_000
+        try:
+            source.share_memory_().add_(1)
+            assert source.is_shared() and source.sum() == 20_000_000
+        except BufferError:
+            assert not hasattr(torch.UntypedStorage, "_swap_data_ptr_")
         del source
         print(views.pop().sum(), views.pop().sum())
     """

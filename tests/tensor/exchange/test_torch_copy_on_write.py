@@ -9,6 +9,7 @@ import torch
 import interop
 from tensor.exchange.frameworks.torch.copy_on_write import copy_on_write_source, is_copy_on_write
 
+pytestmark = pytest.mark.needs("torch", "2.13")
 WRITES = {
     "in place": lambda x: x.zero_(),
     "view": lambda x: x[1:].T.zero_(),
