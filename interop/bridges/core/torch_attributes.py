@@ -24,9 +24,12 @@ ATTRIBUTES_USED_BY_TORCH = frozenset(
 
 
 def global_forward_hooks() -> tuple[dict[Any, Any], dict[Any, Any]]:
-    """The dicts of the hooks that run before, and after, every module."""
+    """The dicts of the hooks that run before, and after, every module.
+
+    Where torch lacks them, `look_up_all` refuses torch's functions, and a Tensor function has no use for them.
+    """
     registry = sys.modules["torch"].nn.modules.module
-    return registry._global_forward_pre_hooks, registry._global_forward_hooks
+    return getattr(registry, "_global_forward_pre_hooks", {}), getattr(registry, "_global_forward_hooks", {})
 
 
 def look_up_all(tensor: Any, module: Any) -> None:
@@ -34,4 +37,4 @@ def look_up_all(tensor: Any, module: Any) -> None:
     version_of(tensor)
     for table_of in (parameters_of, buffers_of, children_of, backward_hooks_of):
         table_of(module)
-    global_forward_hooks()
+    operator.attrgetter("_global_forward_pre_hooks", "_global_forward_hooks")(sys.modules["torch"].nn.modules.module)

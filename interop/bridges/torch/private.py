@@ -38,6 +38,9 @@ def require_callee_names() -> None:
 
         schema_of(torch.ops.aten.add.Tensor)
         base_of(torch.Tensor)
+        next_node_number()
+        saved_tensor_hooks()
+        operator.attrgetter("_sequence_nr", "_raw_saved_result")(torch._C._functions.ExpBackward0)
         torch_attributes.look_up_all(torch.Tensor, torch.nn.Module())
 
 
@@ -166,13 +169,14 @@ def public_vmap(function: Callable[..., Any], inputs: Arrays, mapped: Positions)
 def direct_vmap(function: Callable[..., Any], inputs: Arrays, mapped: Positions) -> list[Any]:
     """Skips the handling of nests in Python, which takes twice as long as a small module does."""
     functorch, size, rows = torch._C._functorch, inputs[mapped[0]].shape[0], list(inputs)
+    leave = functorch._vmap_decrement_nesting  # looked up first, so that a level is never left open
     level = functorch._vmap_increment_nesting(size, "error")
     try:
         for position in mapped:
             rows[position] = functorch._add_batch_dim(rows[position], 0, level)
         return [functorch._remove_batch_dim(output, level, size, 0) for output in function(*rows)]
     finally:
-        functorch._vmap_decrement_nesting()
+        leave()
 
 
 def _direct_vmap_works() -> bool:

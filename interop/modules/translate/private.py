@@ -7,8 +7,7 @@ from typing import Any
 import torch
 
 from interop.bridges.core.torch_attributes import look_up_all
-from interop.bridges.torch.private import base_of, schema_of
-from interop.bridges.torch.private import saved_tensor_hooks
+from interop.bridges.torch.private import base_of, next_node_number, saved_tensor_hooks, schema_of
 from tensor.core.extras import private_names_for
 
 address_of = operator.attrgetter("_cdata")  # of a tensor or a storage
@@ -66,19 +65,20 @@ def is_composite(op: Any) -> bool:
 
 
 class _Sample(torch.autograd.Function):
-    """Its node, like any custom Function's, has the attributes that `function_of` and `number_of` read."""
+    """Its node, like any custom Function's, has the attributes that tracing reads of nodes."""
 
 
 # The names that are otherwise first looked up in the middle of a trace, where the user's code would get the blame.
 with private_names_for("interop.translate", torch):
     for _look_up in (address_of, base_of, has_accumulation_hooks, operator.attrgetter("_backward_hooks")):
         _look_up(torch.Tensor)
-    operator.attrgetter("_forward_cls", "_sequence_nr")(_Sample._backward_cls)
+    operator.attrgetter("_forward_cls", "_input_metadata", "_sequence_nr")(_Sample._backward_cls)
     operator.attrgetter("FakeTensor", "FakeTensorMode", "UnsupportedOperatorException")(fake_tensor)
     operator.attrgetter("DataDependentOutputException", "DynamicOutputShapeException")(fake_tensor)
     schema_of(torch.ops.aten.add.Tensor)
     is_composite(torch.ops.aten.add.Tensor)
     hooks_of_all_modules()
+    next_node_number()
     look_up_all(torch.Tensor, torch.nn.Module())
     with keeping_conjugates_lazy():
         saved_tensor_hooks()
