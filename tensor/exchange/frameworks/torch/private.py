@@ -72,7 +72,7 @@ def is_zero_tensor(tensor: Any) -> bool:
 
 
 def swap_blocks(storage: Any, other: Any) -> bool:
-    """Exchanges the memory of two storages, which are of one size or one of which is empty. False if this torch cannot."""
+    """Exchanges the memory of two storages of one size, or with an empty one. False if this torch cannot."""
     can_swap = hasattr(storage, "_swap_data_ptr_")
     if can_swap:
         storage._swap_data_ptr_(other)
