@@ -15,7 +15,7 @@ TEST_REQUIREMENTS := requirements/quick.txt requirements/test.txt
 COMPILE := $(BIN)/python setup.py --quiet build_ext --inplace
 SOURCES := setup.py $(shell find tensor autodiff interop -name '*.py' -o -name '*.pxd')
 
-.PHONY: demo quick test test-ops test-newest test-oldest test-install environments lint bench build debug dist docs
+.PHONY: demo quick test test-gpu test-ops test-newest test-oldest test-install environments lint bench build debug dist docs
 
 demo: build
 	$(BIN)/python -m interop
@@ -49,6 +49,10 @@ test-oldest: build $(OLDEST)/.ready
 
 # All that the three targets above need, for `make --jobs`.
 environments: build $(NEWEST_WHEEL) $(VENV)/.test $(NEWEST)/.ready $(OLDEST)/.ready
+
+# The GPU's tests and benchmarks, with $(PYTHON) and the packages that it has. It installs nothing.
+test-gpu:
+	@$(PYTHON) -m tests.gpu
 
 # Compares translations with torch on all of its op database. The tests run a sample of it.
 test-ops: build $(VENV)/.test
