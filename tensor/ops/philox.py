@@ -17,8 +17,8 @@ _MULTIPLIERS = (0xD2E7470EE14C6C93 - 2**64, 0xCA5A826395121157 - 2**64)
 _KEY_STEPS = (0x9E3779B97F4A7C15 - 2**64, 0xBB67AE8584CAA73B - 2**64)
 # Giving NumPy's generator a key costs as much as computing this many blocks in array code, which itself costs as much
 # to start as this many keys do.
-_BLOCKS_FOR_GENERATOR = 32
-_KEYS_FOR_ARRAY_CODE = 64
+_BLOCKS_FOR_GENERATOR = 16
+_KEYS_FOR_ARRAY_CODE = 96
 
 
 def high_half(words: Any) -> Any:
@@ -61,7 +61,12 @@ def _in_array_code(xp: Any, seeds: Any, stream: int, blocks: int) -> Any:
 
 
 def _by_numpys_generator(seeds: np.ndarray, stream: int, blocks: int) -> np.ndarray:
-    rows = [np.random.Philox(key=seed % 2**64 + (stream << 64)).random_raw(4 * blocks) for seed in seeds.tolist()]
+    generator = np.random.Philox(0)  # making one takes several times as long as giving it a key
+    state, rows = generator.state, []
+    for seed in seeds.tolist():
+        state["state"]["key"] = np.array([seed % 2**64, stream], np.uint64)
+        generator.state = state
+        rows.append(generator.random_raw(4 * blocks))
     return rows[0][None] if len(rows) == 1 else np.stack(rows)
 
 

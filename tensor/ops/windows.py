@@ -10,15 +10,16 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from tensor.engine.backends import device_of, library_of
-from tensor.engine.dispatch import Primitive
+from tensor.engine.dispatch import Primitive, as_tensor
 from tensor.engine.operand_rules import WIDENED
+from tensor.engine.storage import backend_array
+from tensor.ops.data_types import ASTYPE
 from tensor.ops.operands import WHOLE, require_countable, with_extent
 
 Extents = tuple[int, ...]
 PerAxis = int | Sequence[int]
 Padding = int | Sequence[int | Sequence[int]]
 
-_SHORT_ROW = 128  # elements
 _MOST_TRACED_SLICES = 49  # XLA runs slices faster than one gather, but takes longer to compile each
 
 
@@ -116,13 +117,6 @@ def _strided_view(padded: np.ndarray, window: Window) -> np.ndarray:
     return as_strided(padded, (*padded.shape[:-rank], *window.size, *window.counts), (*padded.strides[:-rank], *steps))
 
 
-def _copy_by_rows(view: np.ndarray) -> np.ndarray:
-    """NumPy copies short rows in half the time if it takes each for one element."""
-    if view.strides[-1] != view.itemsize or not 0 < view.shape[-1] <= _SHORT_ROW:
-        return view.copy()
-    return view.view(f"V{view.shape[-1] * view.itemsize}").copy().view(view.dtype)
-
-
 def _padded(xp: Any, x: Any, window: Window, fill: Any) -> Any:
     if window.padded == window.extents:
         return x
@@ -140,13 +134,21 @@ def _windows(xp: Any, x: Any, *, window: Window, fill: Any) -> Any:
     rank = len(window.size)
     shape = (*x.shape[:-rank], window.taps, *window.counts)
     padded = _padded(xp, x, window, fill)
-    if xp is np:
-        return _copy_by_rows(_strided_view(padded, window)).reshape(shape)
+    if xp is np:  # our own copy has threads, and is quicker than NumPy's on short rows
+        view = as_tensor(_strided_view(padded, window))
+        return backend_array(ASTYPE(view, view.dtype)).reshape(shape)
     if window.taps <= _MOST_TRACED_SLICES or library_of(xp) != "jax":
         return xp.stack([padded[index] for index in itertools.product([...], *_tap_slices(window))], axis=-1 - rank)
     grids = xp.indices(window.size + window.counts, sparse=True)
     index = [grids[axis] * window.dilation[axis] + grids[rank + axis] * window.stride[axis] for axis in range(rank)]
     return xp.reshape(padded[(..., *index)], shape)
+
+
+def _add_into(xp: Any, total: Any, values: Any) -> None:
+    """Our own `add` has threads, and is quicker than NumPy's on short rows."""
+    if xp is np:
+        total, values = as_tensor(total), as_tensor(values)
+    total += values
 
 
 def _add_windows(xp: Any, values: Any, *, window: Window) -> Any:
@@ -174,7 +176,7 @@ def _add_windows(xp: Any, values: Any, *, window: Window) -> Any:
         else:
             total = xp.zeros(shape, dtype=values.dtype, device=device_of(values))
             for tap, part in zip(taps, slices, strict=True):
-                total[(..., part, *later)] += tap
+                _add_into(xp, total[(..., part, *later)], tap)
         values = total[(..., window.interior[1 + axis], *later)]
     return values
 
