@@ -162,7 +162,10 @@ def interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, period
     above = ops.minimum(below + 1, last)
     width = knots[above] - knots[below]
     share = (ops.clip(x, knots[0], knots[last]) - knots[below]) / WHERE(width == 0, 1, width)
-    result = WHERE(width == 0, heights[above], heights[below] + share * (heights[above] - heights[below]))
+    start, end = heights[below], heights[above]
+    result = WHERE(width == 0, end, start + share * (end - start))
+    beside_infinity = WHERE(share == 0, start, WHERE(share == 1, end, (1 - share) * start + share * end))
+    result = WHERE(ops.isnan(result), beside_infinity, result)
     result = WHERE(x < knots[0], heights[0] if left is None else filled(x, operand(left), heights.dtype), result)
     return WHERE(x > knots[last], heights[last] if right is None else filled(x, operand(right), heights.dtype), result)
 

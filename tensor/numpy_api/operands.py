@@ -27,6 +27,8 @@ def array(value: Any) -> Tensor:
         return astype(value, value.dtype) if storage.is_weak(value) else value
     if isinstance(value, (list, tuple)) and holds_tensors(value, _MOST_DIMENSIONS):
         return stack(promoted(value))
+    if isinstance(value, np.matrix):
+        raise TypeError("an np.matrix has products and shapes of its own; pass np.asarray(matrix)")
     return as_tensor(value)
 
 

@@ -100,8 +100,8 @@ def mean(
     return in_dtype(rounded_like(result, x), dtype)
 
 
-def _spread(is_root: bool) -> Function:
-    """The variance, or its square root."""
+def _spread(is_root: bool, no_freedom: float = 0) -> Function:
+    """The variance, or its square root. With no degrees of freedom left, the divisor is `no_freedom`."""
 
     def spread(
         a: Any,
@@ -125,7 +125,8 @@ def _spread(is_root: bool) -> Function:
         if where is True:
             result = squares / max(count - ddof, 0)
         else:
-            result = squares / elementwise.maximum(astype(_count(x, axis, keepdims, where), squares.dtype) - ddof, 0)
+            freedom = astype(_count(x, axis, keepdims, where), squares.dtype) - ddof
+            result = squares / searching.where(freedom > 0, freedom, no_freedom)
         if is_root and count > 1:  # one element's is zero everywhere, and has no kink
             result = statistical.NORM_POWER(result, 0.5)
         return in_dtype(rounded_like(result, given), dtype)
@@ -134,8 +135,8 @@ def _spread(is_root: bool) -> Function:
 
 
 _mean = mean  # inside `spread`, the name is a parameter's
-var = implements(np.var)(_spread(is_root=False))
-std = implements(np.std)(_spread(is_root=True))
+implements(np.var)(_spread(is_root=False))
+implements(np.std)(_spread(is_root=True))
 
 
 def _skipping_nan(reduce: Function) -> Function:
@@ -171,8 +172,8 @@ def _extreme_number(reduce: Function, neutral: float) -> Function:
 implements(np.nansum)(_skipping_nan(total))
 implements(np.nanprod)(_skipping_nan(prod))
 implements(np.nanmean)(_skipping_nan(mean))
-implements(np.nanvar)(_skipping_nan(var))
-implements(np.nanstd)(_skipping_nan(std))
+implements(np.nanvar)(_skipping_nan(_spread(is_root=False, no_freedom=math.nan)))
+implements(np.nanstd)(_skipping_nan(_spread(is_root=True, no_freedom=math.nan)))
 implements(np.nanmax)(_extreme_number(amax, -math.inf))
 implements(np.nanmin)(_extreme_number(amin, math.inf))
 

@@ -171,7 +171,8 @@ NEED_VALUES = [
     np.sort(np.unique_values(v)); np.unique(m, True, True, True, 1); np.partition(m, 1); np.argpartition(v, 1)
     m.nonzero()
     np.ravel_multi_index([np.argsort(u), np.argsort(u)], s.shape)
-    np.digitize(v, [0.3, 0.6]); np.unravel_index(np.argmax(m), m.shape); la.eig(s); la.eigvals(s); la.eig(s + s.T); la.lstsq(m.T, v); la.lstsq(m, s)
+    np.digitize(v, [0.3, 0.6]); np.unravel_index(np.argmax(m), m.shape)
+    la.eig(s); la.eigvals(s); la.eig(s + s.T); la.lstsq(m.T, v); la.lstsq(m, s)
     la.eigh(s, "U")
     """),
 ]

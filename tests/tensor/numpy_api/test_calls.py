@@ -1,6 +1,7 @@
 """Writes, special points, traced numbers, and what NumPy's functions refuse."""
 
 import io
+import warnings
 
 import numpy as np
 import pytest
@@ -41,6 +42,7 @@ def gradient_of(function, x=POINT):
         (lambda x: np.quantile(x, x[0]), "numpy.quantile: `q` must be a constant"),
         (lambda x: np.pad(x, 1, "mean"), "numpy.pad: .*'mean'"),
         (lambda x: np.nanmax(x, initial=0), "numpy.nanmax: .*'initial'"),
+        (lambda x: np.dot(POINT.view(np.matrix), x), "numpy.dot: an np.matrix"),
         (lambda x: np.array([x[0], x[1]]), "drop its gradient"),
     ],
 )
@@ -50,9 +52,10 @@ def test_what_cannot_be_honoured_raises_with_its_name(call, message):
 
 
 @pytest.mark.parametrize("call", [np.unique, lambda x: np.linalg.eigh(x, "U"), lambda x: np.allclose(x, 1)])
-def test_what_needs_values_raises_under_jit(call):
-    with pytest.raises(TypeError, match=r"numpy\..*not known"):
-        autodiff.jit(call)(np.eye(2))
+@pytest.mark.parametrize("transform", [autodiff.jit, autodiff.vmap])
+def test_what_needs_values_raises_where_they_are_not_known(call, transform):
+    with pytest.raises(TypeError, match=r"numpy\..*values"):
+        transform(call)(np.ones((2, 2, 2)))
 
 
 def test_writes():
@@ -90,7 +93,20 @@ def test_special_points():
     assert gradient_of(lambda x: np.fmod(x, 2), np.array([0.0, -3.0])) == [1, 1]
     assert autodiff.hessian(np.sinc)(0.0).item() == pytest.approx(-(np.pi**2) / 3)
     assert autodiff.hessian(np.std)(1.0).item() == 0
-    assert np.isnan(autodiff.vjp(np.median, np.array([1.0, np.nan, 2.0]))[0].item())
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: np.interp([0, 0.5, 1, 1.5, 2], [0, 1, 2], x * [1, np.inf, 1]),
+        lambda x: np.nanvar(x + np.array([0, np.nan, 0]), ddof=2),
+        lambda x: np.median(x * [1, np.nan, 1]),
+        lambda x: np.modf(x * np.inf)[0],
+    ],
+)
+def test_values_that_are_not_finite(function):
+    with warnings.catch_warnings(action="ignore"):
+        np.testing.assert_array_equal(autodiff.vjp(function, POINT)[0], function(POINT))
 
 
 def test_a_traced_python_number_promotes_as_one():
@@ -132,3 +148,18 @@ def test_saving_takes_the_values(save):
     file.seek(0)
     loaded = (np.loadtxt if save is np.savetxt else np.load)(file)
     assert np.array_equal(loaded if isinstance(loaded, np.ndarray) else loaded["arr_0"], POINT)
+
+
+def test_in_the_body_of_a_scan():
+    def step(state, x):
+        update = np.zeros(3, like=x)
+        update[0] = np.linalg.norm(x)
+        return np.tanh(np.roll(state, 1) + update + np.outer(x, state).sum(0)), np.max(state)
+
+    def rollout(xs):
+        return np.sum(autodiff.scan(step, np.ones(3), xs)[1])
+
+    xs = np.arange(8.0).reshape(4, 2) / 10
+    assert autodiff.gradcheck(rollout, xs)
+    gradient = autodiff.grad(rollout)
+    np.testing.assert_allclose(autodiff.jit(autodiff.vmap(gradient))(np.stack([xs, -xs]))[1], gradient(-xs))

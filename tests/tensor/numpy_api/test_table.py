@@ -148,3 +148,11 @@ def test_the_cases_reach_the_whole_table():
     paths = {path for case in cases.ALL for path in re.findall(r"\b(?:np|la|fft|special)(?:\.\w+)+", case)}
     reached = {eval(path, dict(cases.CONSTANTS)) for path in paths}
     assert {function.__name__ for function in {*FUNCTIONS, *UFUNCS} - reached} == set(TESTED_ELSEWHERE.split())
+
+
+@pytest.mark.parametrize("case", [case for case in cases.TRACEABLE if case not in cases.FORMS])
+def test_under_vmap(case):
+    rows = [arrays_for(case, seed=seed) for seed in range(2)]
+    result = autodiff.vmap(as_function(case))(*map(np.stack, zip(*rows, strict=True)))
+    for number, arrays in enumerate(rows):
+        assert_same([leaf[number] for leaf in leaves(result)], leaves(in_numpy(case, arrays)), case)
