@@ -58,7 +58,7 @@ def range_masks(source: DType, target: DType) -> RangeMasks | None:
             masks = RangeMasks(forbidden=2 * sign - (1 << digits))
     else:
         floats = _limits_of(source).finfo(source.numpy)
-        edges = np.array([min(room.above, float(floats.max)), math.inf]).astype(floats.dtype)
+        edges = np.array([min(room.above, float(floats.max)), math.inf], np.float64).astype(floats.dtype)
         limit, infinity = edges.view(f"u{width // 8}").tolist()
         exempt = sign - infinity if room.has_infinity and room.has_nan else 0
         masks = RangeMasks(sign - 1, sign - limit, exempt, sign, forbidden=0 if has_negatives else sign)
