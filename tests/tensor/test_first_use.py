@@ -22,6 +22,8 @@ def test_conversions_leave_the_ops_unimported():
         "import pickle; print(pickle.loads(PICKLED).sum().item())",
         "import tensor; print(tensor.linalg.det(numpy.eye(1) * 4).item())",
         "from tensor import *; print(sum(ones(4)).item())",
+        "import tensor; print(tensor.special.expit(numpy.zeros(1)).item() * 8)",
+        "import tensor; print(tensor.random.uniform(tensor.random.key(0), low=4, high=4).item())",
         "from tensor.nn import relu; print((relu(numpy.ones(1)) * 4).item())",
         "from tensor.dlpack import describe; print(describe(numpy.ones(4)).shape[0] * 1.0)",
         "import tensor; print(4.0 * ('sin' in dir(tensor) and not hasattr(tensor, 'sine')))",
