@@ -3,10 +3,12 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from interop import report
+from interop import rows
 from interop.bridges import jax_function, tensor_function, torch_function
 from interop.inspection import explain
 from interop.mapping import map_arrays
+from interop.measures.comparisons import Comparison, compare
+from interop.measures.summaries import Summary, summary
 from interop.modules.torch_module import torch_module
 from interop.modules.translate import translate
 from interop.overlap import shares_memory
@@ -30,15 +32,19 @@ if TYPE_CHECKING:
 else:
     from interop.conversions import to, to_jax, to_like, to_numpy, to_tensor, to_torch
 
-report.load_display = lambda: importlib.import_module("interop.display.report")
+rows.load_display = lambda name: importlib.import_module(f"interop.display.{name}")
 
 __all__ = [
+    "Comparison",
     "Report",
+    "Summary",
     "aligned_numpy",
+    "compare",
     "explain",
     "jax_function",
     "map_arrays",
     "shares_memory",
+    "summary",
     "tensor_function",
     "to",
     "to_jax",

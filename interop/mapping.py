@@ -35,7 +35,7 @@ def map_arrays(fn: Callable[..., Any], nest: Any, /, *others: Any) -> Any:
     leaves: list
     leaves, structure = open_nest(nest) if framework_of(nest) is None else flatten(nest)
     other_leaves = [structure.leaves_of(other) for other in others]
-    firsts: list = _first_places(leaves)
+    firsts: list = first_places(leaves)
     for index, first in enumerate(firsts):  # before any call, since `fn` may write
         if (
             first is not None
@@ -54,8 +54,7 @@ def map_arrays(fn: Callable[..., Any], nest: Any, /, *others: Any) -> Any:
     return structure.unflatten(leaves)
 
 
-@cython.cfunc
-def _first_places(leaves: list) -> list:
+def first_places(leaves: list) -> list:
     """For each array, the index of the first one that it is tied to, or its own. None for any other leaf."""
     ties: Ties = Ties()
     requests: dict = {}  # one for each type, since arrays of two types are not tied
@@ -99,7 +98,7 @@ def _agree(first: Any, second: Any) -> bool:
         return not (isinstance(first, Number) or isinstance(second, Number)) or first == second
     if framework_of(first) is None or framework_of(second) is None:
         return False
-    if _first_places([first, second]) in ([0, 0], [None, None]):
+    if first_places([first, second]) in ([0, 0], [None, None]):
         return True
     try:
         return np.array_equal(to_numpy(first), to_numpy(second), equal_nan=True)

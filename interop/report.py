@@ -1,9 +1,9 @@
 """The result of `explain`."""
 
-from collections.abc import Iterator
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
-load_display: Any = None  # a slot: `interop/__init__.py` fills it with what imports the module that shows a Report
+from interop.rows import Rows
+
 _URGENCY = {"refused": 0, "copied": 1, "shared": 2}
 
 
@@ -25,12 +25,14 @@ class Row(NamedTuple):
     tied_to: str | None = None
 
 
-class Report:
+class Report(Rows[Row]):
     """A row for each array of a conversion, in the nest's order. It can be indexed and iterated."""
 
+    _display = "report"
+
     def __init__(self, target: str, rows: list[Row]) -> None:
+        super().__init__(rows)
         self.target = target
-        self.rows = rows
 
     @property
     def zero_copy(self) -> bool:
@@ -53,18 +55,3 @@ class Report:
     def by_urgency(self) -> list[Row]:
         """The rows with refusals first, then copies, and within each the largest first."""
         return sorted(self.rows, key=lambda row: (_URGENCY[row.status], -row.nbytes))
-
-    def __repr__(self) -> str:
-        return load_display().format_report(self)
-
-    def _repr_html_(self) -> str:
-        return load_display().report_html(self)
-
-    def __len__(self) -> int:
-        return len(self.rows)
-
-    def __iter__(self) -> Iterator[Row]:
-        return iter(self.rows)
-
-    def __getitem__(self, index: int) -> Row:
-        return self.rows[index]

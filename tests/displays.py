@@ -97,6 +97,33 @@ def waves():
     return xp.from_dlpack(values)
 
 
+def weights():
+    found = {"embed": normal(1000, 64) / 50, "fc": {"weight": normal(64, 256), "bias": np.zeros(256, np.float32)}}
+    found |= {"head": found["embed"], "gate": normal(96, 96), "steps": np.arange(9), "norm": normal(64) ** 2}
+    return found
+
+
+def port():
+    """The weights after the usual mistakes."""
+    found = weights()
+    found["fc"]["weight"], found["norm"] = found["fc"]["weight"].T, found["norm"] * np.float32(1 + 1e-6)
+    found["gate"][32:64] *= -1
+    found["embed"] = found["embed"].copy()
+    found["embed"][123, 45] = np.nan
+    found["extra"] = found.pop("steps")
+    return found
+
+
+def with_outlier():
+    values = normal(768, 768)
+    values[101, 333], values[600, 20] = np.nan, 1e4
+    return xp.from_dlpack(values)
+
+
+def unruly_nest(value):
+    return {f"{index}{UNRULY * 1000}{'&' * 100}": np.full((1,) * 62 + (2, 3), value) for index in range(100)}
+
+
 DISPLAYS = {
     "scalar": lambda: xp.asarray(0.1, dtype=xp.float32),
     "vector": lambda: xp.from_dlpack(normal(1000)),
@@ -105,8 +132,9 @@ DISPLAYS = {
     "complex": lambda: xp.asarray(normal(2, 3) + 1j * normal(3)),
     "mask": lambda: xp.tril(xp.ones((24, 24), dtype=xp.bool)),
     "bfloat16 stack": lambda: xp.asarray(normal(2, 3, 4).astype(ml_dtypes.bfloat16)),
-    "sampled matrix": waves,
+    "reduced matrix": waves,
     "noisy stack": lambda: xp.from_dlpack(normal(8, 200, 200)),
+    "outlier": with_outlier,
     "column": lambda: xp.from_dlpack(normal(100_000, 1)),
     "empty": lambda: xp.ones((0, 2**40)),
     "on a device": lambda: xp.from_dlpack(RawProducer(device=(4, 1), data=64)),
@@ -116,6 +144,10 @@ DISPLAYS = {
     "small report": small_report,
     "10,000 leaves": lambda: interop.explain([xp.ones(4, dtype=xp.float32)[:: 1 + n % 2] for n in range(10_000)]),
     "unruly report": unruly_report,
+    "summary": lambda: interop.summary(port()),
+    "unruly summary": lambda: interop.summary(unruly_nest(np.nan)),
+    "comparison": lambda: interop.compare(port(), weights()),
+    "unruly comparison": lambda: interop.compare([unruly_nest(1.0), UNRULY], [unruly_nest(np.nan), None]),
     "new tape": autodiff.GradientTape,
     "small tape": lambda: mlp_tape(persistent=True)[0],
     "used tape": used_tape,

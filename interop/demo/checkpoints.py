@@ -72,6 +72,24 @@ def read(file: Path) -> dict[str, Any]:
         return _map_into_numpy(file)
 
 
+def read_whole(path: Path) -> dict[str, Any]:
+    """The tensors of all of a checkpoint's files. Where NumPy can read them, that spares torch's import."""
+    tensors: dict[str, Any] = {}
+    for file in files_of(path):
+        with _system_errors(file):
+            found = _map_into_numpy(file) if _dtypes_in(file) <= _NUMPY_DTYPES.keys() else read(file)
+        if repeated := tensors.keys() & found.keys():
+            raise CheckpointError(path, f"several files have a tensor {min(repeated)!r}; give one file, or an index")
+        tensors |= found
+    return tensors
+
+
+def _dtypes_in(file: Path) -> set[str]:
+    with safe_open(file, "np") as checkpoint:
+        names = checkpoint.keys()
+        return {checkpoint.get_slice(name).get_dtype() for name in names}
+
+
 @contextlib.contextmanager
 def _system_errors(path: Path) -> Iterator[None]:
     try:
@@ -103,9 +121,7 @@ def _check(file: Path) -> None:
     with file.open("rb") as stream:
         start = stream.read(max(map(len, _OTHER_FORMATS)))
     try:
-        with safe_open(file, "np") as checkpoint:
-            names = checkpoint.keys()
-            dtypes = {checkpoint.get_slice(name).get_dtype() for name in names}
+        dtypes = _dtypes_in(file)
     except SafetensorError as error:
         known = (problem for magic, problem in _OTHER_FORMATS.items() if start.startswith(magic))
         raise CheckpointError(file, next(known, f"this is not a whole safetensors file ({error})")) from error

@@ -2,14 +2,13 @@
 
 from collections import Counter
 
+from interop.display.cells import SHOWN_ROWS, left_out, message, name, shape
 from interop.report import Report, Row
-from tensor.core.formatting import abridged, aligned, counted, format_bytes
+from tensor.core.formatting import aligned, counted, format_bytes
 from tensor.display import markup
 from tensor.display.markup import AMBER, GREEN, RED, badge, code, muted, note
 
-_SHOWN_ROWS = 40
 _SHOWN_CAUSES = 5  # of the rows that are left out
-_NAME_WIDTH, _SHAPE_WIDTH, _MESSAGE_WIDTH = 80, 48, 200
 _COLOURS = {"shared": GREEN, "copied": AMBER, "refused": RED}
 
 
@@ -17,41 +16,35 @@ def _shortened(row: Row) -> tuple[str, str, str, str, str]:
     """The path, dtype, shape, cause and cure, each of a bounded length."""
     cause, cure = row.cause, row.cure
     if row.tied_to is not None:
-        cause, cure = f"tied to {abridged(row.tied_to, _NAME_WIDTH)}", ""
-    return (
-        abridged(row.path or "(the array)", _NAME_WIDTH),
-        abridged(row.dtype, _SHAPE_WIDTH),
-        abridged(str(row.shape), _SHAPE_WIDTH),
-        abridged(cause, _MESSAGE_WIDTH),
-        abridged(cure, _MESSAGE_WIDTH),
-    )
+        cause, cure = f"tied to {name(row.tied_to)}", ""
+    return name(row.path), shape(row.dtype), shape(row.shape), message(cause), message(cure)
 
 
 def _remainder(rows: list[Row]) -> list[str]:
     """What became of the rows past those that are shown, so that no common cause goes unseen."""
-    if len(rows) <= _SHOWN_ROWS:
+    if len(rows) <= SHOWN_ROWS:
         return []
-    tally = Counter((row.status, row.cause) for row in rows[_SHOWN_ROWS:])
-    return [f"... and {len(rows) - _SHOWN_ROWS:,} more, in .rows"] + [
-        f"{count:,} {status}" + (f": {abridged(cause, _MESSAGE_WIDTH)}" if cause else "")
+    tally = Counter((row.status, row.cause) for row in rows[SHOWN_ROWS:])
+    return [left_out(len(rows))] + [
+        f"{count:,} {status}" + (f": {message(cause)}" if cause else "")
         for (status, cause), count in tally.most_common(_SHOWN_CAUSES)
     ]
 
 
-def format_report(report: Report) -> str:
+def as_text(report: Report) -> str:
     rows = report.by_urgency()
     refused = sum(row.status == "refused" for row in rows)
     totals = f"{format_bytes(report.bytes_shared)} shared, {format_bytes(report.bytes_copied)} copied"
     lines = [f"To {report.target}: {totals}" + (f", {refused:,} refused" if refused else "")]
     table = []
-    for row in rows[:_SHOWN_ROWS]:
-        path, dtype, shape, *why = _shortened(row)
-        table.append((path, dtype, shape, format_bytes(row.nbytes), row.status, "; ".join(filter(None, why))))
+    for row in rows[:SHOWN_ROWS]:
+        path, dtype, extents, *why = _shortened(row)
+        table.append((path, dtype, extents, format_bytes(row.nbytes), row.status, "; ".join(filter(None, why))))
     lines += aligned(table)
     return "\n".join(lines + [("    " if place else "  ") + line for place, line in enumerate(_remainder(rows))])
 
 
-def report_html(report: Report) -> str:
+def as_html(report: Report) -> str:
     rows = report.by_urgency()
     counts = Counter(row.status for row in rows)
     badges = [code(counted(len(rows), "array"))]
@@ -63,11 +56,11 @@ def report_html(report: Report) -> str:
     bar = markup.bar([(_COLOURS[status], size, f"{format_bytes(size)} {status}") for status, size in sizes.items()])
 
     table = []
-    for row in rows[:_SHOWN_ROWS]:
-        path, dtype, shape, cause, cure = _shortened(row)
+    for row in rows[:SHOWN_ROWS]:
+        path, dtype, extents, cause, cure = _shortened(row)
         why = markup.joined([cause, markup.block(muted(f"→ {cure}")) if cure else ""])
         status = badge(row.status, _COLOURS[row.status])
-        table.append([code(path), code(dtype), code(shape), code(format_bytes(row.nbytes)), status, why])
+        table.append([code(path), code(dtype), code(extents), code(format_bytes(row.nbytes)), status, why])
     headings = ["path", "dtype", "shape", "size", "", "cause and cure" if any(cells[-1] for cells in table) else ""]
     sections = [bar, markup.table(headings, table, numeric=["size"])] if rows else []
     remainder = markup.joined(note(line) for line in _remainder(rows))

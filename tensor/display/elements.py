@@ -1,5 +1,6 @@
-"""Reads a few chosen values of an array, at a cost that does not depend on its size."""
+"""Reads the values of a Tensor, with no recorder told and nothing lent."""
 
+import operator
 from collections.abc import Sequence
 
 import numpy as np
@@ -8,6 +9,7 @@ from tensor.core.dtypes import DTYPES
 from tensor.engine import storage
 from tensor.engine.array import Tensor
 from tensor.engine.recording import current_trace
+from tensor.host.blocks import Index, Sliceable, Values
 
 
 class Elements:
@@ -27,6 +29,21 @@ class Elements:
             *leading, last = self.shape or (1,)
             self.shape, self.strides = (*leading, 2 * last), self.strides or (1,)
             self.dtype, self.first = DTYPES["float4_e2m1fn"], 2 * self.first
+
+    def whole(self, place: Sequence[int] = ()) -> Values:
+        """All the values, or those under an index into the leading axes, with no copy."""
+        shape, strides = self.shape[len(place) :], self.strides[len(place) :]
+        if not self.is_packed:
+            size = self.dtype.itemsize
+            first = self.first + sum(map(operator.mul, place, self.strides))
+            return np.ndarray(shape, self.dtype.numpy, self.memory, first * size, [size * step for step in strides])
+
+        def read(index: Index) -> np.ndarray:
+            chosen = [[at] for at in place] + [range(part.start, part.stop) for part in index]  # type: ignore[list-item]
+            return self.take(chosen)[(0,) * len(place) + (...,)]
+
+        last = strides[-1] or self.is_paired  # the two halves of a pair differ, even in a broadcast
+        return Sliceable(shape, (*strides[:-1], last), self.dtype.numpy, read)
 
     def take(self, indices: Sequence[Sequence[int]]) -> np.ndarray:
         """A copy of the values at each combination of the indices, which are given axis by axis."""

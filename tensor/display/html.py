@@ -7,18 +7,22 @@ from collections.abc import Sequence
 import numpy as np
 
 from tensor.core.formatting import abridged, format_bytes
-from tensor.display import heat_map, markup
+from tensor.display import distribution, heat_map, markup
 from tensor.display.elements import Elements
 from tensor.display.heat_map import GAP, Scale
 from tensor.display.markup import AMBER, BLUE, GREEN, PURPLE, badge, fact, note
 from tensor.display.text import stand_in_kind
 from tensor.engine import storage
 from tensor.engine.array import Tensor
+from tensor.host.blocks import Sliceable
+from tensor.host.statistics import Statistics, pooled, statistics_of
 
 _MAX_NUMBERED_SIDE = 12  # larger matrices are images
 _MAX_NUMBERS = 288
 _MAX_MATRICES = 6
-_MAX_SAMPLE = 160  # rows or columns, and half as many when there are several matrices
+_MAX_CELLS = 160  # along an axis, and half as many when there are several matrices
+_ROOM = 448  # pixels
+_BINS = 48
 _VECTOR_EDGE = 5
 
 
@@ -48,59 +52,75 @@ def tensor_html(tensor: Tensor) -> str:
     elif not elements.shape:
         values = [markup.element("div", str(elements.take([])[()]), style=f"{markup.MONOSPACE};font-size:16px")]
     else:
-        values = _vector(elements) if len(elements.shape) == 1 else _matrices(elements)
+        statistics = statistics_of(elements.whole(), _BINS)
+        values = [distribution.facts(statistics, math.prod(elements.shape))]
+        if math.prod(elements.shape) > _MAX_NUMBERED_SIDE * (1 if len(elements.shape) == 1 else _MAX_NUMBERED_SIDE):
+            values.append(distribution.histogram(statistics.histogram, statistics.min, statistics.max, 9, 44, True))
+        values += _vector(elements) if len(elements.shape) == 1 else _matrices(elements, statistics)
+        values += [note("The statistics and colours are of the modulus.")] if "complex" in tensor.dtype.name else []
         values += [note("Each element is a pair, shown as two values.")] if elements.is_paired else []
     return markup.card("Tensor", badges, facts, *values)
 
 
 def _vector(elements: Elements) -> list[markup.Markup]:
+    """Its values, or those at its ends under a strip of all."""
     (length,) = elements.shape
     indices: Sequence[int] = range(length)
     if length > _MAX_NUMBERED_SIDE:
         indices = [*range(_VECTOR_EDGE), GAP, *range(length - _VECTOR_EDGE, length)]
     values = elements.take([[max(index, 0) for index in indices]])[None]
-    return [markup.scrolling(heat_map.number_table(values, Scale(values), None, indices))]
+    if length <= _MAX_NUMBERED_SIDE:
+        return [markup.scrolling(heat_map.number_table(values, Scale(values), None, indices))]
+    whole = elements.whole()
+    row = Sliceable((1, length), (0, *whole.strides), whole.dtype, lambda index: whole[index[1:]][None])
+    strip = pooled(row, (0, 1), _MAX_CELLS)
+    scale = Scale(strip, is_integer="int" in elements.dtype.name)
+    return [
+        markup.block(
+            heat_map.image(strip, scale, 1, length, _ROOM), _legend(scale, False, _reduction(strip, 1, length))
+        ),
+        markup.scrolling(heat_map.number_table(values, Scale(values), None, indices)),
+    ]
 
 
-def _spread(extent: int, limit: int) -> Sequence[int]:
-    """All the indices of an axis, or `limit` of them at even intervals from the first to the last."""
-    return range(extent) if extent <= limit else [step * (extent - 1) // (limit - 1) for step in range(limit)]
-
-
-def _matrices(elements: Elements) -> list[markup.Markup]:
-    """The first few matrices over the last two axes, on one scale."""
-    *leading, height, width = elements.shape
+def _chosen_matrices(leading: Sequence[int], statistics: Statistics) -> list[tuple[int, ...]]:
+    """Those with a NaN, an infinity or an extreme, and the first ones."""
     starts = itertools.product(*[range(min(extent, _MAX_MATRICES)) for extent in leading])
-    places = list(itertools.islice(starts, _MAX_MATRICES))
+    notable = [position[: len(leading)] for position in statistics.positions.values()]
+    return sorted(list(dict.fromkeys([*notable, *itertools.islice(starts, _MAX_MATRICES)]))[:_MAX_MATRICES])
+
+
+def _matrices(elements: Elements, statistics: Statistics) -> list[markup.Markup]:
+    """A few matrices over the last two axes, on one scale."""
+    *leading, height, width = elements.shape
+    places = _chosen_matrices(leading, statistics)
     shrink = 1 if len(places) == 1 else 2
-    rows, columns = _spread(height, _MAX_SAMPLE // shrink), _spread(width, _MAX_SAMPLE // shrink)
-    samples = [elements.take([*[[index] for index in place], rows, columns]) for place in places]
-    stack = np.stack([sample.reshape(len(rows), len(columns)) for sample in samples])
-    scale = Scale(stack)
-    has_numbers = max(height, width) <= _MAX_NUMBERED_SIDE and stack.size <= _MAX_NUMBERS
+    has_numbers = max(height, width) <= _MAX_NUMBERED_SIDE and len(places) * height * width <= _MAX_NUMBERS
+    matrices = [elements.whole(place) for place in places]
+    whole, cells = (slice(0, height), slice(0, width)), _MAX_CELLS // shrink
+    stack = np.stack([matrix[whole] if has_numbers else pooled(matrix, (0, 1), cells) for matrix in matrices])
+    scale = Scale(stack, is_integer="int" in elements.dtype.name)
 
     panels = []
     for place, matrix in zip(places, stack, strict=True):
         label = note(markup.code(abridged(f"[{', '.join(map(str, place))}, :, :]", 36))) if place else ""
         if has_numbers:
-            panels.append(markup.block(label, heat_map.number_table(matrix, scale, rows, columns)))
+            panels.append(markup.block(label, heat_map.number_table(matrix, scale, range(height), range(width))))
         else:
-            panels.append(markup.block(label, heat_map.image(matrix, scale, rows, columns, 448 // shrink)))
+            panels.append(markup.block(label, heat_map.image(matrix, scale, height, width, _ROOM // shrink)))
 
-    omissions = []
+    remark = _reduction(stack[0], height, width)
     if len(places) < math.prod(leading):
-        omissions.append(f"The first {len(places)} of {math.prod(leading):,} matrices.")
-    sampled = [
-        f"{len(chosen)} of {extent:,} {name}"
-        for chosen, extent, name in ((rows, height, "rows"), (columns, width, "columns"))
-        if len(chosen) < extent
-    ]
-    if sampled:
-        omissions.append(f"Sampled evenly: {' and '.join(sampled)}.")
-    if omissions:
-        omissions.append("The scale covers only what is shown.")
-    legend = markup.flow(*scale.legend(has_numbers))
-    return [
-        markup.scrolling(markup.flow(*panels, align="flex-start")),
-        markup.element("div", legend, note(" ".join(omissions)), style="font-size:12px"),
-    ]
+        remark = f"{len(places)} of {math.prod(leading):,} matrices, with those that have the extremes. {remark}"
+    return [markup.scrolling(markup.flow(*panels, align="flex-start")), _legend(scale, has_numbers, remark)]
+
+
+def _reduction(cells: np.ndarray, height: int, width: int) -> str:
+    if cells.shape == (height, width):
+        return ""
+    rows, columns = -(-height // cells.shape[0]), -(-width // cells.shape[1])
+    return f"Each cell shows the largest magnitude, or a NaN, among up to {rows * columns:,} values."
+
+
+def _legend(scale: Scale, has_numbers: bool, remark: str) -> markup.Markup:
+    return markup.element("div", markup.flow(*scale.legend(has_numbers)), note(remark), style="font-size:12px")

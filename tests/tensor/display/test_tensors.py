@@ -27,7 +27,7 @@ def cells(tensor):
 
 def pixels(tensor):
     """The palette indices of the first heat map."""
-    png = base64.b64decode(re.search(r'base64,([^"]*)', drawings(tensor._repr_html_())[0])[1])
+    png = base64.b64decode(re.search(r'base64,([^"]*)', "".join(drawings(tensor._repr_html_())))[1])
     width, height = struct.unpack(">II", png[16:24])
     scanlines = zlib.decompressobj().decompress(png[png.index(b"IDAT") + 4 :])
     return np.frombuffer(scanlines, np.uint8).reshape(height, 1 + width)[:, 1:]
@@ -66,6 +66,7 @@ def test_float4_pairs_show_as_two_values():
 def test_packed_values_are_read_only_where_they_are_shown():
     producer = RawProducer(dtype=(0, 4, 1), shape=(2**30, 2**30), strides=(0, 0), data=b"\x0d")
     assert repr(xp.from_dlpack(producer)).startswith("Tensor([[-3, -3, -3, ..., -3, -3, -3],")
+    assert "values all -3" in text_of(xp.from_dlpack(producer))
 
 
 def test_colours_follow_the_values():
@@ -80,13 +81,47 @@ def test_close_values_are_told_apart():
     assert cells(xp.asarray([2**62 + 1, 0])) == [str(2**62 + 1), "0"]
 
 
-def test_a_sample_says_so_and_reaches_both_ends():
-    values = np.zeros((1000, 50))
-    values[0, 0], values[-1, -1] = -1, 1
-    assert "Sampled evenly: 160 of 1,000 rows." in text_of(xp.from_dlpack(values))
-    assert pixels(xp.from_dlpack(values))[[0, -1], [0, -1]].tolist() == [0, 64]
-    assert "The first 6 of 35 matrices" in text_of(xp.ones((5, 7, 2, 2)))
-    assert "only what is shown" not in text_of(xp.ones((160, 160)))
+@pytest.mark.parametrize("layout", [np.ascontiguousarray, np.asfortranarray])
+def test_a_reduced_heat_map_keeps_each_cells_largest_magnitude_and_any_nan(layout):
+    values = np.zeros((1600, 480))
+    values[101, 333], values[102, 334], values[777, 5], values[-1, -1] = 1, -2, np.nan, 2
+    tensor = xp.from_dlpack(layout(values))
+    expected = np.full((160, 160), 32)
+    expected[10, 111], expected[77, 1], expected[-1, -1] = 0, 65, 64
+    np.testing.assert_array_equal(pixels(tensor), expected)
+    assert "1 NaN at [777, 5] min -2 at [102, 334] max 2 at [1599, 479]" in text_of(tensor)
+    assert "among up to 30 values" in text_of(tensor) and "among up to" not in text_of(xp.ones((160, 160)))
+
+
+def test_a_thin_diagonal_shows():
+    shifted = xp.eye(1000, k=1)
+    assert (np.diagonal(pixels(shifted)) == 64).all() and "zeros all but 999" in text_of(shifted)
+
+
+@pytest.mark.parametrize("rest", [normal(30, 30), np.ones((30, 30)), 1000 + normal(30, 30)])
+def test_an_outlier_does_not_blank_the_rest(rest):
+    with_outlier = rest.copy()
+    with_outlier[0, 0] = 1e9
+    shown = pixels(xp.from_dlpack(with_outlier)).ravel()
+    assert shown[0] == 67 and "outlier" in text_of(xp.from_dlpack(with_outlier))
+    np.testing.assert_array_equal(shown[1:], pixels(xp.from_dlpack(rest)).ravel()[1:])
+
+
+def test_of_many_matrices_the_one_with_a_nan_is_shown():
+    stack = xp.ones((5, 7, 2, 2))
+    stack[4, 3, 1, 0] = xp.nan
+    assert "6 of 35 matrices" in text_of(stack) and "[4, 3, :, :]" in text_of(stack) and "nan" in cells(stack)
+
+
+def test_a_long_vector_has_a_histogram_and_a_strip():
+    vector = xp.from_dlpack(normal(100_000))
+    vector[50_000] = xp.inf
+    assert 'alt="histogram"' in vector._repr_html_() and pixels(vector)[0, 80] == 66
+
+
+def test_a_broadcast_costs_its_stored_elements_and_counts_them_all():
+    huge = xp.broadcast_to(xp.asarray([0, 1, xp.nan]), (2**28, 2**28, 3))
+    assert f"{2**56:,} NaN" in text_of(huge) and "mean 0.5 std 0.5" in text_of(huge)
 
 
 @pytest.mark.parametrize("shape", [(2000,), (40, 50), (3, 7, 100), (7, 7, 7, 7)])

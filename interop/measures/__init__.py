@@ -1,0 +1,1 @@
+"""`summary` and `compare`: reports on the values of arrays."""

@@ -1,0 +1,98 @@
+"""The leaves of a nest as values to read, without a copy of any large one."""
+
+import math
+import sys
+from typing import Any, NamedTuple
+
+import cython
+import numpy as np
+from cython.cimports.interop.leaves import open_nest
+from cython.cimports.tensor.core.devices import is_host
+from cython.cimports.tensor.core.view import DEFERRED, PACKED, SHARD
+from cython.cimports.tensor.exchange.frameworks.registry import framework_of
+
+from interop.conversions import to_numpy
+from tensor.core.errors import NotNumericError, refusal
+from tensor.core.view import View
+from tensor.engine.array import Tensor
+from tensor.engine.storage import alias_of
+from tensor.exchange.frameworks.base import Framework
+from tensor.host.blocks import Index, Sliceable, Values
+
+_FETCHED_WHOLE = 1 << 20  # elements
+NUMBERS = (bool, int, float, complex)
+
+
+class Array(NamedTuple):
+    """`values` is None if they cannot be read, and `problem` then says why."""
+
+    dtype: str
+    shape: tuple[int, ...]
+    nbytes: int
+    device: str
+    values: Values | None
+    problem: str = ""
+
+
+def leaves_by_path(nest: Any) -> dict[str, Any]:
+    """No recorder follows what is read from these."""
+    if framework_of(nest) is not None or type(nest) in NUMBERS:
+        return {"": _untracked(nest)}
+    leaves, structure = open_nest(nest)
+    paths = structure.paths()
+    found = {paths[at]: _untracked(leaves[at]) for at in range(len(paths))}
+    if len(found) < len(paths):
+        raise ValueError("two keys of this nest print alike, so its leaves cannot be told apart by path")
+    return found
+
+
+@cython.cfunc
+def _untracked(leaf: Any) -> Any:
+    source: Framework = framework_of(leaf)
+    if source is None:
+        return leaf
+    if source.name == "jax" and str(leaf.dtype).startswith("key<"):
+        return sys.modules["jax"].random.key_data(leaf)
+    if source.name == "torch" and leaf.requires_grad:
+        return leaf.detach()
+    return alias_of(leaf) if type(leaf) is Tensor and cython.cast(View, leaf).is_tracked() else leaf
+
+
+def array_of(leaf: Any) -> Array | None:
+    """None for a leaf that is no array of numbers."""
+    source: Framework = framework_of(leaf)
+    if source is None:
+        return None
+    try:
+        view: View = source.peek(leaf, False)
+        values = _values_of(leaf, view, source)
+    except NotNumericError:
+        return None
+    except BufferError as error:
+        dtype, device = str(getattr(leaf, "dtype", "")).removeprefix("torch."), str(getattr(leaf, "device", ""))
+        return Array(dtype, tuple(getattr(leaf, "shape", ())), 0, device, None, str(error))
+    return Array(view.element_type.name, values.shape, view.nbytes, str(view.device), values)
+
+
+@cython.cfunc
+def _values_of(leaf: Any, view: View, source: Framework) -> Any:
+    if view.flags & SHARD:
+        raise refusal("other processes have parts of it", "gather it first")
+    dtype = view.element_type.numpy
+    if dtype is not None and not view.flags & (DEFERRED | PACKED) and is_host(view.dl.device):
+        return view.ndarray_on((leaf, view))
+    shape = view.shape
+    if dtype is None or math.prod(shape) <= _FETCHED_WHOLE or source.name not in ("torch", "jax", "numpy"):
+        return _fetched(leaf)
+    return _in_slices(leaf, shape, dtype)
+
+
+def _in_slices(leaf: Any, shape: tuple[int, ...], dtype: np.dtype) -> Sliceable:
+    def read(index: Index) -> np.ndarray:
+        return _fetched(leaf[index])
+
+    return Sliceable(shape, range(len(shape), 0, -1), dtype, read)
+
+
+def _fetched(array: Any) -> np.ndarray:
+    return to_numpy(array, device="cpu")

@@ -1,0 +1,256 @@
+# distutils: extra_compile_args = -ftree-vectorize -funroll-loops
+# cython: infer_types=True, cdivision=True
+"""The loops behind statistics and comparisons. Each class takes an array's blocks one after another.
+
+Finding an extreme and its place cannot be vectorised. So a vectorised loop screens each chunk, and only a chunk with a
+new extreme, a NaN or an infinity is gone through again. A *place* is a block's index and an offset into the block.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import cython
+import numpy as np
+from cython.cimports import numpy as cnp
+from cython.cimports.libc.math import INFINITY, fabs
+from cython.cimports.libc.stdint import int64_t
+from cython.cimports.tensor.core.dtypes import as_dtype
+from cython.cimports.tensor.host.cast_loops import Cast, Vectorised, find_cast
+from cython.cimports.tensor.host.measuring import CHUNK, COUNTS, LANES, MOST_BINS, NO_BIN
+
+from tensor.core.dtypes import DTYPES
+
+cnp.import_array()
+
+
+@cython.ccall
+def as_floats(block: cnp.ndarray) -> cnp.ndarray:
+    """The block as contiguous float32 or float64. A complex value becomes its modulus."""
+    kind = cnp.PyArray_TYPE(block)
+    if kind != cnp.NPY_FLOAT and kind != cnp.NPY_DOUBLE:
+        dtype = as_dtype(block.dtype)
+        if dtype.kind == "complex floating":
+            with np.errstate(all="ignore"):
+                block = np.abs(block.astype(np.complex128).reshape(-1))
+        elif dtype.itemsize <= 2:
+            return _widened(block if cnp.PyArray_ISCARRAY_RO(block) else block.copy(), dtype)
+        else:
+            block = block.astype(np.float64, order="C")
+    return block if cnp.PyArray_ISCARRAY_RO(block) else block.copy()
+
+
+@cython.cfunc
+def _widened(block: cnp.ndarray, dtype: Any) -> cnp.ndarray:
+    cast: Cast = find_cast(dtype, DTYPES["float32"])
+    floats: cnp.ndarray = np.empty(cnp.PyArray_SIZE(block), np.float32)
+    cast.loop(cnp.PyArray_DATA(block), cnp.PyArray_DATA(floats), cnp.PyArray_SIZE(block), cython.address(cast.lookup))
+    return floats
+
+
+@cython.cfunc
+@cython.exceptval(check=False)
+def _chunk(floats: cnp.ndarray, start: cython.Py_ssize_t, count: cython.int, room: cython.p_double) -> cython.p_double:
+    if cnp.PyArray_TYPE(floats) == cnp.NPY_DOUBLE:
+        return cython.cast(cython.p_double, cnp.PyArray_DATA(floats)) + start
+    _widen(cython.cast(cython.p_float, cnp.PyArray_DATA(floats)) + start, count, room)
+    return room
+
+
+@cython.cfunc
+@cython.exceptval(check=False)
+def _widen(singles: cython.p_float, count: cython.int, doubles: cython.p_double) -> Vectorised:
+    for at in range(count):
+        doubles[at] = singles[at]
+
+
+@cython.final
+@cython.cclass
+class Extremes:
+    """The lowest and highest finite values, and counts of the zeros and of the values that are not finite."""
+
+    low = cython.declare(cython.double, visibility="readonly")
+    high = cython.declare(cython.double, visibility="readonly")
+    zeros = cython.declare(int64_t, visibility="readonly")
+    nans = cython.declare(int64_t, visibility="readonly")
+    infinities = cython.declare(int64_t, visibility="readonly")
+    places = cython.declare(dict, visibility="readonly")  # of "low", "high", "nan" and "infinity", where there is one
+    _are_unusual: int64_t
+
+    def __init__(self) -> None:
+        self.low, self.high, self.places = INFINITY, -INFINITY, {}
+
+    def add(self, block: Any, index: Any) -> None:
+        floats = as_floats(block)
+        room = cython.declare(cython.double[CHUNK])
+        size = cnp.PyArray_SIZE(floats)
+        low_at: cython.Py_ssize_t = -1
+        high_at: cython.Py_ssize_t = -1
+        start: cython.Py_ssize_t
+        for start in range(0, size, CHUNK):
+            count: cython.int = min(size - start, CHUNK)
+            values = _chunk(floats, start, count, room)
+            _screen_extremes(self, values, count)
+            for at in range(count if self._are_unusual else 0):
+                value = values[at]
+                if value != value:
+                    self.nans += 1
+                    if self.nans == 1:
+                        self.places["nan"] = index, start + at
+                elif fabs(value) == INFINITY:
+                    self.infinities += 1
+                    if self.infinities == 1:
+                        self.places["infinity"] = index, start + at
+                else:
+                    if value < self.low:
+                        self.low, low_at = value, start + at
+                    if value > self.high:
+                        self.high, high_at = value, start + at
+        if low_at >= 0:
+            self.places["low"] = index, low_at
+        if high_at >= 0:
+            self.places["high"] = index, high_at
+
+
+@cython.cfunc
+@cython.exceptval(check=False)
+def _screen_extremes(found: Extremes, values: cython.p_double, count: cython.int) -> Vectorised:
+    low, high = found.low, found.high
+    usual: int64_t = 0
+    zeros: int64_t = 0
+    for at in range(count):
+        usual += (values[at] >= low) & (values[at] <= high)
+        zeros += values[at] == 0
+    found.zeros += zeros
+    found._are_unusual = count - usual
+
+
+@cython.final
+@cython.cclass
+class Spread:
+    """A histogram of the finite values from `low` to `high`, which must differ, and their first two moments.
+
+    The moments are of the values' places in that range, from 0 to 1, so that no square overflows or cancels.
+    """
+
+    _low: cython.double
+    _scale: cython.double
+    _width: cython.double
+    _bins: cython.int
+    _counts: int64_t[COUNTS]  # for each bin and lane; the highest values have a bin more
+    total = cython.declare(cython.double, visibility="readonly")
+    total_of_squares = cython.declare(cython.double, visibility="readonly")
+
+    def __init__(self, low: cython.double, high: cython.double, bins: cython.int) -> None:
+        if not 0 < bins <= MOST_BINS:
+            raise ValueError(f"a histogram has 1 to {MOST_BINS} bins, not {bins}")
+        # A power of two keeps both the width of the range and its reciprocal finite.
+        self._scale = 0.25 if high - low > 1e300 else 2.0**200 if high - low < 1e-250 else 1
+        self._low, self._width, self._bins = low * self._scale, high * self._scale - low * self._scale, bins
+
+    def add(self, block: Any) -> None:
+        floats = as_floats(block)
+        room = cython.declare(cython.double[CHUNK])
+        size = cnp.PyArray_SIZE(floats)
+        start: cython.Py_ssize_t
+        for start in range(0, size, CHUNK):
+            count: cython.int = min(size - start, CHUNK)
+            _add_to_spread(self, _chunk(floats, start, count, room), count)
+
+    def histogram(self) -> tuple[int, ...]:
+        counts = [0] * (self._bins + 1)
+        for lane in range(LANES):
+            for at in range(self._bins + 1):
+                counts[at] += self._counts[at * LANES + lane]
+        return (*counts[: self._bins - 1], counts[self._bins - 1] + counts[self._bins])
+
+
+@cython.cfunc
+@cython.exceptval(check=False)
+def _add_to_spread(spread: Spread, values: cython.p_double, count: cython.int) -> Vectorised:
+    places, bins = cython.declare(cython.double[CHUNK]), cython.declare(cython.int[CHUNK])
+    sums, squares = cython.declare(cython.double[LANES]), cython.declare(cython.double[LANES])
+    low, scale, width, bin_count = spread._low, spread._scale, spread._width, cython.cast(cython.double, spread._bins)
+    for at in range(count):
+        place = (values[at] * scale - low) / width
+        is_finite: cython.bint = fabs(place) < INFINITY
+        places[at] = place if is_finite else 0
+        scaled = place * bin_count
+        bins[at] = cython.cast(cython.int, scaled if is_finite else NO_BIN)
+    for at in range(count, (count + LANES - 1) // LANES * LANES):
+        places[at], bins[at] = 0, NO_BIN
+    for lane in range(LANES):
+        sums[lane] = squares[lane] = 0
+    for at in range(0, count, LANES):
+        for lane in range(LANES):
+            sums[lane] += places[at + lane]
+            squares[lane] += places[at + lane] * places[at + lane]
+            spread._counts[bins[at + lane] * LANES + lane] += 1
+    for lane in range(LANES):
+        spread.total += sums[lane]
+        spread.total_of_squares += squares[lane]
+
+
+@cython.final
+@cython.cclass
+class Errors:
+    """The largest errors between pairs of finite values, and the number that exceed `atol + rtol * abs(reference)`."""
+
+    absolute = cython.declare(cython.double, visibility="readonly")
+    relative = cython.declare(cython.double, visibility="readonly")
+    mismatches = cython.declare(int64_t, visibility="readonly")
+    places = cython.declare(dict, visibility="readonly")  # of "absolute" and "relative", unless that error is 0
+    _rtol: cython.double
+    _atol: cython.double
+    _are_unusual: int64_t
+
+    def __init__(self, rtol: cython.double, atol: cython.double) -> None:
+        self._rtol, self._atol, self.places = rtol, atol, {}
+
+    def add(self, block: Any, reference: Any, index: Any, is_error: cython.bint = False) -> bool:
+        """Whether all the values were finite. With `is_error`, the block has had the reference subtracted."""
+        floats, references = as_floats(block), as_floats(reference)
+        room, reference_room = cython.declare(cython.double[CHUNK]), cython.declare(cython.double[CHUNK])
+        size = cnp.PyArray_SIZE(floats)
+        if size != cnp.PyArray_SIZE(references):
+            raise ValueError("the blocks differ in size")
+        absolute_at: cython.Py_ssize_t = -1
+        relative_at: cython.Py_ssize_t = -1
+        are_finite: cython.bint = True
+        weight: cython.double = 0 if is_error else 1
+        start: cython.Py_ssize_t
+        for start in range(0, size, CHUNK):
+            count: cython.int = min(size - start, CHUNK)
+            values, expected = _chunk(floats, start, count, room), _chunk(references, start, count, reference_room)
+            _screen_errors(self, values, expected, count, weight)
+            for at in range(count if self._are_unusual else 0):
+                error, magnitude = fabs(values[at] - weight * expected[at]), fabs(expected[at])
+                if not (fabs(values[at]) < INFINITY and magnitude < INFINITY):
+                    are_finite = False
+                    continue
+                self.mismatches += error > self._atol + self._rtol * magnitude
+                if error > self.absolute:
+                    self.absolute, absolute_at = error, start + at
+                if magnitude and error / magnitude > self.relative:
+                    self.relative, relative_at = error / magnitude, start + at
+        if absolute_at >= 0:
+            self.places["absolute"] = index, absolute_at
+        if relative_at >= 0:
+            self.places["relative"] = index, relative_at
+        return are_finite
+
+
+@cython.cfunc
+@cython.exceptval(check=False)
+def _screen_errors(
+    found: Errors, values: cython.p_double, expected: cython.p_double, count: cython.int, weight: cython.double
+) -> Vectorised:
+    absolute, relative, rtol, atol = min(found.absolute, 1e308), found.relative, found._rtol, found._atol
+    usual: int64_t = 0
+    mismatches: int64_t = 0
+    for at in range(count):
+        error, magnitude = fabs(values[at] - weight * expected[at]), fabs(expected[at])
+        usual += (error <= absolute) & ((error <= relative * magnitude) | (magnitude == 0))
+        mismatches += error > atol + rtol * magnitude
+    found._are_unusual = count - usual
+    found.mismatches += 0 if found._are_unusual else mismatches

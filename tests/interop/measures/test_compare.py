@@ -1,0 +1,139 @@
+"""`compare`, and the command that calls it."""
+
+import dataclasses
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from hypothesis.extra import numpy as arrays
+from safetensors.numpy import save_file
+
+import interop
+import tensor as xp
+from interop.command import main
+from interop.testing import Recipe, dtype_names
+from tensor.host import blocks
+from tests.displays import normal, port, text_of, weights
+
+pytestmark = pytest.mark.filterwarnings("error")
+
+
+@settings(max_examples=150, deadline=None)
+@given(st.data(), arrays.array_shapes(min_dims=0, min_side=0), st.booleans())
+def test_any_pair_agrees_with_numpy(data, shape, equal_nan):
+    a, b = (data.draw(arrays.arrays(st.sampled_from(["f2", "f4", "i4", "c8"]), shape)) for _ in range(2))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(blocks, "BLOCK_SIZE", 8)
+        found = interop.compare(np.array(a, order="F"), b, rtol=0.125, atol=0.5, equal_nan=equal_nan)
+        assert text_of(found)
+    with np.errstate(all="ignore"):
+        a, b, (row,) = a.astype(complex), b.astype(complex), found
+        is_finite = np.isfinite(a) & np.isfinite(b)
+        errors = np.where(is_finite, abs(a - b), 0)
+        relative = np.where(is_finite & (b != 0), errors / abs(b), 0)
+        is_close = np.where(is_finite, errors <= 0.5 + abs(b) / 8, (a == b) | (np.isnan(a) & np.isnan(b) & equal_nan))
+    assert found.close == is_close.all()
+    if row.status != "transposed":
+        assert (row.mismatches, row.nans) == ((~is_close).sum(), (np.isnan(a).sum(), np.isnan(b).sum()))
+        for error, at, expected in ((*row[5:7], errors), (*row[7:9], relative)):
+            assert error == pytest.approx(expected.max(initial=0), rel=1e-12)
+            assert expected[at] == pytest.approx(error, rel=1e-12) if error else at is None
+
+
+def test_one_wrong_value_among_many_is_found():
+    a = normal(700, 900)
+    b = np.asfortranarray(a)
+    a[345, 678] += 0.5
+    (row,) = interop.compare(torch.from_numpy(a), b)
+    assert (row.mismatches, row.absolute_at, row.relative_at) == (1, (345, 678), (345, 678))
+    assert row.values == (a[345, 678], b[345, 678])
+
+
+@pytest.mark.parametrize("dtype", dtype_names())
+def test_every_dtype(dtype):
+    values = Recipe(dtype, (4, 6)).build()
+    assert interop.compare(values, values.copy())[0].status == "equal"
+    assert text_of(found := interop.compare(values, np.full((4, 6), -77.0))) and not found.close
+
+
+def test_the_usual_mistakes_of_a_port_come_worst_first():
+    found = interop.compare(port(), weights())
+    assert [(row.path, row.status) for row in found.worst_first()] == [
+        ("['extra']", "only in a"),
+        ("['steps']", "only in b"),
+        ("['fc']['weight']", "transposed"),
+        ("['embed']", "different"),
+        ("['gate']", "different"),
+        ("['norm']", "close"),
+        ("['fc']['bias']", "equal"),
+        ("['head']", "equal"),
+    ]
+    assert not found and found._repr_html_().count('alt="heat map"') == 2
+    for shown in (repr(found), text_of(found)):
+        assert "b is the transpose of a" in shown and "at [123, 45]; 1 NaN in a" in shown
+        assert "3,072 of 9,216 exceed rtol=0.0001, atol=1e-05" in shown
+
+
+def test_transposes_of_square_matrices_and_of_kernels():
+    square, kernel = normal(5, 5), normal(8, 4, 3, 3)
+    assert interop.compare(square, square.T)[0].axes == (1, 0)
+    assert interop.compare(kernel, kernel.transpose(2, 3, 1, 0))[0].axes == (2, 3, 1, 0)
+    assert interop.compare(kernel, kernel.reshape(3, 3, 4, 8))[0].status == "other shape"
+
+
+def test_tolerances_follow_the_coarser_dtype():
+    x = normal(1000).astype(float)
+    assert interop.compare(interop.to_torch(x, dtype="bfloat16"), x) and interop.compare(
+        jnp.asarray(x, "f4") * 1.00001, x
+    )
+    assert not interop.compare(x * 1.00001, x) and not interop.compare(jnp.asarray(x * 1.001, "f4"), x)
+    assert interop.compare(x * 1.001, x, rtol=0.01) and not interop.compare(np.array(10**6 + 1), np.array(10**6))
+    with pytest.raises(ValueError, match="rtol is a finite number"):
+        interop.compare(x, x, rtol=np.nan)
+
+
+@pytest.mark.parametrize(
+    ("a", "b"), [(2**63 - 1, 2**63 - 2), (-(2**63), 1 - 2**63), (2**63, 2**63 - 1), (2**60 + 1, 2.0**60)]
+)
+def test_large_integers_keep_their_last_bit(a, b):
+    assert interop.compare(np.array([a]), np.array([b]), rtol=0)[0][4:6] == (1, 1)
+
+
+def test_an_error_that_overflows_is_not_close():
+    assert interop.compare(np.array([1.7e308]), np.array([-1.7e308]))[0][4:6] == (1, np.inf)
+
+
+def test_paths_match_across_kinds_of_container():
+    layer = dataclasses.make_dataclass("Layer", ["weight", "bias"])
+    module = torch.nn.Sequential(torch.nn.Linear(2, 2))
+    nested = [layer(interop.to_jax(module[0].weight.detach()), xp.from_dlpack(module[0].bias.detach()))]
+    assert interop.compare(dict(module.named_parameters()), nested).close
+    ambiguous = {"a.b": np.ones(1), "a": {"b": np.ones(1)}}
+    assert not interop.compare(ambiguous, dataclasses.make_dataclass("A", ["a"])({"b": np.ones(1)})).close
+    assert interop.compare(ambiguous, ambiguous).close
+
+
+def test_leaves_that_are_no_arrays():
+    a = {"rate": 0.1, "name": "x", "none": None, "key": jax.random.key(0), "words": np.array(["a", "b"])}
+    assert interop.compare(a, a | {"rate": jnp.float32(0.1)}).close
+    changes = {"rate": 0.2, "name": "y", "none": np.ones(2), "key": jax.random.key(1), "words": np.array(["a", "c"])}
+    assert [row.status for row in interop.compare(a, changes)] == ["different"] * 5
+    meta = torch.empty(2, device="meta")
+    assert interop.compare(meta, meta)[0].status == "unreadable" and not interop.compare(meta, meta).close
+
+
+def test_the_command(tmp_path, capsys):
+    a, b, folder = tmp_path / "a.safetensors", tmp_path / "b.safetensors", str(tmp_path)
+    save_file({"w": np.ones(3, "f4"), "\x1b[2J": np.ones(1)}, a)
+    save_file({"w": np.array([1, 1, 1.5], "f2"), "\x1b[2J": np.ones(1)}, b)
+    assert main(["compare", str(a), str(b)]) == 1
+    assert "a has 1 and b 1.5 at [2]" in (shown := capsys.readouterr().out) and "\x1b" not in shown
+    assert main(["compare", str(a), str(b), "--atol", "0.5"]) == 0
+    for arguments, cause in (([folder, folder], "several files have"), ([folder, folder, "--rtol=-1"], "at least 0")):
+        with pytest.raises(SystemExit):
+            main(["compare", *arguments])
+        assert cause in capsys.readouterr().err
