@@ -5,7 +5,7 @@ import math
 import re
 from collections import Counter
 from collections.abc import Iterable
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, get_args
 
 import numpy as np
 
@@ -17,7 +17,7 @@ from tensor.core.formatting import abridged
 from tensor.host.blocks import Position, element_at
 
 Status = Literal["only in a", "only in b", "unreadable", "other shape", "transposed", "different", "close", "equal"]
-_URGENCY = ["only in a", "only in b", "unreadable", "other shape", "transposed", "different", "close", "equal"]
+_URGENCY = get_args(Status)
 _MAPPED_LEAVES = 3
 _STEP = re.compile(r"""\[(['"]?)(.*?)\1\]""")
 _ABSENT = object()

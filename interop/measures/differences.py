@@ -39,15 +39,15 @@ def differences(a: Values, b: Values, tolerance: Tolerance, stops_early: bool = 
         x, y = blocks.read(a, index), blocks.read(b, index)
         if not errors.add(x if subtract is None else subtract(x, y), y, index, subtract is not None):
             is_nan_in_x, is_nan_in_y, differs = _unequal_where_not_finite(x, y, tolerance.equal_nan)
-            nans_of_a += np.count_nonzero(is_nan_in_x)
-            nans_of_b += np.count_nonzero(is_nan_in_y)
-            unequal += np.count_nonzero(differs)
+            nans_of_a += int(np.count_nonzero(is_nan_in_x))
+            nans_of_b += int(np.count_nonzero(is_nan_in_y))
+            unequal += int(np.count_nonzero(differs))
             if differs.any():
                 places.setdefault("not finite", (index, int(differs.argmax())))
         if stops_early and (unequal or errors.mismatches):
             break
     positions = {name: blocks.position(*place) for name, place in (errors.places | places).items()}
-    mismatches, *nans = (int(count) * blocks.repeats for count in (errors.mismatches + unequal, nans_of_a, nans_of_b))
+    mismatches, *nans = (count * blocks.repeats for count in (errors.mismatches + unequal, nans_of_a, nans_of_b))
     return Differences(mismatches, errors.absolute, errors.relative, (nans[0], nans[1]), positions)
 
 

@@ -43,10 +43,10 @@ def sparkline(counts: Sequence[int]) -> str:
     return "".join(bars) if len(counts) > 1 else ""
 
 
-def histogram(counts: Sequence[int], low: Any, high: Any, bar_width: int, height: int, has_axis: bool) -> str:
+def histogram(counts: Sequence[int], low: Any, high: Any, bar_width: int, height: int, has_axis: bool) -> Markup:
     """Blue below zero and orange above, as in a heat map. Only an empty bin has no bar."""
     if len(counts) < 2:
-        return ""
+        return Markup()
     paths, width = {BLUE: "", ORANGE: ""}, bar_width * len(counts)
     for at, share in enumerate(_heights(counts)):
         middle = (at + 0.5) / len(counts)

@@ -39,7 +39,7 @@ class Elements:
             return np.ndarray(shape, self.dtype.numpy, self.memory, first * size, [size * step for step in strides])
 
         def read(index: Index) -> np.ndarray:
-            chosen = [[at] for at in place] + [range(part.start, part.stop) for part in index]  # type: ignore[list-item]
+            chosen = [[at] for at in place] + [range(part.start, part.stop) for part in index]
             return self.take(chosen)[(0,) * len(place) + (...,)]
 
         last = strides[-1] or self.is_paired  # the two halves of a pair differ, even in a broadcast

@@ -38,7 +38,7 @@ def statistics_of(array: Values, bins: int) -> Statistics:
     counts = [count * blocks.repeats for count in (extremes.zeros, extremes.nans, extremes.infinities)]
     low, high, finite = extremes.low, extremes.high, math.prod(blocks.shape) - extremes.nans - extremes.infinities
     if not finite:
-        return Statistics(None, None, None, None, *counts, (), positions)  # type: ignore[call-arg,arg-type]
+        return Statistics(None, None, None, None, *counts, (), positions)  # type: ignore[call-arg]
 
     mean, deviation, histogram = low, 0.0, [finite]
     if low < high:
@@ -52,7 +52,7 @@ def statistics_of(array: Values, bins: int) -> Statistics:
     if "int" in array.dtype.name or array.dtype == np.bool_:
         low, high = _range_of_integers(array, blocks, positions)
     repeated = tuple(count * blocks.repeats for count in histogram)
-    return Statistics(low, high, mean, deviation, *counts, repeated, positions)  # type: ignore[call-arg,arg-type]
+    return Statistics(low, high, mean, deviation, *counts, repeated, positions)  # type: ignore[call-arg]
 
 
 def _range_of_integers(array: Values, blocks: Blocks, positions: dict[str, Position]) -> tuple[int, int]:

@@ -71,7 +71,7 @@ class _Sample(torch.autograd.Function):
 # The names that are otherwise first looked up in the middle of a trace, where the user's code would get the blame.
 with private_names_for("interop.translate", torch):
     for _look_up in (address_of, base_of, has_accumulation_hooks, operator.attrgetter("_backward_hooks")):
-        _look_up(torch.Tensor)
+        _look_up(torch.Tensor)  # type: ignore[arg-type]
     operator.attrgetter("_forward_cls", "_input_metadata", "_sequence_nr")(_Sample._backward_cls)
     operator.attrgetter("FakeTensor", "FakeTensorMode", "UnsupportedOperatorException")(fake_tensor)
     operator.attrgetter("DataDependentOutputException", "DynamicOutputShapeException")(fake_tensor)
