@@ -29,6 +29,8 @@ _SET_BY_NNX = {"deterministic", "use_running_average"}  # in `nnx.Module.train` 
 
 
 def take_apart(model: Any, variables: Any) -> tuple[Adapter, list[Any]]:
+    if not hasattr(nnx, "iter_modules"):
+        raise ImportError("torch_module needs Flax 0.12.1 or later for an NNX model; upgrade flax")
     if variables is not None:
         raise TypeError("an NNX model holds its own variables; pass no `variables`, or nnx.merge them into it first")
     graph, streams, state = _split(nnx.clone(model))

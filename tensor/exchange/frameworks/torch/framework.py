@@ -22,6 +22,7 @@ from cython.cimports.tensor.exchange.frameworks.torch.private import (
     can_be_copy_on_write,
     counted_memory,
     describe,
+    has_access_check,
     has_hook,
     impl_of,
     is_unwritable,
@@ -80,7 +81,7 @@ class Torch(Framework):
         if self.on_read is not None or not self.is_known_plain(array):
             return False
         storage: cython.pointer[StorageImpl] = impl_of(array).storage
-        if not storage or storage.has_access_check or not metadata_of(array).count or not describe(array, view):
+        if not storage or has_access_check(storage) or not metadata_of(array).count or not describe(array, view):
             return False
         view.held_memory = self.hold(array, view)
         return True

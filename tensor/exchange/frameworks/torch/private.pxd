@@ -25,8 +25,7 @@ ctypedef struct StorageImpl:
     uint8_t nbytes_is_symbolic
     uint8_t resizable
     uint8_t received_cuda
-    uint8_t has_access_check  # whether torch looks at `materialize`
-    uint8_t other_flags[4]
+    uint8_t access_flags[5]  # one says whether torch looks at `materialize`; which one depends on torch's version
     Deleter materialize  # called once, before the first access that could write; only if `has_hook`
 
 ctypedef struct TensorImpl:
@@ -59,6 +58,11 @@ ctypedef struct RefCount:
 
 cdef inline TensorImpl* impl_of(object tensor) noexcept:
     return (<TensorObject*><void*>tensor).impl
+
+
+cdef inline bint has_access_check(StorageImpl* storage) noexcept:
+    cdef uint8_t* flags = storage.access_flags
+    return flags[0] | flags[1] | flags[2] | flags[3] | flags[4]
 
 
 cdef TensorMetadata* metadata_of(object tensor) noexcept

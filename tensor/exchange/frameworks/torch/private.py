@@ -39,6 +39,7 @@ from cython.cimports.tensor.exchange.frameworks.torch.private import (
     RefCount,
     StorageImpl,
     TensorMetadata,
+    has_access_check,
     impl_of,
 )
 from torch.autograd import forward_ad
@@ -62,6 +63,7 @@ _torch_free = cython.declare(Deleter)
 _move_lock = cython.declare(pythread.PyThread_type_lock)
 _can_test_pages = cython.declare(cython.bint, False)
 _has_hook = cython.declare(cython.bint, False)
+_hook_flag = cython.declare(cython.Py_ssize_t, 0)  # which of a storage's access flags turns its hook on
 _metadata_word = cython.declare(cython.Py_ssize_t, 7)  # where a TensorImpl's metadata starts
 _dtypes_by_number = cython.declare(list, [None] * 256)
 
@@ -301,9 +303,15 @@ def _is_writable(address: cython.p_void) -> cython.bint:
 
 @cython.cfunc
 @cython.exceptval(check=False)
+def _set_hook(storage: cython.pointer[StorageImpl], hook: Deleter) -> cython.void:
+    storage.materialize, storage.access_flags[_hook_flag] = hook, True
+
+
+@cython.cfunc
+@cython.exceptval(check=False)
 def make_copy_on_write(tensor: Any) -> cython.void:
     """Protects the memory under a new tensor of ours. Call it only if `can_be_copy_on_write`."""
-    impl_of(tensor).storage.materialize, impl_of(tensor).storage.has_access_check = _move_once, True
+    _set_hook(impl_of(tensor).storage, _move_once)
 
 
 @cython.cfunc
@@ -311,7 +319,7 @@ def make_copy_on_write(tensor: Any) -> cython.void:
 def make_copy_on_write_if_unwritable(tensor: Any) -> cython.void:
     """For memory that may be a read-only mapping, as JAX borrows one without saying so. The first write finds out."""
     if _has_hook and _can_test_pages and impl_of(tensor).storage.nbytes:
-        impl_of(tensor).storage.materialize, impl_of(tensor).storage.has_access_check = _move_if_unwritable, True
+        _set_hook(impl_of(tensor).storage, _move_if_unwritable)
 
 
 @cython.cfunc
@@ -405,7 +413,7 @@ def _geometry_matches() -> bool:
 
 def _find_hook() -> bool:
     """Whether the two fields that we take for the hook are set just while a storage is copy-on-write."""
-    global _torch_allocate, _torch_free
+    global _torch_allocate, _torch_free, _hook_flag
     if sys.platform == "win32":  # c10::alloc_cpu and c10::free_cpu, as each compiler names them
         file, allocate, release = "c10.dll", "?alloc_cpu@c10@@YAPEAX_K@Z", "?free_cpu@c10@@YAXPEAX@Z"
     else:
@@ -419,10 +427,11 @@ def _find_hook() -> bool:
     after_fork(_make_move_lock)  # the thread that holds it is not in the child
     clone = torch._lazy_clone(original := torch.empty(4, device="cpu"))
     storage: cython.pointer[StorageImpl] = impl_of(clone).storage
-    was_set = storage.has_access_check == 1 and storage.materialize != cython.NULL
+    (_hook_flag,) = [index for index in range(5) if storage.access_flags[index]]
+    was_set = storage.access_flags[_hook_flag] == 1 and storage.materialize != cython.NULL
     clone.data_ptr()
     del original
-    return was_set and not storage.has_access_check and not storage.materialize
+    return was_set and not has_access_check(storage) and not storage.materialize
 
 
 def _copy_on_write_works() -> bool:

@@ -16,8 +16,10 @@ except ImportError:  # Flax 0.12.12 uses a private name that JAX 0.12 no longer 
     if jax.__version_info__ < (0, 12):
         raise
     nnx = None
+if not hasattr(nnx, "iter_modules"):  # Flax 0.12.0, the last for JAX 0.8.0
+    nnx = None
 
-needs_nnx = pytest.mark.skipif(nnx is None, reason="Flax NNX does not import with this JAX")
+needs_nnx = pytest.mark.skipif(nnx is None, reason="no Flax NNX that we support goes with this JAX")
 KEY = jax.random.key(0)
 MOMENTUM = 0.9
 

@@ -230,6 +230,7 @@ def test_checkpoint(with_dropout, x, use_reentrant):
     assert_close(recomputed[:2], step(with_dropout, x, block)[:2])
 
 
+@pytest.mark.needs("torch", "2.12")
 def test_compile(with_dropout, x):
     torch.compiler.reset()
     plain = copy.deepcopy(with_dropout)
