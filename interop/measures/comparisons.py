@@ -15,6 +15,7 @@ from interop.rows import Rows
 from tensor.core.dtypes import DTYPES
 from tensor.core.formatting import abridged
 from tensor.host.blocks import Position, element_at
+from tensor.nests.walk import flatten, is_array
 
 Status = Literal["only in a", "only in b", "unreadable", "other shape", "transposed", "different", "close", "equal"]
 _URGENCY = get_args(Status)
@@ -98,13 +99,22 @@ def compare(
     for name, tolerance in (("rtol", rtol), ("atol", atol)):
         if tolerance is not None and not 0 <= tolerance < math.inf:
             raise ValueError(f"{name} is a finite number that is not negative, not {tolerance!r}")
-    pairs = _paired(leaves_by_path(a), leaves_by_path(b))
+    pairs = _paired(_leaves_beside(a, b), _leaves_beside(b, a))
     comparison = Comparison([_row(path, *pair, rtol, atol, equal_nan) for path, pair in pairs.items()])
     differing = [row for row in comparison.rows if row.status == "different" and math.prod(row.shapes[0] or ()) > 1]
     for row in sorted(differing, key=_urgency)[:_MAPPED_LEAVES]:
         first, second = (getattr(array_of(leaf), "values", None) for leaf in pairs[row.path])
         comparison._error_maps[row.path] = error_map(first, second, equal_nan)  # type: ignore[arg-type]
     return comparison
+
+
+def _leaves_beside(nest: Any, other: Any) -> dict[str, Any]:
+    """A list of numbers is an array beside an array, and otherwise a nest."""
+    if type(nest) in (list, tuple):
+        leaves, structure = flatten(nest)
+        if all(type(leaf) in NUMBERS for leaf in leaves):
+            return {"": np.array(nest)} if is_array(other) else dict(zip(structure.paths(), leaves, strict=True))
+    return leaves_by_path(nest)
 
 
 def _paired(a: dict[str, Any], b: dict[str, Any]) -> dict[str, tuple[Any, Any]]:
@@ -116,9 +126,13 @@ def _paired(a: dict[str, Any], b: dict[str, Any]) -> dict[str, tuple[Any, Any]]:
     return {path: (a.get(path, _ABSENT), b.get(path, _ABSENT)) for path in a | b}
 
 
+def dotted_form(path: str) -> str:
+    return _STEP.sub(r".\2", path)
+
+
 def _by_dotted_form(paths: Iterable[str]) -> dict[str, str]:
     """Without any form that several paths have."""
-    dotted = {path: _STEP.sub(r".\2", path) for path in paths}
+    dotted = {path: dotted_form(path) for path in paths}
     counts = Counter(dotted.values())
     return {form: path for path, form in dotted.items() if counts[form] == 1}
 

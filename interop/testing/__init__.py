@@ -17,6 +17,7 @@ from interop.testing.assertions import (
 )
 from interop.testing.check import RULES, check_consumer, check_producer, consumer_tests, producer_tests
 from interop.testing.descriptors import Descriptor, RawConsumer, read_capsule
+from interop.testing.equivalence import assert_close, assert_equivalent
 from interop.testing.raw_producer import RawProducer
 from interop.testing.recipe import FRAMEWORKS, LAYOUTS, Recipe, dtype_names, layout_names
 from interop.testing.result import Result, Row
@@ -63,6 +64,8 @@ __all__ = [
     "Row",
     "address_of",
     "arrays",
+    "assert_close",
+    "assert_equivalent",
     "assert_same_bits",
     "assert_separate_memory",
     "assert_shares_memory",
