@@ -27,7 +27,7 @@ DEFAULT, XLA_COMPUTE, XLA_IMPORTS = 1, 100, (101, 102, 103, 104)
 # Where the device is in a DLTensor, and where that is in a versioned managed tensor.
 DEVICE_OFFSET, VERSIONED_OFFSET = 8, 32
 
-_api = ctypes.PyDLL(None)
+_api = ctypes.PyDLL("python", handle=ctypes.pythonapi._handle)  # a copy, since its result types are changed
 _api.PyCapsule_GetName.restype = ctypes.c_char_p
 _api.PyCapsule_GetPointer.restype = c_void_p
 _api.PyCapsule_New.restype = py_object

@@ -7,14 +7,20 @@ import jax
 import numpy as np
 import pytest
 import torch
+from torch._subclasses import FakeTensorMode
 
 import interop
 import tensor as xp
 from tensor.core.streams import Streams
 from tensor.exchange.frameworks.registry import framework_named
+from tests.gpu.stand_in import XLA_COMPUTE
 
 pytestmark = pytest.mark.gpu
 LIBRARIES = ["torch", "jax", "cupy"]
+
+
+class Weight(torch.Tensor):
+    """On the stand-in, only a subclass is read through torch's table while its structs are in use too."""
 
 
 def device_of(array):
@@ -125,13 +131,15 @@ def test_torch_does_not_reuse_a_block_that_another_stream_reads(gpu, make, hardw
         assert total.item() == 1 << 20
 
 
-def test_torch_is_told_of_the_stream_on_which_jax_reads(gpu, make, stand_in):
-    gpu.timeline.log.clear()
-    array = interop.to_jax(make("torch"))
-    assert gpu.timeline.log == []
-    del array
+def test_torch_is_told_of_the_stream_that_has_read_its_memory_even_during_a_trace(gpu, make, monkeypatch, stand_in):
+    monkeypatch.setattr(framework_named("torch"), "uses_internals", True)
+    held = xp.from_dlpack(make("torch").as_subclass(Weight))
+    interop.to_jax(held)
     interop.to_jax(np.ones(1, "f"))
-    assert gpu.timeline.log == ["torch waits for 100"]
+    gpu.timeline.log.clear()
+    with FakeTensorMode():
+        del held
+    assert gpu.timeline.log == [f"torch waits for {XLA_COMPUTE}"]
 
 
 def test_jax_does_not_reuse_a_block_that_torch_reads(gpu, make):
@@ -166,10 +174,6 @@ def test_a_captured_array_is_not_given_to_jax(gpu, make):
     interop.to_jax(source * 2)
     with gpu.capture(), pytest.raises(BufferError, match="being captured"):
         interop.to_jax(source * 2)
-
-
-class Weight(torch.Tensor):
-    """On the stand-in, only a subclass is read through torch's table while its structs are in use too."""
 
 
 @pytest.mark.parametrize("uses_structs", [True, False])

@@ -9,6 +9,7 @@ import interop
 import tensor as xp
 from tensor.core import devices
 from tensor.exchange.frameworks.jax import devices as jax_devices
+from tensor.exchange.frameworks.jax import private
 from tensor.exchange.frameworks.registry import framework_named
 
 pytestmark = pytest.mark.usefixtures("stand_in")
@@ -36,6 +37,7 @@ def tpu(gpu, monkeypatch, restart_jax):
     monkeypatch.setitem(gpu.backends, "tpu", gpu.backends["cuda"])
     monkeypatch.delitem(gpu.backends, "cuda")
     restart_jax()
+    monkeypatch.setattr(private, "to_capsule", lambda *_: pytest.fail("jaxlib exports no capsule of a TPU's memory"))
     return gpu.jax_device
 
 
@@ -69,6 +71,8 @@ def test_jax_makes_arrays_on_a_tpu(dtype, tpu):
     assert interop.to_jax(array, device="tpu:0") is array
     for result in (interop.to_jax(array, dtype="int8"), interop.to_jax(array, copy=True)):
         assert (result.device, result.tolist()) == (tpu, [1, 0])
+    with pytest.raises(BufferError, match="only JAX"):
+        interop.to_tensor(np.ones(1, "f"), device="tpu")
 
 
 def test_the_host_waits_for_jax_to_fill_pinned_memory(gpu, make, monkeypatch):

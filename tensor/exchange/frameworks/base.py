@@ -7,6 +7,7 @@ from cython.cimports.tensor.core.devices import is_host
 
 from tensor.core.devices import CPU, Device
 from tensor.core.dtypes import DType
+from tensor.core.errors import refusal
 from tensor.core.view import View
 
 USE_A_BRIDGE = "to carry gradients, call across with interop.jax_function, torch_function or tensor_function (a bridge)"
@@ -67,6 +68,8 @@ class Framework:
     def choose_device(self, view: View, asked: Device | None) -> Device | None:
         """The device to move to, None to stay, or a BufferError."""
         stays_on_host = is_host(view.dl.device) if asked is None else asked is CPU
+        if not stays_on_host and asked is not None and asked.type == "tpu" and self.name != "jax":
+            raise refusal("only JAX can hold an array on a TPU", "use to_jax, or pass device='cpu'")
         if not stays_on_host and self.devices is not None:
             self.devices.require(view, view.device if asked is None else asked)
         return asked

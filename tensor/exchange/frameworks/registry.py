@@ -107,6 +107,8 @@ def _classify(candidate: Any) -> Framework | None:
         return others.SPARSE_ARRAYS
     if hasattr(kind, "__dlpack__") and str(kind.__module__) != "numpy":  # NumPy's scalars may have one that copies
         return others.PRODUCERS
+    if hasattr(kind, "__cuda_array_interface__"):
+        return importlib.import_module("tensor.exchange.frameworks.cuda_arrays").CUDA_ARRAYS
     if issubclass(kind, Mapping):
         return None
     if others.is_array_like(candidate):

@@ -10,6 +10,7 @@ from tensor.core.dtypes import DType
 from tensor.core.streams import Streams, default_stream
 from tensor.core.view import View
 from tensor.exchange.frameworks.device_library import DeviceLibrary
+from tensor.exchange.frameworks.torch import private
 
 _GPU_TYPES = ("rocm",) if torch.version.hip else ("cuda", "cuda_managed")
 _BACKENDS = dict.fromkeys(_GPU_TYPES, "cuda") | {"metal": "mps", "oneapi": "xpu"}
@@ -52,6 +53,9 @@ class TorchStreams(Streams):
     block: Any  # its DeviceBlock
 
     def protect_from(self, reader: int) -> None:
+        private.outside_modes(self._record_stream, reader)  # the last view can go at any time, as during a trace
+
+    def _record_stream(self, reader: int) -> None:
         storage = self.block.storage
         whole = torch.empty(0, dtype=torch.uint8, device=storage.device).set_(storage)
         whole.record_stream(_stream_object(reader, self.device))

@@ -145,7 +145,7 @@ class Torch(Framework):
             memory.streams.note_use(stream)
             return memory
         block = hold_device_block(storage, impl_of(array).storage if self.uses_internals else cython.NULL)
-        if is_from_outside:
+        if is_from_outside or not self.uses_internals:
             streams = Streams(view.device, stream)
         else:
             streams = TorchStreams(view.device, stream)

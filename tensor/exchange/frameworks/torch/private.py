@@ -348,11 +348,15 @@ def self_check() -> bool:
     return True
 
 
+def outside_modes(work: Any, *arguments: Any) -> Any:
+    """Does `work` on real tensors, even inside a mode that fakes, wraps or watches them. `self_check` has tried it."""
+    with torch._C._DisableTorchDispatch(), torch._C.DisableTorchFunction(), torch._C._DisableFuncTorch():
+        return work(*arguments)
+
+
 def _passes(*checks: Any) -> bool:
     try:
-        # The caller may be inside a mode that makes fake or wrapped tensors; these samples must be real.
-        with torch._C._DisableTorchDispatch(), torch._C.DisableTorchFunction(), torch._C._DisableFuncTorch():
-            return all(check() for check in checks)
+        return all(outside_modes(check) for check in checks)
     except Exception:  # private names can change in any way
         return False
 
