@@ -8,6 +8,8 @@ NEWEST_WHEEL := $(PACKAGING)/unpacked
 BIN := $(VENV)/bin
 # Compiling all of torch's bytecode takes longer than the rest of its install, and most of it is never imported.
 PIP := $(BIN)/python -m pip install --quiet --no-compile
+# So what is imported has to be cached then, which many containers turn off.
+unexport PYTHONDONTWRITEBYTECODE
 # For the tests' hundreds of packages, over which pip takes minutes. Its next argument is the environment.
 UV := $(INSTALLER)/bin/uv pip install --quiet --python
 PYTEST := -m pytest -q -n 2 --dist worksteal
