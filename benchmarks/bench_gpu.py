@@ -46,10 +46,11 @@ def bridges(gpu, results, rounds, calls):
     results.add("a JAX function from torch", "from_dlpack and jit", *race(contenders, lambda: inputs, rounds))
 
 
-def main(rounds=15, calls=100):
+def main():
     gpu = find_gpu()
     if gpu is None:
         return print("There is no CUDA device to time.")
+    rounds, calls = (15, 100) if gpu.is_real else (1, 1)
     results = Results(gpu.name if gpu.is_real else f"{gpu.name}, whose times mean nothing")
     conversions(gpu, results, rounds, calls)
     bridges(gpu, results, rounds, calls)

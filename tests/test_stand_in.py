@@ -6,7 +6,7 @@ PROGRAM = """
 import sys, pytest
 status = pytest.main(["-q", "--tb=short", "-p", "no:cacheprovider", "tests/gpu"])
 from benchmarks import bench_gpu
-bench_gpu.main(rounds=1, calls=1)
+bench_gpu.main()
 sys.exit(status)
 """
 

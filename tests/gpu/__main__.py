@@ -26,7 +26,7 @@ DESCRIBE_GPU = """
 import sys, torch
 from tests.gpu.machine import find_gpu
 gpu = find_gpu() or sys.exit("torch has a GPU, but JAX has none; install its CUDA plugin")
-print(f"GPU: {gpu.name}, CUDA {torch.version.cuda}")
+print(f"GPU: {gpu.name}" + (f", CUDA {torch.version.cuda}" if gpu.is_real else ""))
 """
 
 
@@ -125,7 +125,8 @@ def main():
         for line in re.findall(r"^(?:FAILED|ERROR) .*|^Fatal Python error.*|^Timeout \(.*", text, re.MULTILINE)[:10]:
             print("   ", line)
     has_run, text = run("benchmarks", "-m", "benchmarks.bench_gpu")
-    print(tail(text, 14))
+    is_untimed = has_run and os.environ.get("TENSORFERRY_GPU") == "stand-in"
+    print("benchmarks: they run, but a stand-in's times mean nothing" if is_untimed else tail(text, 14))
     print(f"The whole output is in {(OUTPUT / 'log.txt').relative_to(ROOT)}.")
     return 0 if has_run and all(outcomes) else 1
 

@@ -279,6 +279,7 @@ class StandIn:
         torch.Tensor.is_cuda = property(is_on_gpu)
         torch.Tensor.record_stream = lambda tensor, stream: timeline.log.append(f"torch waits for {stream}")
         torch.cuda.init = lambda: timeline.log.append("torch starts")
+        torch.backends.cuda.is_built = lambda: True
         torch.cuda.device_count = lambda: 1
         torch.cuda.current_stream = lambda device=None: CurrentStream()
         torch.cuda.default_stream = lambda device: DEFAULT

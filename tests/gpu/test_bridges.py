@@ -9,6 +9,7 @@ from torch import nn
 import autodiff
 import interop
 import tensor as xp
+from interop.bridges.core.locks import this_thread
 from tensor.exchange import transfers
 
 pytestmark = pytest.mark.gpu
@@ -62,6 +63,33 @@ def test_a_function_sees_a_weight_that_is_still_being_updated(gpu, make):
     for value in (1, 2, 3):
         gpu.later(lambda value=value: weight.fill_(value))
         assert jitted(make("jax", [0])).tolist() == [value]
+
+
+def test_a_jitted_call_does_not_stop_the_host(gpu, make, stand_in):
+    x, jitted = make("jax"), jax.jit(interop.torch_function(lambda x: x * 2))
+    jitted(x).block_until_ready()
+    with gpu.forbidding_host_waits():
+        jitted(x).block_until_ready()
+
+
+@each_transform
+@pytest.mark.parametrize("order", [1, 2])
+def test_a_backward_pass_stays_on_the_thread_that_holds_the_lock(wrap, order, make):
+    inner, seen = interop.tensor_function(lambda x: x * x), set()
+
+    class Watched(torch.autograd.Function):
+        forward, setup_context = staticmethod(lambda x: x.clone()), staticmethod(lambda *_: None)
+
+        @staticmethod
+        def backward(_, gradient):
+            seen.add((this_thread.holds_lock, torch.autograd.is_multithreading_enabled()))
+            return gradient
+
+    function = interop.torch_function(lambda x: inner(Watched.apply(x)))
+    for _ in range(order):
+        function = jax.grad(function)
+    assert wrap(function)(make("jax", 3)) == {1: 6, 2: 2}[order]
+    assert (seen, torch.autograd.is_multithreading_enabled()) == ({(True, False)}, True)
 
 
 def test_a_recurrent_module_with_dropout(gpu, make):

@@ -1,5 +1,7 @@
 """Devices and settings that no machine of ours has, with the stand-in under other names."""
 
+from types import SimpleNamespace
+
 import jax.experimental.buffer_callback
 import numpy as np
 import pytest
@@ -7,6 +9,7 @@ import torch
 
 import interop
 import tensor as xp
+from interop.bridges.torch.observer import _Observer
 from tensor.core import devices
 from tensor.exchange.frameworks.jax import devices as jax_devices
 from tensor.exchange.frameworks.jax import private
@@ -92,6 +95,20 @@ def test_torch_moves_arrays_to_and_from_its_other_devices(name, label, gpu, monk
     uploaded = interop.to_torch(np.arange(4, dtype="f"), device=name)
     assert xp.dlpack.describe(uploaded).device.__dlpack_device__() == (label, 0)
     assert interop.to_numpy(uploaded[1:]).tolist() == interop.to_numpy(uploaded[1:], dtype="int8").tolist() == [1, 2, 3]
+
+
+@pytest.mark.parametrize("device", ["cuda", "mps", "xpu"])
+def test_a_draw_on_a_device_is_undone_in_its_own_generator(device, monkeypatch):
+    generator, noted, backend = torch.Generator(), [], getattr(torch, device)
+    monkeypatch.setattr(torch.cuda, "current_device", lambda: 1)
+    monkeypatch.setattr(torch.cuda, "default_generators", (None, generator))
+    monkeypatch.setattr(backend, "get_rng_state", lambda device: generator.get_state())
+    monkeypatch.setattr(backend, "set_rng_state", lambda state, device: generator.set_state(state))
+    _Observer(SimpleNamespace(note=noted.append), [])._note_generator([], (), {"device": device})
+    (state,) = noted
+    saved, first = state.save(), torch.rand((), generator=generator)
+    state.load(saved)
+    assert torch.rand((), generator=generator) == first
 
 
 def test_a_slice_on_metal_keeps_its_handle(gpu, make, monkeypatch):

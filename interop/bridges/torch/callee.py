@@ -23,6 +23,7 @@ from tensor.nests.specs import Spec
 from tensor.nests.splitting import Positions
 
 _HAS_CUDA = torch.backends.cuda.is_built()
+_HAS_DEVICES = _HAS_CUDA or torch.backends.mps.is_built() or torch.version.xpu is not None
 _NO_AUTOCAST = (None, None)
 
 
@@ -37,6 +38,22 @@ def _with_grad_mode(is_enabled: bool, work: Callable[..., Any], *arguments: Any)
         return work(*arguments)
     finally:
         set_grad_enabled(previous)
+
+
+def _on_one_thread(work: Callable[..., Any]) -> Callable[..., Any]:
+    """torch gives a backward pass on a device to that device's thread. There, a bridged call would wait for ever for
+    the lock that we hold; and that thread may itself be waiting for us, in the backward pass of an outer call.
+    """
+
+    def run(*arguments: Any) -> Any:
+        previous = torch.autograd.is_multithreading_enabled()
+        try:
+            torch.autograd.set_multithreading_enabled(False)
+            return work(*arguments)
+        finally:
+            torch.autograd.set_multithreading_enabled(previous)
+
+    return run if _HAS_DEVICES else work
 
 
 def _autocast_dtypes() -> tuple[torch.dtype | None, torch.dtype | None]:
@@ -101,16 +118,16 @@ class TorchCallee(EagerCallee):
             needs_graph = effects.uses_autograd or (effects.is_observed and not effects.has_captured)
             return _with_grad_mode(needs_graph and not is_derivative, run_on_private_tensors, function, operands)
 
-        return run
+        return _on_one_thread(run)
 
     def recorder(self, function: Flat, effects: Effects, inputs: Sequence[Spec], wanted: Positions) -> Recorder:
         def record(operands: Arrays) -> tuple[list[Any], Graph]:
             if swapped_modules:
                 wait_for(*effects.modules)
             graph = RecordedPass(effects)
-            return _with_grad_mode(True, graph.forward, function, operands, wanted), graph.pull_back
+            return _with_grad_mode(True, graph.forward, function, operands, wanted), _on_one_thread(graph.pull_back)
 
-        return record
+        return _on_one_thread(record)
 
     def vmap(
         self, function: Flat, effects: Effects, inputs: Sequence[Spec], outputs: Sequence[Spec], mapped: Positions

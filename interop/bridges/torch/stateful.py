@@ -90,7 +90,8 @@ def _seed_of(key: torch.Tensor) -> int:
 def _with_default_generator(generator: torch.Generator, op: Callable[..., Any], args: Any, kwargs: Any) -> Any:
     """For an op that takes no generator: a fused one, or in inference mode a composite such as `dropout`."""
     device = generator.device
-    default = torch.default_generator if device.type == "cpu" else torch.cuda.default_generators[device.index]
+    is_on_host = device.type == "cpu"
+    default = torch.default_generator if is_on_host else getattr(torch, device.type).default_generators[device.index]
     before = default.get_state()
     try:
         default.set_state(generator.get_state())
