@@ -1,30 +1,32 @@
-"""Runs the rules on a library: the plainest inputs first, then random ones, which are shrunk if they fail."""
+"""Runs the rules on a library, and judges the outcomes against what the caller expects."""
 
 import contextlib
+import dataclasses
 import functools
 import os
-import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, TypedDict, Unpack
 
 import numpy as np
 
 from interop.testing import consumer_rules, producer_rules
-from interop.testing.abi import STANDARD_DTYPES
 from interop.testing.recipe import Recipe
 from interop.testing.result import Result, Row
 from interop.testing.rules import Outcome, Rule, Subject
+from interop.testing.search import Attempt, first_usable_dtype, search, worst_failure
 
 RULES = {"producer": producer_rules.RULES, "consumer": consumer_rules.RULES}
 _SUBJECT_NAMES = {"producer": "make", "consumer": "from_dlpack"}
-_SHRINK_SECONDS = 2.0
-Attempt = Callable[[Rule, Recipe], Outcome]
+_EXPECTABLE = ("wrong result", "wrong exception", "crash", "hang", "not supported")
+Expected = str | Sequence[str] | Mapping[str, str]
 
 
 class Options(TypedDict, total=False):
     only: str | Sequence[str] | None
     example: Recipe | None
     max_examples: int
+    expected_failures: Expected
+    strict: bool
     isolate: bool
     timeout: float
 
@@ -37,6 +39,8 @@ def check_producer(make: Callable[[np.ndarray], Any], **options: Unpack[Options]
     - `only`: the name of a rule, or several names, to run alone;
     - `example`: one `Recipe` to try in place of all the usual inputs;
     - `max_examples`: the number of random inputs for each rule whose inputs vary (20);
+    - `expected_failures`: rules that may fail, or a mapping from each to its fault, such as "wrong exception";
+    - `strict`: True also fails a rule that is not supported, and an expected failure that passes;
     - `isolate`: False runs the library in this process, for a debugger, where a crash is fatal;
     - `timeout`: the seconds after which one input counts as a hang (5).
 
@@ -73,6 +77,8 @@ def _as_pytest_tests(role: str, subject: Subject, options: Options) -> Callable[
             pytest.fail(row.explain(), pytrace=False)
         if row.status == "not supported":
             pytest.skip(row.explain())
+        if row.status == "expected failure":
+            pytest.xfail(row.explain())
 
     return test
 
@@ -104,89 +110,63 @@ def _check(
     only: str | Sequence[str] | None = None,
     example: Recipe | None = None,
     max_examples: int = 20,
+    expected_failures: Expected = (),
+    strict: bool = False,
     isolate: bool = True,
     timeout: float = 5.0,
 ) -> Result:
     if not callable(subject):
         raise TypeError(f"{_SUBJECT_NAMES[role]} must be a function, not an instance of {type(subject).__name__}")
-    rules = _chosen_rules(role, only)
+    if example is not None and not isinstance(example, Recipe):
+        raise TypeError(f"example= takes a Recipe, not an instance of {type(example).__name__}")
+    rules, expected = _chosen_rules(role, only), _expectations(role, expected_failures)
     with _attempts(subject, isolate, timeout) as attempt:
         if example is not None:
-            return Result(role, tuple(_row(role, rule, {example: attempt(rule, example)}) for rule in rules))
-        dtype = _first_usable_dtype(role, attempt)
-        return Result(role, tuple(_row(role, rule, _search(rule, attempt, dtype, max_examples)) for rule in rules))
+            rows = [_row(role, rule, {example: attempt(rule, example)}) for rule in rules]
+        else:
+            dtype = first_usable_dtype(RULES[role]["values"], attempt)
+            rows = [_row(role, rule, search(rule, attempt, dtype, max_examples)) for rule in rules]
+    return Result(role, tuple(_judged(row, expected, strict) for row in rows))
 
 
-def _first_usable_dtype(role: str, attempt: Attempt) -> str:
-    for dtype in STANDARD_DTYPES:
-        if attempt(RULES[role]["values"], Recipe(dtype)).status != "not supported":
-            return dtype
-    return STANDARD_DTYPES[0]
-
-
-def _search(rule: Rule, attempt: Attempt, usable_dtype: str, max_examples: int) -> dict[Recipe, Outcome]:
-    """The outcome of each input tried. If any failed, the last is the smallest that did."""
-    dtypes = rule.dtypes or [usable_dtype]
-    layout_dtype = usable_dtype if usable_dtype in dtypes else dtypes[0]
-    plainest = [Recipe.smallest(layout_dtype, layout) for layout in rule.layouts]
-    # Each dtype at rank 1 and 0, as a lone element can take another path through a library.
-    plain_layouts = [layout for layout in rule.layouts if layout in ("contiguous", "0-d")] or rule.layouts[:1]
-    plainest += [Recipe.smallest(dtype, layout) for layout in plain_layouts for dtype in dtypes]
-    outcomes: dict[Recipe, Outcome] = {}
-    for recipe in dict.fromkeys(plainest):
-        outcomes[recipe] = attempt(rule, recipe)
-        if outcomes[recipe].status == "failed":
-            return outcomes
-    if len(outcomes) > 1 and max_examples and any(outcome.status == "passed" for outcome in outcomes.values()):
-        _search_at_random(rule, attempt, dtypes, max_examples, outcomes)
-    return outcomes
-
-
-def _search_at_random(
-    rule: Rule, attempt: Attempt, dtypes: Sequence[str], max_examples: int, outcomes: dict[Recipe, Outcome]
-) -> None:
-    """Adds to `outcomes`."""
-    import hypothesis
-
-    from interop.testing.strategies import recipes
-
-    deadline = float("inf")
-
-    def fails(recipe: Recipe) -> bool:
-        nonlocal deadline
-        if recipe not in outcomes:
-            if time.monotonic() > deadline:
-                return False
-            outcomes[recipe] = attempt(rule, recipe)
-            if outcomes[recipe].status == "failed":
-                deadline = min(deadline, time.monotonic() + _SHRINK_SECONDS)
-        return outcomes[recipe].status == "failed"
-
-    settings = hypothesis.settings(
-        max_examples=max_examples,
-        derandomize=True,
-        database=None,
-        deadline=None,
-        phases=[hypothesis.Phase.generate, hypothesis.Phase.shrink],
-    )
-    with contextlib.suppress(hypothesis.errors.NoSuchExample):
-        smallest = hypothesis.find(recipes(dtype=dtypes, layout=rule.layouts), fails, settings=settings)
-        outcomes[smallest] = outcomes.pop(smallest)
+def _expectations(role: str, expected: Expected) -> dict[str, str | None]:
+    """The fault that each of these rules is expected to have, or None if any will do."""
+    names = [expected] if isinstance(expected, str) else expected or ()
+    faults: dict[str, str | None] = dict(names) if isinstance(names, Mapping) else dict.fromkeys(names)
+    for name, fault in faults.items():
+        if name not in RULES[role]:
+            raise ValueError(
+                f"expected_failures has {name!r}, which is none of the {role} rules: {', '.join(RULES[role])}"
+            )
+        if fault is not None and fault not in _EXPECTABLE:
+            raise ValueError(f"expected_failures maps a rule to one of {_EXPECTABLE}, not to {fault!r}")
+    return faults
 
 
 def _row(role: str, rule: Rule, outcomes: dict[Recipe, Outcome]) -> Row:
-    statuses = [outcome.status for outcome in outcomes.values()]
-    row = functools.partial(
-        Row, rule.name, rule.requirement, inputs=len(statuses), skipped=statuses.count("not supported")
-    )
-    if "failed" in statuses:
-        example, (_, detail) = list(outcomes.items())[-1]
-    elif "passed" in statuses:
+    skips = tuple((recipe, found.detail) for recipe, found in outcomes.items() if found.status == "not supported")
+    row = functools.partial(Row, rule.name, rule.requirement, inputs=len(outcomes), skipped=len(skips), skips=skips)
+    example = worst_failure(outcomes)
+    if example is not None:
+        _, detail, fault = outcomes[example]
+    elif len(skips) < len(outcomes):
         return row("passed")
-    else:
-        example, (_, detail) = next(iter(outcomes.items()))
-        if rule.name != "values":
-            return row("not supported", detail)
-        detail = f"no array could be exchanged: {detail}"  # or a library that does nothing would pass
+    elif rule.name != "values":
+        return row("not supported", skips[0][1])
+    else:  # or a library that does nothing would pass
+        example, detail, fault = skips[0][0], f"no array could be exchanged: {skips[0][1]}", "not supported"
     call = f"check_{role}({_SUBJECT_NAMES[role]}, only={rule.name!r}, example={example!r})"
-    return row("failed", detail, example, call)
+    return row("failed", detail, example, call, fault=fault)
+
+
+def _judged(row: Row, expected: dict[str, str | None], strict: bool) -> Row:
+    if strict and row.status == "not supported":
+        row = dataclasses.replace(row, status="failed", fault="not supported")
+    if row.rule not in expected:
+        return row
+    if row.status == "failed" and expected[row.rule] in (None, row.fault):
+        return dataclasses.replace(row, status="expected failure")
+    if strict and row.status == "passed":
+        detail = "it passed; take it out of expected_failures"
+        return dataclasses.replace(row, status="failed", fault="unexpected pass", detail=detail)
+    return row

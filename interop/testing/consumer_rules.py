@@ -1,7 +1,4 @@
-"""What DLPack and the array API require of `from_dlpack`.
-
-No standard says how to refuse a dtype or a layout, so any exception will do.
-"""
+"""What DLPack and the array API require of `from_dlpack`."""
 
 import contextlib
 import gc
@@ -20,11 +17,14 @@ from interop.testing.rules import (
     NotSupported,
     RuleBook,
     Subject,
+    WrongException,
     describe_error,
     optional,
+    prerequisite,
     raised_by,
     require,
-    unless_refused,
+    require_refusal,
+    required,
 )
 
 RULES = RuleBook()
@@ -48,7 +48,7 @@ class _Scripted(RawProducer):
 def _acceptable(from_dlpack: Subject, recipe: Recipe) -> RawProducer:
     """A producer whose twin the consumer has accepted, and whose `requests` begin with those made of that twin."""
     twin, producer = RawProducer(recipe.descriptor()), RawProducer(recipe.descriptor())
-    unless_refused(from_dlpack, twin)
+    prerequisite(from_dlpack, twin)
     producer.requests += twin.requests
     return producer
 
@@ -80,21 +80,21 @@ def _require_released_once(from_dlpack: Subject, recipe: Recipe, producer: RawPr
         require(handed_out.deleter_calls == 1, f"the deleter was called {handed_out.deleter_calls} times")
 
 
-@RULES.add(layouts=[*SHAPE_LAYOUTS, "transposed", "offset", "unaligned"])
+@RULES.add(layouts=[*SHAPE_LAYOUTS, "transposed", "offset", "unaligned"], any_size=True)
 def values(from_dlpack: Subject, recipe: Recipe) -> None:
     """The result has the producer's elements, in order and bit for bit."""
-    assert_same_bits(unless_refused(from_dlpack, RawProducer(recipe.descriptor())), recipe.build())
+    assert_same_bits(optional(from_dlpack, RawProducer(recipe.descriptor())), recipe.build())
 
 
-@RULES.add(layouts=["stepped", "sliced", "broadcast", "reversed"])
+@RULES.add(layouts=["stepped", "sliced", "broadcast", "reversed"], any_size=True)
 def strides(from_dlpack: Subject, recipe: Recipe) -> None:
-    """Strides that leave gaps, are zero or are negative are followed or refused."""
+    """Strides that leave gaps, are zero or are negative are followed, or refused with `BufferError`."""
     values(from_dlpack, recipe)
 
 
 @RULES.add(dtypes=WHOLE_BYTE_DTYPES)
 def dtype(from_dlpack: Subject, recipe: Recipe) -> None:
-    """Each dtype arrives as itself, or is refused."""
+    """Each dtype arrives as itself, or is refused with `BufferError`."""
     values(from_dlpack, recipe)
 
 
@@ -104,11 +104,12 @@ def subbyte(from_dlpack: Subject, recipe: Recipe) -> None:
     padded, refusals = recipe.descriptor(), []
     for descriptor in (padded.packed(), padded):
         try:
-            assert_same_bits(unless_refused(from_dlpack, RawProducer(descriptor)), recipe.build())
-        except NotSupported as refusal:
+            assert_same_bits(optional(from_dlpack, RawProducer(descriptor)), recipe.build())
+        except (NotSupported, WrongException) as refusal:  # the other form may still be misread, which is worse
             refusals.append(refusal)
-    if len(refusals) == 2:
-        raise refusals[0]
+    wrong = [refusal for refusal in refusals if isinstance(refusal, WrongException)]
+    if wrong or len(refusals) == 2:
+        raise (wrong or refusals)[0]
 
 
 @RULES.add()
@@ -117,7 +118,7 @@ def illegal_dtype(from_dlpack: Subject, recipe: Recipe) -> None:
     plain = _acceptable(from_dlpack, recipe).descriptor
     for numbers in _ILLEGAL_DTYPES:
         refusal = raised_by(from_dlpack, RawProducer(plain, dtype=numbers, data=bytes(1024)))
-        require(refusal, f"it accepted (code, bits, lanes) = {numbers}")
+        require_refusal(refusal, f"it accepted (code, bits, lanes) = {numbers}")
 
 
 @RULES.add(layouts=["contiguous", "0-d", "transposed"])
@@ -151,10 +152,10 @@ def null_deleter(from_dlpack: Subject, recipe: Recipe) -> None:
 @RULES.add()
 def device(from_dlpack: Subject, recipe: Recipe) -> None:
     """Without `device=`, the result is on the producer's device."""
-    result = unless_refused(from_dlpack, RawProducer(recipe.descriptor()))
+    result = prerequisite(from_dlpack, RawProducer(recipe.descriptor()))
     if not hasattr(result, "__dlpack_device__"):
         raise NotSupported("the result has no __dlpack_device__")
-    found = result.__dlpack_device__()
+    found = required(result.__dlpack_device__)
     require(getattr(found[0], "value", found[0]) == abi.CPU[0], f"CPU memory came back on device {found}")
 
 
@@ -163,8 +164,8 @@ def foreign_device(from_dlpack: Subject, recipe: Recipe) -> None:
     """Memory on a device that the consumer lacks raises `BufferError`, and is never taken for CPU memory."""
     plain = _acceptable(from_dlpack, recipe).descriptor
     try:
-        result = from_dlpack(RawProducer(plain, device=RARE_DEVICE))
-    except BufferError:
+        result = optional(from_dlpack, RawProducer(plain, device=RARE_DEVICE))
+    except NotSupported:
         return
     found = result.__dlpack_device__()
     require(tuple(found) == RARE_DEVICE, f"memory on device {RARE_DEVICE} came back on {found}")
@@ -205,11 +206,11 @@ def newer_major(from_dlpack: Subject, recipe: Recipe) -> None:
     """A struct of another major version is refused, and its deleter is called."""
     _require_versioned(from_dlpack, recipe)
     producer = RawProducer(recipe.descriptor(), version=(2, 0))
-    require(raised_by(from_dlpack, producer), "it accepted a struct of version 2.0")
+    require_refusal(raised_by(from_dlpack, producer), "it accepted a struct of version 2.0")
     _require_released_once(from_dlpack, recipe, producer)
 
 
-@RULES.add(layouts=_ADDRESS_LAYOUTS)
+@RULES.add(layouts=_ADDRESS_LAYOUTS, any_size=True)
 def copy_true(from_dlpack: Subject, recipe: Recipe) -> None:
     """`copy=True` gives the values in new memory, which a later write to the source does not reach."""
     producer = _acceptable(from_dlpack, recipe)
@@ -220,24 +221,26 @@ def copy_true(from_dlpack: Subject, recipe: Recipe) -> None:
     assert_same_bits(result, recipe.build())
 
 
-@RULES.add(layouts=_ADDRESS_LAYOUTS)
+@RULES.add(layouts=_ADDRESS_LAYOUTS, any_size=True)
 def copy_false(from_dlpack: Subject, recipe: Recipe) -> None:
     """`copy=False` shares the memory, or raises `BufferError` or `ValueError`."""
     producer = _acceptable(from_dlpack, recipe)
     try:
         result = optional(from_dlpack, producer, copy=False)
-    except ValueError as refusal:
-        raise NotSupported(describe_error(refusal)) from refusal
+    except WrongException as wrong:
+        if isinstance(wrong.__cause__, ValueError):
+            raise NotSupported(describe_error(wrong.__cause__)) from wrong
+        raise
     require(address_of(result) == producer.address, "it copied")
 
 
-@RULES.add(layouts=_ADDRESS_LAYOUTS)
+@RULES.add(layouts=_ADDRESS_LAYOUTS, any_size=True)
 def copy_none(from_dlpack: Subject, recipe: Recipe) -> None:
     """By default the memory is shared wherever `copy=False` can share it."""
     producer = RawProducer(recipe.descriptor())
-    if address_of(unless_refused(from_dlpack, producer)) != producer.address:
-        with contextlib.suppress(BufferError, TypeError, ValueError):
-            can_share = address_of(from_dlpack(producer, copy=False)) == producer.address
+    if address_of(prerequisite(from_dlpack, producer)) != producer.address:
+        with contextlib.suppress(NotSupported, WrongException):  # `copy_false` judges the exception
+            can_share = address_of(optional(from_dlpack, producer, copy=False)) == producer.address
             require(not can_share, "it copied memory that it shares with copy=False")
         raise NotSupported("it copies")
 
@@ -257,11 +260,11 @@ def read_only_flag(from_dlpack: Subject, recipe: Recipe) -> None:
         raise NotSupported("it ignores the flag")
 
 
-@RULES.add(layouts=_ADDRESS_LAYOUTS)
+@RULES.add(layouts=_ADDRESS_LAYOUTS, any_size=True)
 def lifetime(from_dlpack: Subject, recipe: Recipe) -> None:
     """The deleter is not called while the result still uses the memory."""
     producer = RawProducer(recipe.descriptor())
-    result = unless_refused(from_dlpack, producer)
+    result = prerequisite(from_dlpack, producer)
     gc.collect(1)
     is_held = not all(export.deleter_calls for export in producer.exports)
     require(is_held or address_of(result) != producer.address, "the deleter was called, and the result is a view")
@@ -295,7 +298,7 @@ def capsule_renamed(from_dlpack: Subject, recipe: Recipe) -> None:
     """The consumer takes ownership by putting `used_` before the capsule's name."""
     capsule = _capsule_for(from_dlpack, recipe)
     expected = b"used_" + abi.capsule_name(capsule)
-    unless_refused(from_dlpack, _Scripted(recipe, capsule))
+    prerequisite(from_dlpack, _Scripted(recipe, capsule))
     require(abi.capsule_name(capsule) == expected, f"the capsule is left with the name {abi.capsule_name(capsule)!r}")
 
 
@@ -304,7 +307,7 @@ def used_capsule(from_dlpack: Subject, recipe: Recipe) -> None:
     """A capsule is consumed once: one that is already marked as used is refused."""
     capsule = _capsule_for(from_dlpack, recipe)
     taken = RawConsumer(capsule)
-    require(raised_by(from_dlpack, _Scripted(recipe, capsule)), "it accepted a used capsule")
+    require_refusal(raised_by(from_dlpack, _Scripted(recipe, capsule)), "it accepted a used capsule")
     taken.release()
 
 
@@ -314,13 +317,17 @@ def producer_errors(from_dlpack: Subject, recipe: Recipe) -> None:
     the cause of what is raised."""
     for error in (BufferError("cannot be exported"), MemoryError("out of memory"), OSError("unreadable")):
         raised = raised_by(from_dlpack, _Scripted(recipe, error))
-        became = "a result" if raised is None else describe_error(raised)
-        is_cause = isinstance(error, OSError) and raised is not None and raised.__cause__ is error
-        require(isinstance(raised, type(error)) or is_cause, f"the producer's {type(error).__name__} became {became}")
+        if raised is None:
+            raise AssertionError(f"the producer's {type(error).__name__} became a result")
+        if not isinstance(raised, type(error)) and not (isinstance(error, OSError) and raised.__cause__ is error):
+            raise WrongException(f"the producer's {type(error).__name__} became {describe_error(raised)}")
 
 
 @RULES.add()
 def not_a_producer(from_dlpack: Subject, recipe: Recipe) -> None:
     """An object without `__dlpack__` raises `AttributeError`."""
     raised = raised_by(from_dlpack, object())
-    require(isinstance(raised, AttributeError), "it returned" if raised is None else f"raised {describe_error(raised)}")
+    if raised is None:
+        raise AssertionError("it returned")
+    if not isinstance(raised, AttributeError):
+        raise WrongException(f"raised {describe_error(raised)}")

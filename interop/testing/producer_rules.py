@@ -23,11 +23,14 @@ from interop.testing.rules import (
     NotSupported,
     RuleBook,
     Subject,
+    WrongException,
     describe_error,
+    is_deliberate,
     optional,
-    raised_by,
+    prerequisite,
+    rejects_keyword,
     require,
-    unless_refused,
+    required,
 )
 
 RULES = RuleBook()
@@ -49,7 +52,9 @@ def _made(make: Subject, source: np.ndarray) -> Any:
     try:
         array = make(source)
     except Exception as error:
-        raise NotSupported(f"make raised {describe_error(error)}") from error
+        # No specification covers `make`, so any exception that is not plainly a bug declines the input.
+        verdict = NotSupported if is_deliberate(error) else WrongException
+        raise verdict(f"make raised {describe_error(error)}") from error
     name = _own_dtype_name(array)
     if name in abi.DTYPES and name != source.dtype.name:
         raise NotSupported(f"make turned {source.dtype.name} into {name}")
@@ -59,8 +64,7 @@ def _made(make: Subject, source: np.ndarray) -> Any:
 
 
 def _exported(array: Any) -> Any:
-    """A capsule. What is wrong with a refusal is the business of `error_type` alone."""
-    return unless_refused(export, array)
+    return prerequisite(export, array)
 
 
 def _exportable(make: Subject, recipe: Recipe) -> Any:
@@ -82,18 +86,18 @@ def _require_values(found: Descriptor, expected: np.ndarray) -> None:
     assert_same_bits(found.values(), expected)
 
 
-@RULES.add(dtypes=abi.STANDARD_DTYPES, layouts=LAYOUTS)
+@RULES.add(dtypes=abi.STANDARD_DTYPES, layouts=LAYOUTS, any_size=True)
 def values(make: Subject, recipe: Recipe) -> None:
     """The data pointer, `byte_offset`, shape and strides lead to the array's elements, in order and bit for bit."""
     array = _made(make, recipe.build())
-    capsule = _exported(array)
+    capsule = optional(export, array)
     _require_values(read_capsule(capsule), recipe.build())
 
 
 @RULES.add(dtypes=WHOLE_BYTE_DTYPES)
 def dtype(make: Subject, recipe: Recipe) -> None:
     """Each dtype has the code, bits and lanes that DLPack gives it."""
-    found, expected = read_capsule(_exported(_made(make, recipe.build()))).dtype, abi.DTYPES[recipe.dtype]
+    found, expected = read_capsule(optional(export, _made(make, recipe.build()))).dtype, abi.DTYPES[recipe.dtype]
     require(found == expected, f"(code, bits, lanes) is {found}, not {expected}")
 
 
@@ -111,9 +115,11 @@ def byte_order(make: Subject, recipe: Recipe) -> None:
     with contextlib.suppress(TypeError, ValueError, BufferError):
         if not np.array_equal(memoryview(array), native):
             raise NotSupported("make changed the values")
-    if raised_by(export, array) is None:
-        capsule = export(array)
-        _require_values(read_capsule(capsule), native)
+    try:
+        capsule = optional(export, array)
+    except NotSupported:
+        return
+    _require_values(read_capsule(capsule), native)
 
 
 @RULES.add(layouts=LAYOUTS)
@@ -128,7 +134,7 @@ def strides(make: Subject, recipe: Recipe) -> None:
 def device(make: Subject, recipe: Recipe) -> None:
     """`__dlpack_device__` returns a tuple of the device type and id that are in the capsule."""
     array = _made(make, recipe.build())
-    in_capsule, reported = read_capsule(_exported(array)).device, array.__dlpack_device__()
+    in_capsule, reported = read_capsule(_exported(array)).device, required(array.__dlpack_device__)
     require(in_capsule[0] in abi.DEVICE_TYPES, f"DLPack has no device type {in_capsule[0]}")
     require(isinstance(reported, tuple), f"__dlpack_device__ returned {reported!r}, which is no tuple")
     numbers = tuple(getattr(part, "value", part) for part in reported)
@@ -147,8 +153,9 @@ def dl_device(make: Subject, recipe: Recipe) -> None:
 @RULES.add()
 def foreign_device(make: Subject, recipe: Recipe) -> None:
     """A `dl_device` that the producer cannot serve raises `BufferError`."""
+    array = _exportable(make, recipe)
     try:
-        capsule = _exported_with(_exportable(make, recipe), dl_device=RARE_DEVICE)
+        capsule = _exported_with(array, dl_device=RARE_DEVICE)
     except NotSupported as refusal:
         if not isinstance(refusal.__cause__, BufferError):
             raise
@@ -160,7 +167,7 @@ def foreign_device(make: Subject, recipe: Recipe) -> None:
 @RULES.add()
 def stream(make: Subject, recipe: Recipe) -> None:
     """`stream=None` is accepted."""
-    capsule = export(_exportable(make, recipe), stream=None)
+    capsule = required(export, _exportable(make, recipe), stream=None)
     _require_values(read_capsule(capsule), recipe.build())
 
 
@@ -169,7 +176,12 @@ def legacy_capsule(make: Subject, recipe: Recipe) -> None:
     """A consumer that gives no `max_version`, or one below 1.0, gets a capsule named `dltensor`, or `BufferError`."""
     array = _exportable(make, recipe)
     for keywords in ({}, {"max_version": (0, 8)}):
-        capsule = optional(array.__dlpack__, **keywords)
+        try:
+            capsule = optional(array.__dlpack__, **keywords)
+        except NotSupported as refusal:
+            if rejects_keyword(refusal.__cause__, keywords):  # it is from before versions, and has only legacy capsules
+                return
+            raise
         found = read_capsule(capsule)
         require(found.version is None, f"asked with {keywords}, it returned a struct of version {found.version}")
         _require_values(found, recipe.build())
@@ -187,7 +199,7 @@ def max_version(make: Subject, recipe: Recipe) -> None:
         _require_values(found, recipe.build())
 
 
-@RULES.add(layouts=_FILLED_LAYOUTS)
+@RULES.add(layouts=_FILLED_LAYOUTS, any_size=True)
 def copy_true(make: Subject, recipe: Recipe) -> None:
     """`copy=True` gives the same values in new memory."""
     array = _exportable(make, recipe)
@@ -197,7 +209,7 @@ def copy_true(make: Subject, recipe: Recipe) -> None:
     _require_values(copied, recipe.build())
 
 
-@RULES.add(layouts=_FILLED_LAYOUTS)
+@RULES.add(layouts=_FILLED_LAYOUTS, any_size=True)
 def copy_false(make: Subject, recipe: Recipe) -> None:
     """`copy=False` never copies, and `copy=None` does not where `copy=False` works."""
     array = _exportable(make, recipe)
@@ -207,7 +219,7 @@ def copy_false(make: Subject, recipe: Recipe) -> None:
     require(first == default, "copy=None copied an array that copy=False shares")
 
 
-@RULES.add(layouts=_FILLED_LAYOUTS)
+@RULES.add(layouts=_FILLED_LAYOUTS, any_size=True)
 def copied_flag(make: Subject, recipe: Recipe) -> None:
     """`IS_COPIED` is set when the memory is a copy, and only then."""
     array = _exportable(make, recipe)
@@ -236,7 +248,7 @@ def read_only_flag(make: Subject, recipe: Recipe) -> None:
         raise NotSupported("make gave an array that is not read-only")
 
 
-@RULES.add(layouts=["contiguous", "transposed", "stepped"])
+@RULES.add(layouts=["contiguous", "transposed", "stepped"], any_size=True)
 def lifetime(make: Subject, recipe: Recipe) -> None:
     """The memory, shape and strides outlive the array and the capsule, until the deleter is called."""
     source = recipe.build()
@@ -326,9 +338,9 @@ def fresh_capsule(make: Subject, recipe: Recipe) -> None:
 @RULES.add(dtypes=tuple(abi.DTYPES), layouts=LAYOUTS)
 def error_type(make: Subject, recipe: Recipe) -> None:
     """An array whose dtype or strides cannot be exported raises `BufferError`."""
-    error = raised_by(export, _made(make, recipe.build()))
-    if error is not None and not isinstance(error, BufferError):
-        raise error
+    array = _made(make, recipe.build())
+    with contextlib.suppress(NotSupported):
+        optional(export, array)
 
 
 @RULES.add(layouts=LAYOUTS)

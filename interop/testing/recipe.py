@@ -73,6 +73,12 @@ def component_bits(dtype: str) -> int:
     return 1 if dtype == "bool" else abi.DTYPES[dtype][1] // (2 if "complex" in dtype else 1)
 
 
+def component_dtype(dtype: str) -> np.dtype[Any]:
+    """The NumPy dtype of that number."""
+    halves = {"complex32": "float16", "bcomplex32": "bfloat16", "complex64": "float32", "complex128": "float64"}
+    return abi.numpy_dtype(halves.get(dtype, dtype))
+
+
 @dataclasses.dataclass(frozen=True, repr=False)
 class Recipe:
     """An array's dtype, shape, layouts and contents.
@@ -101,6 +107,11 @@ class Recipe:
             raise ValueError(f"{self.dtype!r} is not one of the dtypes {tuple(abi.DTYPES)}")
         if not set(self.layouts) <= set(LAYOUTS):
             raise ValueError(f"layouts must be a tuple of names from {LAYOUTS}, not {self.layouts!r}")
+
+    @property
+    def length(self) -> int:
+        """How many elements its memory holds, with those in any gaps."""
+        return self._geometry()[2]
 
     def descriptor(self) -> Descriptor:
         """The array as a DLPack struct with its memory. Sub-byte types are padded, as in NumPy."""
@@ -190,5 +201,6 @@ class Recipe:
         counting = np.arange(1, count + 1)
         if width <= 8:  # too few values to count with, so count in bit patterns
             return (counting % 2**width).astype(component).tobytes()
-        real = {"complex32": "float16", "bcomplex32": "bfloat16", "complex64": "float32", "complex128": "float64"}
-        return counting.astype(abi.numpy_dtype(real.get(self.dtype, self.dtype))).tobytes()
+        if width == 16 and "int" not in self.dtype:
+            counting %= 251  # bfloat16 counts exactly only up to 256
+        return counting.astype(component_dtype(self.dtype)).tobytes()

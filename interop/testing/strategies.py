@@ -12,7 +12,16 @@ from hypothesis.extra import numpy as numpy_strategies
 
 from interop.testing import abi
 from interop.testing.descriptors import Descriptor, compact_strides
-from interop.testing.recipe import SHAPE_LAYOUTS, SMALLEST_SHAPES, Recipe, component_bits, dtype_names, layout_names
+from interop.testing.elements import (
+    Elements,
+    bits_of_numbers,
+    draw_any_bits,
+    draw_numbers,
+    draw_ordinary_bits,
+    dtypes_that_hold,
+)
+from interop.testing.elements import bit_patterns as bit_patterns
+from interop.testing.recipe import SHAPE_LAYOUTS, SMALLEST_SHAPES, Recipe, dtype_names, layout_names
 
 if TYPE_CHECKING:
     import jax
@@ -22,7 +31,7 @@ if TYPE_CHECKING:
 
 Choice = str | Sequence[str] | st.SearchStrategy[str]
 Shape = tuple[int, ...]
-_MANTISSA_BITS = (23, 52, 10, 7, 3, 2)
+_NAMED_ELEMENTS = ("ordinary", "bits")
 
 
 class Constraints(TypedDict, total=False):
@@ -31,6 +40,7 @@ class Constraints(TypedDict, total=False):
     dtype: Choice | None
     shape: Shape | st.SearchStrategy[Shape] | None
     layout: Choice | None
+    elements: Elements
 
 
 def _one_of(choice: Choice) -> st.SearchStrategy[str]:
@@ -42,20 +52,6 @@ def _one_of(choice: Choice) -> st.SearchStrategy[str]:
 def dtypes(framework: str = "numpy") -> st.SearchStrategy[str]:
     """The names of the dtypes that a framework has."""
     return st.sampled_from(dtype_names(framework))
-
-
-def bit_patterns(dtype: str) -> st.SearchStrategy[int]:
-    """The bits of one number: any at all, and often a signed zero, subnormal, limit, infinity or NaN with a payload."""
-    width = component_bits(dtype)
-    sign = 1 << (width - 1)
-    magnitudes = {0, 1 % sign, sign - 1}
-    for mantissa in _MANTISSA_BITS:
-        if width / 4 <= mantissa < width - 1:
-            infinity = sign - (1 << mantissa)
-            quiet_nan = infinity + (1 << (mantissa - 1))
-            magnitudes |= {infinity - 1, infinity, infinity + 1, quiet_nan, quiet_nan + 1}
-    edges = sorted(magnitudes | {sign | magnitude for magnitude in magnitudes})
-    return st.sampled_from(edges) | st.integers(0, 2**width - 1)
 
 
 def _shapes(layouts: Sequence[str]) -> st.SearchStrategy[Shape]:
@@ -77,15 +73,29 @@ def recipes(
     dtype: Choice | None = None,
     shape: Shape | st.SearchStrategy[Shape] | None = None,
     layout: Choice | None = None,
+    elements: Elements = "ordinary",
 ) -> Recipe:
-    """Recipes that `framework` can build. Each keyword is one value, a strategy, or for names a sequence of them."""
+    """Recipes that `framework` can build. Each keyword is one value, a strategy, or for names a sequence of them.
+
+    `elements` is a strategy of numbers, or "ordinary" for mostly numbers between 0.01 and 100 in size, or "bits" for
+    any bit patterns.
+    """
+    if not isinstance(elements, st.SearchStrategy) and not (isinstance(elements, str) and elements in _NAMED_ELEMENTS):
+        raise TypeError(f"elements= takes a strategy of numbers, 'ordinary' or 'bits', not {elements!r}")
     name = draw(dtypes(framework) if dtype is None else _one_of(dtype))
     choices = _one_of(layout_names(framework) if layout is None else layout)
     layouts = draw(st.lists(choices, min_size=1, max_size=3, unique=True))
     if not isinstance(shape, tuple):
         shape = draw(_shapes(layouts) if shape is None else shape)
-    bits = draw(st.lists(bit_patterns(name), max_size=7))
-    return Recipe(name, shape, tuple(sorted(set(layouts) - set(SHAPE_LAYOUTS))), tuple(bits))
+    recipe = Recipe(name, shape, tuple(sorted(set(layouts) - set(SHAPE_LAYOUTS))))
+    if isinstance(elements, st.SearchStrategy):
+        numbers = draw_numbers(draw, elements, recipe.length)
+        if dtype is None:
+            name = draw(st.sampled_from(dtypes_that_hold(numbers, dtype_names(framework))))
+        bits = bits_of_numbers(numbers, name)
+    else:
+        bits = draw_any_bits(draw, name) if elements == "bits" else draw_ordinary_bits(draw, name, recipe.length)
+    return dataclasses.replace(recipe, dtype=name, bits=tuple(bits))
 
 
 @overload
@@ -144,6 +154,7 @@ def nests(draw: st.DrawFn, leaves: st.SearchStrategy[Any] | None = None, *, max_
 @st.composite
 def legal_descriptors(draw: st.DrawFn, **constraints: Unpack[Constraints]) -> Descriptor:
     """Descriptors of CPU memory that use every freedom that DLPack gives. The keywords are those of `recipes`."""
+    constraints.setdefault("elements", "bits")
     recipe = draw(recipes(**constraints))
     descriptor = recipe.descriptor()
     if descriptor.flags & abi.IS_SUBBYTE_TYPE_PADDED and draw(st.booleans()):

@@ -8,7 +8,9 @@ never forked itself, as a process that has used JAX or TensorFlow cannot be.
 import contextlib
 import gc
 import importlib
+import io
 import multiprocessing
+import operator
 import os
 import pickle
 import pickletools
@@ -19,6 +21,7 @@ import sys
 import tempfile
 from collections.abc import Iterable
 from multiprocessing.connection import Connection
+from types import FunctionType
 from typing import Any, NamedTuple
 
 import cloudpickle
@@ -55,6 +58,21 @@ def _environment() -> dict[str, str]:
     return os.environ | _STRICT_ALLOCATORS | inherited
 
 
+class _Pickler(cloudpickle.Pickler):
+    """Sends a compiled function by its place in its module. Those of nanobind and pybind11 cannot pickle themselves."""
+
+    def reducer_override(self, item: Any) -> Any:
+        if callable(item) and not isinstance(item, type | FunctionType):
+            module = sys.modules.get(getattr(item, "__module__", None) or "")
+            is_importable = getattr(module, "__name__", "__main__") not in ("__main__", "builtins")
+            for attribute in ("__qualname__", "__name__"):  # the first finds a static method, but is wrong in pybind11
+                with contextlib.suppress(AttributeError, TypeError):
+                    look_up = operator.attrgetter(getattr(item, attribute))
+                    if is_importable and look_up(module) is item:
+                        return look_up, (module,)
+        return super().reducer_override(item)
+
+
 def _pickled(subject: Subject) -> bytes:
     module = sys.modules.get(getattr(subject, "__module__", None) or "")
     package = getattr(module, "__name__", "sys").partition(".")[0]
@@ -64,7 +82,8 @@ def _pickled(subject: Subject) -> bytes:
             cloudpickle.register_pickle_by_value(module)
             cleanup.callback(cloudpickle.unregister_pickle_by_value, module)
         try:
-            return cloudpickle.dumps(subject)
+            _Pickler(stream := io.BytesIO()).dump(subject)
+            return stream.getvalue()
         except Exception as error:
             raise TypeError(
                 f"{subject!r} cannot be sent to another process ({describe_error(error)}); "
@@ -111,11 +130,11 @@ class Worker:
         assert self._worker_id is not None
         worker_id, self._worker_id = self._worker_id, None
         if isinstance(reply, _Exited):
-            return Outcome("failed", f"crashed with {self._describe_exit(reply.code)}")
+            return Outcome("failed", f"crashed with {self._describe_exit(reply.code)}", "crash")
         os.kill(worker_id, signal.SIGKILL)
         while not isinstance(self._connection.recv(), _Exited):
             pass
-        return Outcome("failed", f"hung for {patience:g} seconds")
+        return Outcome("failed", f"hung for {patience:g} seconds", "hang")
 
     def close(self) -> None:
         if self._supervisor.returncode is None:

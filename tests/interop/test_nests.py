@@ -49,7 +49,7 @@ def test_other_views_of_one_memory_are_not_tied():
     assert [result.item() for result in interop.to_torch(scalars)] == list(range(20))
 
 
-@given(nests(arrays(["numpy", "torch", "jax"], dtype=["float32", "int16"])))
+@given(nests(arrays(["numpy", "torch", "jax"], dtype=["float32", "int16"], elements="bits")))
 def test_any_nest_keeps_its_structure_values_and_ties(nest):
     leaves, structure = flatten(nest)
     results, result_structure = flatten(interop.to_jax(nest, copy=True))

@@ -45,7 +45,7 @@ ROUND_TRIPS = {
 
 
 @settings(max_examples=60)
-@given(arrays(FRAMEWORKS, dtype=SAVED_DTYPES), KEYWORDS)
+@given(arrays(FRAMEWORKS, dtype=SAVED_DTYPES, elements="bits"), KEYWORDS)
 def test_every_result_survives_its_frameworks_save_and_load(target, array, keywords):
     result = getattr(interop, f"to_{target}")(array, **keywords)
     expected = np.array(interop.to_numpy(array, **keywords))
@@ -98,7 +98,7 @@ def test_every_jax_result_moves_between_devices_and_joins_a_sharded_array():
         computed = jax.jit(lambda array, other: (array.ravel()[::-1], other + 1))
 
         @settings(max_examples=40)
-        @given(arrays(["numpy", "torch"], dtype=SAVED_DTYPES), KEYWORDS)
+        @given(arrays(["numpy", "torch"], dtype=SAVED_DTYPES, elements="bits"), KEYWORDS)
         def check(array, keywords):
             result = interop.to_jax(array, **keywords)
             expected = interop.to_numpy(array, **keywords).ravel()[::-1]

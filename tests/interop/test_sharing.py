@@ -59,7 +59,7 @@ def can_share(array, recipe, source, target):
 def test_every_dtype_layout_route_and_copy(source, target, data, copy):
     with jax.enable_x64(True):
         shared_dtypes = [name for name in dtype_names(source) if name in dtype_names(target)]
-        recipe = data.draw(recipes(source, dtype=shared_dtypes))
+        recipe = data.draw(recipes(source, dtype=shared_dtypes, elements="bits"))
         array = recipe.build(source)
         shares = can_share(array, recipe, source, target) and not copy
         (row,) = interop.explain(array, to=target, copy=copy)

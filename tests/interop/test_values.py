@@ -70,7 +70,7 @@ def test_a_cast_may_round():
 
 
 @settings(max_examples=600)
-@given(arrays("numpy"), dtypes("numpy"))
+@given(arrays("numpy", elements="bits"), dtypes("numpy"))
 def test_any_cast_rounds_or_raises_as_explain_says(array, dtype):
     (row,) = interop.explain(array, to="numpy", dtype=dtype)
     if row.status == "refused":

@@ -65,6 +65,22 @@ def tvm_ffi_library():
     return Library("apache-tvm-ffi", tvm_ffi.from_dlpack, tvm_ffi.from_dlpack)
 
 
+def mlx_library():
+    import mlx.core as mx
+
+    return Library("mlx", mx.array, mx.from_dlpack)
+
+
+def warp_library():
+    import warp as wp
+
+    def from_dlpack(producer):
+        wp.init()
+        return wp.from_dlpack(producer)
+
+    return Library("warp-lang", lambda array: wp.array(array, device="cpu"), from_dlpack)
+
+
 def tensor_library():
     import tensor
 
@@ -78,6 +94,8 @@ LIBRARIES = {
     "TensorFlow": tensorflow_library,
     "PyArrow": pyarrow_library,
     "tvm-ffi": tvm_ffi_library,
+    "MLX": mlx_library,
+    "Warp": warp_library,
     "Tensor": tensor_library,
 }
 
@@ -96,10 +114,14 @@ def heading(name):
     return name if name == "Tensor" else f"{name} {importlib.metadata.version(LIBRARIES[name]().distribution)}"
 
 
+def mark(row):
+    return "exc" if row.fault == "wrong exception" else MARKS[row.status]
+
+
 def table(role, results):
     rows = [[f"{role.capitalize()} rule", *map(heading, results), "Requirement"], ["---"] * (2 + len(results))]
     for name, rule in RULES[role].items():
-        rows.append([f"`{name}`", *(MARKS[found[role][name].status] for found in results.values()), rule.requirement])
+        rows.append([f"`{name}`", *(mark(found[role][name]) for found in results.values()), rule.requirement])
     return "\n".join(f"| {' | '.join(row)} |" for row in rows)
 
 

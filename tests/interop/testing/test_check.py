@@ -1,5 +1,6 @@
 import ctypes
 import dataclasses
+import pickle
 import threading
 import time
 
@@ -7,7 +8,7 @@ import jax
 import numpy as np
 import pytest
 
-from interop.testing import Recipe, Result, Row, check_consumer, check_producer
+from interop.testing import Recipe, Result, Row, check_consumer, check_producer, worker
 from tests.isolation import run_isolated, run_python
 
 
@@ -22,7 +23,7 @@ def test_a_crash_is_shrunk_and_the_other_rules_still_run():
         return array
 
     result = check_producer(make, only=["values", "stream"])
-    assert [(row.status, row.detail) for row in result] == [("failed", "crashed with SIGSEGV"), ("passed", "")]
+    assert [(row.fault, row.detail) for row in result] == [("crash", "crashed with SIGSEGV"), (None, "")]
     assert 5 <= result["values"].example.build().size <= 8
 
 
@@ -32,7 +33,7 @@ def test_a_hang_fails_its_rule_alone():
         return np.from_dlpack(producer)
 
     result = check_consumer(from_dlpack, only=["copy_true", "stream"], timeout=0.5)
-    assert [(row.status, row.detail) for row in result] == [("failed", "hung for 0.5 seconds"), ("passed", "")]
+    assert [(row.fault, row.detail) for row in result] == [("hang", "hung for 0.5 seconds"), (None, "")]
 
 
 def test_a_slow_import_is_no_hang(tmp_path, monkeypatch):
@@ -103,7 +104,121 @@ def test_a_library_that_declines_everything_does_not_pass(check):
     assert "no array could be exchanged" in result["values"].detail
 
 
+def numpy_s_own(producer, **options):
+    """NumPy's import, which before 2.5 raises RuntimeError where BufferError is due."""
+    try:
+        return np.from_dlpack(producer, **options)
+    except RuntimeError as error:
+        raise BufferError(error) from None
+
+
+@pytest.mark.parametrize(
+    ("error", "values", "copy_true"),
+    [(BufferError, "passed", "passed"), (ValueError, "failed", "passed"), (NameError, "failed", "failed")],
+)
+def test_only_a_buffer_error_is_a_refusal_and_one_wrong_type_fails_one_rule(error, values, copy_true):
+    def from_dlpack(producer, **options):
+        if np.from_dlpack(producer).ndim == 0:
+            raise error("no scalars")
+        return np.from_dlpack(producer, **options)
+
+    result = check_consumer(from_dlpack, only=["values", "copy_true"], isolate=False, max_examples=0)
+    assert [row.status for row in result] == [values, copy_true]
+    assert result["values"].fault == (None if result else "wrong exception")
+    if copy_true == "passed":
+        assert result["copy_true"].skips == ((Recipe(shape=()), f"{error.__name__}: no scalars"),)
+        assert f"inputs skipped: {error.__name__}: no scalars" in str(result)
+        assert f"skipped:   1 like Recipe(shape=()): {error.__name__}" in result["copy_true"].explain()
+
+
+def test_a_refusal_by_make_is_no_refusal_of_a_device():
+    def make(array):
+        raise BufferError("no arrays")
+
+    assert check_producer(make, only="foreign_device", isolate=False)["foreign_device"].status == "not supported"
+
+
+def test_a_wrong_exception_for_copy_false_is_no_wrong_result_of_the_default():
+    def from_dlpack(producer, copy=None):
+        if copy is False:
+            raise RuntimeError("it always copies")
+        return np.from_dlpack(producer).copy()
+
+    result = check_consumer(from_dlpack, only=["copy_false", "copy_none"], isolate=False)
+    assert [row.fault or row.status for row in result] == ["wrong exception", "not supported"]
+
+
+def test_a_bug_in_make_is_no_refusal():
+    row = check_producer(lambda array: array if array.ndim else array.missing, only="values", isolate=False)["values"]
+    assert (row.fault, row.example) == ("wrong exception", Recipe(shape=()))
+
+
+@pytest.mark.parametrize(("keyword", "status"), [("copy", "not supported"), ("oder", "failed")])
+def test_a_type_error_declines_only_the_keyword_that_was_passed(keyword, status):
+    def from_dlpack(producer, copy=None):
+        return (lambda x: x)(np.from_dlpack(producer), **({keyword: True} if copy else {}))
+
+    assert check_consumer(from_dlpack, only="copy_true", isolate=False)["copy_true"].status == status
+
+
+@pytest.mark.parametrize("is_wrong", [lambda a: a.size > 5000, lambda a: a.nbytes > 2**20, lambda a: a.ndim > 16])
+def test_a_wrong_result_on_big_arrays_is_found_behind_a_wrong_exception(is_wrong):
+    def from_dlpack(producer):
+        array = np.from_dlpack(producer)
+        return array[::-1] if len(array) and is_wrong(array) else array  # `len` raises at rank 0
+
+    options = {"only": "values", "isolate": False, "max_examples": 0}
+    result = check_consumer(from_dlpack, expected_failures={"values": "wrong exception"}, **options)
+    assert (result["values"].status, result["values"].fault) == ("failed", "wrong result")
+    assert is_wrong(result["values"].example.build())
+
+
+def test_expected_failures_and_the_strict_mode():
+    def verdicts(**options):
+        rules = ["stream", "copy_true", "subbyte"]
+        result = check_consumer(lambda x, copy=None: numpy_s_own(x), only=rules, isolate=False, **options)
+        return result.passed, [row.fault if row.status == "failed" else row.status for row in result]
+
+    assert verdicts() == (False, ["passed", "wrong result", "not supported"])
+    known = ["passed", "expected failure", "not supported"]
+    assert verdicts(expected_failures=["copy_true", "stream"]) == (True, known)
+    assert verdicts(expected_failures={"copy_true": "crash"})[0] is False
+    assert verdicts(expected_failures="copy_true", strict=True) == (False, known)
+    everything = {"stream": "crash", "copy_true": "wrong result", "subbyte": "not supported"}
+    assert verdicts(expected_failures=everything, strict=True) == (False, ["unexpected pass", known[1], known[1]])
+    assert verdicts(expected_failures=["copy_true", "subbyte"], strict=True)[0] is True
+
+
+@pytest.mark.base_only
+def test_a_compiled_function_that_cannot_be_pickled_is_checked():
+    mx = pytest.importorskip("mlx.core")
+    assert check_consumer(mx.from_dlpack, only="stream")["stream"].status == "passed"
+
+
+@pytest.mark.base_only
+def test_a_compiled_static_method_that_cannot_be_pickled_is_sent():
+    method = jax.tree_util.PyTreeDef.deserialize_using_proto
+    with pytest.raises(TypeError):
+        pickle.dumps(method)
+    assert pickle.loads(worker._pickled(method)) is method
+
+
+def test_a_producer_with_only_legacy_capsules_passes_that_rule():
+    class Old:
+        def __init__(self, array):
+            self.__dlpack__ = lambda stream=None: array.__dlpack__()
+
+    result = check_producer(Old, only=["legacy_capsule", "max_version"], isolate=False, max_examples=0)
+    assert [row.status for row in result] == ["passed", "not supported"]
+
+
 def test_bad_arguments_are_named():
+    with pytest.raises(TypeError, match="takes a Recipe, not an instance of ndarray"):
+        check_producer(np.asarray, example=np.ones(2))
+    with pytest.raises(ValueError, match="has 'speed', which is none of the consumer rules"):
+        check_consumer(np.from_dlpack, expected_failures=["speed"])
+    with pytest.raises(ValueError, match=r"one of .*'crash'.* not to 'see the tracker'"):
+        check_consumer(np.from_dlpack, expected_failures={"dtype": "see the tracker"})
     lock = threading.Lock()
     with pytest.raises(TypeError, match=r"cannot be sent.*isolate=False"):
         check_producer(lambda array: lock and array)
@@ -125,17 +240,17 @@ def test_a_function_that_the_worker_cannot_load_is_an_error():
 
 
 def test_the_text_shows_each_rule_and_keeps_a_librarys_message_inert():
-    failure = Row("dtype", "Keep the dtype.", "failed", "bad\x1b[2J", Recipe(), "check(...)", 1)
+    failure = Row("dtype", "Keep the dtype.", "failed", "bad\x1b[2J", Recipe(), "check(...)", 1, fault="crash")
     result = Result("producer", (Row("values", "Keep the values.", "passed", inputs=9, skipped=2), failure))
     assert str(result).splitlines() == [
         "DLPack producer: 1 failed, 1 passed",
         "",
         "  values  passed  2 of 9 inputs skipped",
-        r"  dtype   FAILED  bad\x1b[2J",
+        r"  dtype   FAILED  crash: bad\x1b[2J",
         "",
         "dtype failed",
         "  requires:  Keep the dtype.",
-        r"  found:     bad\x1b[2J",
+        r"  found:     crash: bad\x1b[2J",
         "  reproduce: check(...)",
     ]
     assert dataclasses.asdict(result)["rows"][1]["example"]["dtype"] == "float32"
@@ -146,9 +261,12 @@ def test_one_line_gives_a_pytest_test_for_each_rule(tmp_path):
         "import numpy as np\n"
         "from interop.testing import consumer_tests\n"
         "def from_dlpack(producer, copy=None): return np.from_dlpack(producer)\n"
-        "test_consumer = consumer_tests(from_dlpack, only=['stream', 'copy_true', 'subbyte'], max_examples=0)\n"
+        "rules = ['stream', 'copy_true']\n"
+        "test_consumer = consumer_tests(from_dlpack, only=rules, max_examples=0)\n"
+        "test_old = consumer_tests(lambda x: np.from_dlpack(x), only='copy_false', isolate=False)\n"
+        "test_known = consumer_tests(from_dlpack, only=rules[1], expected_failures=rules[1], isolate=False)\n"
     )
     output = run_python("-m", "pytest", "-q", "--import-mode=importlib", str(tmp_path)).stdout
-    assert "1 failed, 1 passed, 1 skipped" in output
+    assert "1 failed, 1 passed, 1 skipped, 1 xfailed" in output
     assert "test_consumer[copy_true]" in output
     assert "reproduce: check_consumer(from_dlpack, only='copy_true', example=Recipe())" in output

@@ -7,6 +7,10 @@ import pytest
 from interop.testing import RULES, check_consumer, check_producer
 from tests.interop.testing import broken
 
+WRONG_EXCEPTIONS = {
+    "producer": {"dl_device", "stream", "error_type"},
+    "consumer": {"null_pointers", "old_producer", "newer_minor", "producer_errors", "not_a_producer"},
+}
 CRASHES = {"deleter_without_gil", "null_deleter"}
 PRODUCER_FINDINGS = {
     "values": "elements differ",
@@ -64,6 +68,10 @@ CONSUMER_FINDINGS = {
 }
 
 
+def fault_of(role, rule):
+    return "crash" if rule in CRASHES else "wrong exception" if rule in WRONG_EXCEPTIONS[role] else "wrong result"
+
+
 def test_the_libraries_without_a_fault_pass():
     producer, consumer = check_producer(broken.make, max_examples=5), check_consumer(broken.from_dlpack, max_examples=5)
     assert [row.rule for row in (*producer, *consumer) if row.status != "passed"] == ["exchange_table"]
@@ -77,6 +85,7 @@ def test_a_broken_producer_fails(rule):
     result = check_producer(partial(broken.make, fault=rule), only=rule, isolate=isolate)
     assert not result.passed
     assert PRODUCER_FINDINGS[rule] in result[rule].detail
+    assert result[rule].fault == fault_of("producer", rule)
 
 
 def test_a_read_only_buffer_of_its_own_needs_the_flag_too():
@@ -89,3 +98,4 @@ def test_a_broken_consumer_fails(rule):
     result = check_consumer(partial(broken.from_dlpack, fault=rule), only=rule, isolate=rule in CRASHES)
     assert not result.passed
     assert CONSUMER_FINDINGS[rule] in result[rule].detail
+    assert result[rule].fault == fault_of("consumer", rule)

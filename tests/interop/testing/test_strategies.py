@@ -2,7 +2,7 @@ import dataclasses
 
 import numpy as np
 import pytest
-from hypothesis import find, given, settings
+from hypothesis import Phase, find, given, settings
 from hypothesis import strategies as st
 
 from interop import testing
@@ -77,13 +77,73 @@ def test_examples_shrink_to_the_smallest_that_shows_the_property():
     assert find(testing.arrays(["numpy", "torch"]), lambda array: 0 in array.shape).shape == (0,)
 
 
+def drawn(strategy, count):
+    examples = []
+    settings(max_examples=count, derandomize=True)(given(strategy)(lambda example: examples.append(example)))()
+    return examples
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16", "complex64", "int64"])
+def test_most_numbers_are_ordinary_and_varied(dtype):
+    values = np.array(drawn(testing.arrays(dtype=dtype, shape=(4, 8), layout="contiguous"), 50))
+    with np.errstate(all="ignore"):
+        values = values.real.astype(np.float64).reshape(-1, 32)
+    assert ((abs(values) > 0.009) & (abs(values) <= 100)).mean() > 0.75
+    assert 0.2 < (values < 0).mean() < 0.6
+    assert np.median([len(np.unique(row)) for row in values]) > 16
+
+
+def test_some_arrays_have_an_extreme_number_by_default():
+    floats = testing.arrays(dtype="float32", shape=(4,), layout="contiguous")
+    extreme = [not ((abs(array) > 0.009) & (abs(array) <= 100)).all() for array in drawn(floats, 100)]
+    assert 0 < np.mean(extreme) < 0.5
+
+
+@pytest.mark.parametrize("framework", ["numpy", "jax"])
+@pytest.mark.parametrize(
+    ("dtype", "choices"),
+    [
+        ("bfloat16", [-0.5, float("inf")]),
+        ("complex64", [1 + 2j, 3]),
+        ("int4", [-8, 7]),
+        ("uint32", [np.uint32(2**32 - 1), 0.0]),
+        (None, [0.25, -2.0]),
+        (None, [-1, 300]),
+        (None, [True]),
+    ],
+)
+def test_every_element_comes_from_the_given_strategy(framework, dtype, choices):
+    for array in drawn(testing.arrays(framework, dtype=dtype, elements=st.sampled_from(choices)), 8):
+        assert set(testing.values_of(array).astype(complex).ravel().tolist()) <= set(choices)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "elements", "error"),
+    [
+        ("int8", st.just(128), ValueError),
+        ("int8", st.just(0.5), ValueError),
+        ("int8", st.just(float("nan")), ValueError),
+        ("float16", st.just(1e5), ValueError),
+        ("float8_e4m3fn", st.just(float("inf")), ValueError),
+        ("float32", st.just(1j), ValueError),
+        (None, st.just(2**70), ValueError),
+        ("float32", st.just("1"), TypeError),
+        ("float32", [1.0], TypeError),
+    ],
+)
+def test_elements_that_the_dtype_cannot_hold_are_refused(dtype, elements, error):
+    with pytest.raises(error, match="elements="):
+        drawn(testing.arrays(dtype=dtype, elements=elements), 1)
+
+
 def test_nan_payloads_and_negative_zero_are_drawn():
     def bits(array):
         return array.copy().reshape(-1).view(np.uint32)
 
-    floats = testing.arrays(dtype="float32", shape=(4,), layout="contiguous")
-    assert np.isnan(find(floats, lambda array: 0x7F800001 in bits(array))).any()
-    assert np.signbit(find(floats, lambda array: 0x80000000 in bits(array))).any()
+    floats = testing.arrays(dtype="float32", shape=(4,), layout="contiguous", elements="bits")
+    unshrunk = settings(max_examples=2000, derandomize=True, phases=[Phase.generate])
+    assert np.isnan(find(floats, lambda array: 0x7F800001 in bits(array), settings=unshrunk)).any()
+    assert np.signbit(find(floats, lambda array: 0x80000000 in bits(array), settings=unshrunk)).any()
 
 
 @given(testing.nests(st.just(np.ones(1)), max_leaves=5))

@@ -27,7 +27,7 @@ def assert_read_alike(source):
     assert_same_bits(direct, source)
 
 
-@given(arrays("torch"))
+@given(arrays("torch", elements="bits"))
 def test_any_dtype_and_layout(source):
     assert_read_alike(source)
 
