@@ -42,7 +42,8 @@ def run_loop(loop: Loop, step: Step, init: Tensors, sequences: Tensors) -> tuple
 class _MoreBatched(Exception):
     """A step has given batched values to leaves of the carry that had none, so the loop must be traced again."""
 
-    def __init__(self, places: set[int]) -> None:
+    def __init__(self, scope: Scope, places: set[int]) -> None:
+        self.scope = scope
         self.places = places
 
 
@@ -58,7 +59,7 @@ def _over_all_rows(scope: Scope, loop: Loop, step: Step, init: Tensors, sequence
 
     def unwrapped(inner: Scope, carry: Tensors, outputs: Tensors) -> tuple[Tensors, Tensors]:
         if more := {place for place, x in enumerate(carry) if inner.maps(x)} - in_carry:
-            raise _MoreBatched(more)
+            raise _MoreBatched(scope, more)
         in_outputs.clear()
         in_outputs.update(place for place, x in enumerate(outputs) if inner.maps(x))
         return _at(in_carry, inner.rows_of, carry), list(map(inner.unwrapped, outputs))
@@ -70,6 +71,8 @@ def _over_all_rows(scope: Scope, loop: Loop, step: Step, init: Tensors, sequence
                 last, outputs = run_loop(loop, batched_step, _at(in_carry, scope.rows_of, init), by_step)
                 break
             except _MoreBatched as error:
+                if error.scope is not scope:  # that of an inner `vmap`, whose loop has called this one
+                    raise
                 in_carry |= error.places
         return _at(in_carry, scope.batched, last), _at(in_outputs, lambda x: scope.batched(moved(x, 0, 1, 1)), outputs)
 
