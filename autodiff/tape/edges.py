@@ -23,6 +23,7 @@ from tensor.engine.array import Tensor
 from tensor.engine.batches import with_rows
 from tensor.engine.dispatch import Primitive
 from tensor.engine.recording import seen_only_by, traced_by
+from tensor.engine.storage import is_weak, traced_tensor
 from tensor.ops.data_types import ASTYPE
 from tensor.ops.elementwise import conj, real
 from tensor.ops.manipulation import BROADCAST_TO, RESHAPE
@@ -189,6 +190,8 @@ def _snapshot(x: Tensor) -> Tensor:
     with seen_only_by():
         if is_batched(x):  # its `vmap` may have returned by now
             copy = with_rows(x, _snapshot)
+        elif is_traced(x):  # a tracer never changes, and a new op would belong to whichever loop is being traced now
+            copy = traced_tensor(x.array, x.device, weak=is_weak(x))
         elif x.is_compact():
             copy = _ASTYPE.apply((x, x.element_type))
         else:  # what a broadcast repeats is copied just once
