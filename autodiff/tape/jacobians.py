@@ -16,7 +16,6 @@ from tensor.engine.promotion import is_complex
 from tensor.engine.recording import current_trace, seen_only_by
 from tensor.ops.creation import FULL_LIKE, RANGE_LIKE, asarray
 from tensor.ops.data_types import ASTYPE, astype, finfo
-from tensor.ops.elementwise import real
 from tensor.ops.manipulation import BROADCAST_TO, CONCAT, PERMUTE_DIMS, RESHAPE, STACK
 from tensor.ops.searching import WHERE
 
@@ -24,6 +23,7 @@ Linear = Callable[[Tensor], Sequence[Any]]
 
 _FEWEST_BATCHED_ROWS = 5
 _ELEMENTS_IN_A_BATCH = 1 << 19  # of its largest value, which bounds the memory that batching adds
+_EXACT_FACTORS = np.outer([1, -1], 2.0 ** np.arange(-4, 4)).ravel()
 _ROWS_DEPEND = (
     "batch_jacobian needs each row of the target to depend only on the same row of the source, and here the rows mix, "
     "as they do in a mean over the first axis; use jacobian"
@@ -55,33 +55,37 @@ def jacobians_by_row(target: Tensor, sources: list[Any], backward: BackwardPass,
         shared = backward._replace(pull_back=lambda seed: backward.pull_back(BROADCAST_TO(seed, target.shape)))
         matrices = _with_imaginary_parts(like, shared)
         with seen_only_by():
-            _require_independent_rows(target, backward.pull_back, matrices)
+            _require_independent_rows(target, backward.pull_back)
         matrices = [None if matrix is None else moved(matrix, 1, 1, 0) for matrix in matrices]
     return _finished(matrices, sources, lambda source: target.shape + source.shape[1:], zeros or not target.size)
 
 
-def _require_independent_rows(target: Tensor, pull_back: Linear, matrices: list[Any]) -> None:
-    """If each row of the target is scaled by a factor of its own, so must the same row of each gradient be."""
-    rng, count = np.random.default_rng(0), len(target)
-    distinct = rng.permutation(np.linspace(1, 2, count) * (-1) ** np.arange(count))
-    factors, weights = (
-        asarray(values, dtype=target.dtype, device=target.device)
-        for values in (distinct, rng.uniform(0.5, 1, target.size // count))
-    )
-    for gradient, matrix in zip(pull_back(RESHAPE(factors[:, None] * weights, target.shape)), matrices, strict=True):
-        if matrix is None or not matrix.size:
-            continue
-        if is_complex(matrix.dtype) and not is_complex(gradient.dtype):
-            gradient = ASTYPE(gradient, matrix.dtype)
-            matrix = ASTYPE(real(matrix), matrix.dtype)
-        terms = matrix * aligned(weights, gradient.ndim) * aligned(factors, gradient.ndim - 1)
-        error = abs(terms.sum(axis=0) - gradient)
-        is_finite = error < math.inf
-        # In a derivative that is rightly zero, terms of about one may have cancelled.
-        scale = WHERE(is_finite, abs(terms).sum(axis=0), 0).max()
-        eps = max(finfo(x.dtype).eps for x in (gradient, target))
-        is_wrong = is_finite & (error > scale * eps**0.5 + 16 * eps)
-        raise_if(is_wrong, ValueError(_ROWS_DEPEND))
+def _require_independent_rows(target: Tensor, pull_back: Linear) -> None:
+    """If each row of the target is scaled by a factor of its own, so must the same row of each gradient be.
+
+    The factors are powers of two, so independent rows round just as before, even where their terms cancel. Each pass
+    takes them from one digit of the rows' numbers, so any two rows differ in some pass.
+    """
+    rng, count, base = np.random.default_rng(0), len(target), len(_EXACT_FACTORS)
+    weights = rng.uniform(0.5, 1, target.shape[1:]) * (1 + 0.7j if is_complex(target.dtype) else 1)
+
+    def gradients_for(factors: np.ndarray) -> Sequence[Any]:
+        return pull_back(asarray(np.multiply.outer(factors, weights), dtype=target.dtype, device=target.device))
+
+    unscaled, numbers = gradients_for(np.ones(count)), rng.permutation(count)
+    while numbers.any():
+        numbers, digits = np.divmod(numbers, base)
+        factors = _EXACT_FACTORS[digits]
+        for before, after in zip(unscaled, gradients_for(factors), strict=True):
+            if before is None or not before.size:
+                continue
+            expected = before * aligned(asarray(factors, dtype=before.dtype, device=before.device), before.ndim - 1)
+            error = abs(after - expected)
+            is_finite = error < math.inf
+            limits = max((finfo(x.dtype) for x in (before, target)), key=lambda limits: limits.eps)
+            # Rows may meet in terms that cancel, as when the largest of all logits is subtracted before a softmax.
+            allowed = WHERE(is_finite, abs(expected), 0).max() * limits.eps**0.5 + base * limits.smallest_normal
+            raise_if(is_finite & (error > allowed), ValueError(_ROWS_DEPEND))
 
 
 def _with_imaginary_parts(target: Tensor, backward: BackwardPass) -> list[Any]:

@@ -86,3 +86,53 @@ def test_each_jacobian_is_an_array_of_its_own():
     by_z += 1
     assert by_y.tolist() == np.eye(8).tolist()
     assert interop.explain(autodiff.jacobian(lambda x: xp.tile(x, 50))(np.ones(2, "float32"))).zero_copy
+
+
+def batch_jacobian(function, *sources):
+    sources = tuple(map(xp.asarray, sources))
+    with autodiff.GradientTape() as tape:
+        tape.watch(sources)
+        target = function(*sources)
+    return tape.batch_jacobian(target, sources)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x, y: xp.nn.softmax(x * y[:, None, None]),
+        lambda x, y: xp.sum(x, axis=(1, 2)) * y,
+        lambda x, y: xp.exp(x[:, 0] * 1j) * y[:, None],
+    ],
+    ids=["matrices", "scalars", "complex"],
+)
+def test_batch_jacobian_has_the_blocks_on_the_diagonal(function):
+    x, y = np.random.default_rng(0).normal(size=(4, 2, 3)), np.arange(4.0)
+    blocks = interop.to_numpy(autodiff.jacobian(function, (0, 1))(x, y))
+    expected = [
+        np.stack([np.take(block[row], row, -source.ndim) for row in range(4)])
+        for block, source in zip(blocks, (x, y), strict=True)
+    ]
+    assert_close(batch_jacobian(function, x, y), expected)
+    assert_close(autodiff.jit(batch_jacobian)(function, x, y), expected)
+
+
+@pytest.mark.parametrize("run", [batch_jacobian, autodiff.jit(batch_jacobian)], ids=["eager", "jit"])
+def test_batch_jacobian_refuses_rows_that_mix(run):
+    rows = np.random.default_rng(0).normal(size=(64, 3)).astype("float32")
+    for function in (
+        lambda x: x - xp.mean(x, axis=0),
+        lambda x: xp.roll(x, 2, axis=0) * 1e-9,
+        lambda x: xp.concat([x[:-1], x[-1:] + x[15]]),
+    ):
+        with pytest.raises(ValueError, match="rows mix"):
+            run(function, rows)
+    with pytest.raises(ValueError, match="same number of rows"):
+        run(lambda x: x.T, rows)
+
+
+def test_batch_jacobian_accepts_a_derivative_that_cancels():
+    rows = np.random.default_rng(0).normal(size=(64, 10)).astype("float32")
+    (found,) = batch_jacobian(lambda x: xp.sum(xp.nn.softmax(x) * 1e4, axis=1), rows)
+    assert abs(found).max() < 0.01
+    (shifted,) = batch_jacobian(lambda x: xp.nn.softmax(x - xp.max(x)), rows)
+    assert abs(shifted - batch_jacobian(xp.nn.softmax, rows)[0]).max() < 1e-5
