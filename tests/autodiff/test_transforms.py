@@ -158,3 +158,28 @@ def test_errors_name_their_cause():
         grad(lambda x: x, argnums=1)(3.0)
     with pytest.raises(ValueError, match=r"tangent at \[0\] has shape \(3,\)"):
         jvp(xp.sin, (np.ones(2),), (np.ones(3),))
+
+
+def test_a_state_dict_with_an_integer_buffer():
+    state = torch.nn.BatchNorm1d(2).state_dict()
+    state["num_batches_tracked"] += 3
+
+    def loss(state):
+        return xp.sum(state["weight"] ** 2) * state["num_batches_tracked"]
+
+    tangents = dict.fromkeys(state, 1.0)
+    for gradients in (
+        autodiff.grad(loss)(state),
+        autodiff.jit(autodiff.grad(loss))(state),
+        autodiff.vjp(loss, state)[1](1.0)[0],
+        autodiff.jacobian(loss)(state),
+    ):
+        assert list(gradients) == list(state)
+        assert (gradients["weight"].tolist(), gradients["bias"].tolist()) == ([6, 6], [0, 0])
+        assert gradients["num_batches_tracked"] is None
+    assert autodiff.jvp(loss, (state,), (tangents,))[1].item() == 12
+    assert autodiff.hessian(loss)(state)["weight"]["weight"].tolist() == [[6, 0], [0, 6]]
+    assert autodiff.gradcheck(loss, state)
+    for only_integers in ({"count": torch.tensor(3)}, {"weight": 1.0, "bias": 0}):
+        with pytest.raises(TypeError, match="has dtype int64"):
+            autodiff.grad(lambda _: xp.ones(()))(only_integers)
