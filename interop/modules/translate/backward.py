@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,7 +13,9 @@ from interop.bridges.core.locks import locked
 from interop.bridges.torch.graph import autograd_nodes
 from interop.bridges.torch.private import number_of
 from interop.modules.translate import private
-from interop.modules.translate.graph import STOP_GRADIENT, Value, instances_in, nodes_behind
+from interop.modules.translate.checks import Check
+from interop.modules.translate.enforcing import enforced, errors_of
+from interop.modules.translate.graph import STOP_GRADIENT, Node, Value, instances_in, nodes_behind
 from interop.modules.translate.interception import JaxNode
 from interop.modules.translate.recorder import Recorder
 from tensor.nests.splitting import Positions
@@ -29,6 +31,7 @@ class Trace:
     outputs: list[Value]
     sources: list[Any]  # None for an output that has no derivative
     around_backward: Callable[[], Any] = contextlib.nullcontext  # a context for running the user's code again
+    is_of_one_op: bool = False  # so that its backward pass checks nothing that the forward pass has not
     _backwards: dict[tuple[Positions, Positions], Backward] = field(default_factory=dict, init=False)
 
     @property
@@ -58,12 +61,14 @@ class Backward:
         recorder = trace.recorder
         self.cotangents = [Value(trace.outputs[at].shape, trace.outputs[at].dtype, is_active=True) for at in seeded]
         sources: dict[Value, tuple[torch.Tensor, int]] = {}
-        recorder.sources, recorder.draws.is_in_backward = sources, True
+        recorder.sources, recorder.draws.is_in_backward, recorder.checks = sources, True, []
         with trace.around_backward(), recorder.recording():
             seeds = [recorder.tensor_for(value, is_input=True).clone() for value in self.cotangents]
             outputs, leaves = [trace.sources[at] for at in seeded], [trace.leaves[at] for at in wanted]
             found = torch.autograd.grad(outputs, leaves, seeds, create_graph=True, allow_unused=True)
             self.gradients = {at: recorder.read(x) for at, x in zip(wanted, found, strict=True) if x is not None}
+        if recorder.checks and not trace.is_of_one_op:
+            self.gradients = dict(zip(self.gradients, _checked(self.gradients.values(), recorder.checks), strict=True))
 
         dependent, needed = set(self.cotangents), list(self.gradients.values())
         self.is_differentiable = not any(type(node).__name__ == "Error" for node in autograd_nodes(found))
@@ -82,7 +87,13 @@ class Backward:
             self.is_differentiable &= not is_lost
             tensors.append(tensor)
         extended = trace.outputs + self.residuals, trace.sources + tensors
-        self.forward = Trace(recorder, trace.inputs, trace.leaves, *extended, trace.around_backward)
+        self.forward = Trace(recorder, trace.inputs, trace.leaves, *extended, trace.around_backward, trace.is_of_one_op)
+
+
+def _checked(gradients: Iterable[Value], checks: list[Check]) -> list[Value]:
+    gradients = list(gradients)
+    node = Node(enforced, (gradients, [check.has_passed for check in checks], errors_of(checks)), {}, gradients)
+    return list(filter(None, node.outputs))
 
 
 def is_customised(trace: Trace) -> bool:

@@ -45,13 +45,11 @@ _FILLS = {
     for name, number in {"empty": 0, "zeros": 0, "ones": 1, "full": None}.items()
     for pattern in ("{}", "{}_like", "new_{}")
 } | dict.fromkeys([aten.empty_strided, aten.new_empty_strided, aten.empty_permuted], 0)
-# Compiled code cannot raise, so assertions are left out.
-_ASSERTIONS = frozenset({aten._assert_async, aten._assert_scalar, aten._assert_tensor_metadata})
-# Where torch's own Python branches on values, and one answer will do for any valid input.
+# Where torch's own Python branches on values: the answer that will do for any valid input, and what another one means.
 _SAFE_ANSWERS = {
-    ("torch.nn.modules.transformer", "_detect_is_causal_mask"): False,  # a hint, beside the mask itself
-    ("torch.distributions.constraints", "check"): True,  # whether to go on to the next condition
-    ("torch.nn.functional", "gaussian_nll_loss"): False,  # whether a variance is negative
+    ("torch.nn.modules.transformer", "_detect_is_causal_mask"): (False, None),  # a hint, beside the mask itself
+    ("torch.distributions.constraints", "check"): (True, "a matrix that a constraint checks is not symmetric"),
+    ("torch.nn.functional", "gaussian_nll_loss"): (False, "a variance of gaussian_nll_loss is negative"),
 }
 # These ask if a product has several zeros, in which case they give up their second derivative.
 _PRODUCT_GRADIENTS = ("ScatterReduceBackward0", "IndexReduceBackward0")
@@ -142,12 +140,16 @@ class Recorder(TorchDispatchMode):
 
     def _dispatch(self, op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         packet = op.overloadpacket
-        if packet in _ASSERTIONS:
+        if packet in (aten._assert_scalar, aten._assert_tensor_metadata):
+            return op(*args, **kwargs)
+        if packet is aten._assert_async:
+            self.checks.append(checks.asserted(self.value_of(args[0]), *args[1:]))
             return None
         if packet is aten._linalg_check_errors:
             self.checks.append(checks.factorised(args[1], self.value_of(args[0])))
             return None
         if packet is private.CONDITION_OF_A_CHECK:
+            self.checks.append(checks.asserted(self.value_of(args[0])))
             return self.tensor_for(filled(Value((), torch.bool), True))
         if packet in (aten.lift_fresh, aten.lift_fresh_copy) and not isinstance(args[0], fake_tensor.FakeTensor):
             return self._lifted(args[0])
@@ -204,14 +206,15 @@ class Recorder(TorchDispatchMode):
         if op.overloadpacket in (aten.as_strided_scatter, aten.as_strided_copy) and not _is_plain(args[0]):
             raise Unsupported("its operand is not contiguous")
         args, kwargs = mapped(self.read, (args, kwargs), torch.Tensor)
+        arguments = schemas.by_name(op, args, kwargs)
         if not is_random(op, args, kwargs):
             node = Node(op, args, kwargs, results, users_line())
-            self.checks += checks.checks_of(op, schemas.by_name(op, args, kwargs), node.outputs[0])
-            return node.outputs
-        if schemas.by_name(op, args, kwargs).get("generator") is not None:
+        elif arguments.get("generator") is not None:
             raise Unsupported(OWN_SEED)
-        node = Node(op, args, kwargs | {"key": self.draws.next_key()}, results, users_line())
-        self.first_draw = self.first_draw or node
+        else:
+            node = Node(op, args, kwargs | {"key": self.draws.next_key()}, results, users_line())
+            self.first_draw = self.first_draw or node
+        self.checks += checks.checks_of(op, arguments, node.outputs)
         return node.outputs
 
     def _write(self, op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
@@ -277,7 +280,10 @@ class Recorder(TorchDispatchMode):
         args, kwargs = mapped(self.memory.value_of, (args, kwargs), torch.Tensor)
         if schemas.written_names(op) or not all(value.is_constant for value in instances_in((args, kwargs), Value)):
             for function in _SAFE_ANSWERS.keys() & library_functions():
-                return _SAFE_ANSWERS[function]
+                answer, otherwise = _SAFE_ANSWERS[function]
+                if otherwise is not None:
+                    self.checks.append(checks.assumed(args[0], answer, otherwise))
+                return answer
             if type(private.running_node()).__name__ in _PRODUCT_GRADIENTS:
                 return True
             is_shape = isinstance(error, fake_tensor.DynamicOutputShapeException)

@@ -18,6 +18,7 @@ from interop.modules.translate import private
 from interop.modules.translate.backward import Trace, check_hidden_writes, is_customised, trace_of_hooks
 from interop.modules.translate.checks import Check
 from interop.modules.translate.draws import Draws
+from interop.modules.translate.enforcing import errors_of
 from interop.modules.translate.errors import refusal, users_line
 from interop.modules.translate.graph import NO_DERIVATIVE, Value, are_same, computed
 from interop.modules.translate.interception import Interception
@@ -28,20 +29,29 @@ from interop.modules.translate.sharding import with_automatic_axes
 from interop.modules.translate.snapshot import Snapshot, module_of
 from tensor.nests.reachable import reachable
 from tensor.nests.specs import Spec
-from tensor.nests.splitting import Layout, selected, split
+from tensor.nests.splitting import Layout, Positions, selected, split
+
+# In torch the write would show in both arguments, and in JAX in neither.
+_PASSED_TWICE = "it writes to an array that is passed twice; pass a copy for one of them"
 
 
 class TracedCall:
     """`compiled(key, *state, *arrays)` gives the result's arrays, the `updated` buffers, and how any checks went.
 
     `state` has every weight and buffer, and `differentiable` names those that may get a gradient. `errors` has
-    what each check raises.
+    what each check raises. `firsts` has, for each array among the arguments, the first place of that same array.
     """
 
     def __init__(
-        self, snapshot: Snapshot, state: dict[str, Spec], differentiable: set[str], specs: list[Spec], arguments: Layout
+        self,
+        snapshot: Snapshot,
+        state: dict[str, Spec],
+        differentiable: set[str],
+        specs: list[Spec],
+        firsts: Positions,
+        arguments: Layout,
     ) -> None:
-        self._snapshot, self._arguments = snapshot, arguments
+        self._snapshot, self._firsts, self._arguments = snapshot, firsts, arguments
         self._state = {name: self._input(spec, name in differentiable) for name, spec in state.items()}
         self._arrays = [self._input(spec, True) for spec in specs]
         copies_arguments = False
@@ -139,7 +149,11 @@ class TracedCall:
         recorder, names = self._recorder, self._snapshot.buffers
         with recorder.recording():
             arguments = [self._tensor(value, torch.int64) for value in self._arrays]
-            args, kwargs = self._arguments.fill([x.clone() if copies_arguments else x for x in arguments])
+            arguments = selected([x.clone() if copies_arguments else x for x in arguments], self._firsts)
+            for place, first in enumerate(self._firsts):
+                if place != first:
+                    recorder.memory.storage_of(arguments[first]).why_read_only = _PASSED_TWICE
+            args, kwargs = self._arguments.fill(arguments)
             old = {name: recorder.value_of(tensor) for name, tensor in state.items()}
             recorder.checks = []
             with self._interception:
@@ -152,7 +166,7 @@ class TracedCall:
             self.updated = [name for name in names if recorder.value_of(new[name]) is not old[name]]
             tensors = self._narrowed(tensors + [new[name].detach() for name in self.updated])
             checks = list(recorder.checks)
-            self.errors = tuple((check.error_type, check.message) for check in checks)
+            self.errors = errors_of(checks)
             inputs = [recorder.draws.key, *self._state.values(), *self._arrays]
             outputs = [*map(recorder.read, tensors), *[check.has_passed for check in checks]]
             sources = tensors + [None] * len(checks)

@@ -20,7 +20,7 @@ from interop.modules.translate.errors import refusal, users_line
 from interop.modules.translate.snapshot import Snapshot, module_of
 from interop.modules.translate.tracing import TracedCall
 from tensor.nests.specs import Spec
-from tensor.nests.splitting import Layout, split
+from tensor.nests.splitting import Layout, Positions, split
 from tensor.nests.walk import is_array
 
 _STATEFUL = "call `apply_stateful(parameters, buffers, key, ...)`, or translate the module after `eval()`"
@@ -75,8 +75,10 @@ class Translation(ModuleState):
         state = self._snapshot.arrays | {weight_names[name]: _as_jax(x) for name, x in parameters.items()}
         state |= {buffer_names[name]: _as_jax(x) for name, x in buffers.items()}
         arrays, arguments = split((args, kwargs))
-        arrays = list(map(_as_jax, arrays))
-        call = locked(self._traced, state, {*self._snapshot.trainable, *weight_names.values()}, arrays, arguments)
+        places: dict[int, int] = {}
+        firsts = tuple([places.setdefault(id(array), place) for place, array in enumerate(arrays)])
+        arrays, differentiable = list(map(_as_jax, arrays)), {*self._snapshot.trainable, *weight_names.values()}
+        call = locked(self._traced, state, differentiable, arrays, firsts, arguments)
 
         if key is None and call.first_draw is not None:
             raise NotImplementedError(
@@ -104,7 +106,9 @@ class Translation(ModuleState):
         found = {id(tensor): firsts[id(own)] for (_, _, own), tensor in zip(places, tensors, strict=True)}
         return {name: found[id(tensor)] for name, tensor in given.items()}
 
-    def _traced(self, state: dict[str, Any], differentiable: set[str], arrays: list[Any], layout: Layout) -> TracedCall:
+    def _traced(
+        self, state: dict[str, Any], differentiable: set[str], arrays: list[Any], firsts: Positions, layout: Layout
+    ) -> TracedCall:
         """Once for each signature, and again if an object among the arguments has changed."""
         state_specs, specs = {name: Spec.of(x) for name, x in state.items()}, list(map(Spec.of, arrays))
         if any(spec.is_symbolic for spec in specs):
@@ -112,12 +116,12 @@ class Translation(ModuleState):
         statics = layout.others()
         signature: Any = (
             (*state_specs.values(), *specs, frozenset(differentiable), jax_narrows()),
-            (layout.structure, layout.positions, *map(key_by_value_or_identity, statics)),
+            (layout.structure, layout.positions, firsts, *map(key_by_value_or_identity, statics)),
         )
         entry = self._entry_at(signature)
         if entry.guards is None or not entry.guards.hold(statics):
             with Guards(None, statics) as guards:
-                call = TracedCall(self._snapshot, state_specs, differentiable, specs, layout)
+                call = TracedCall(self._snapshot, state_specs, differentiable, specs, firsts, layout)
             entry.call, entry.guards = call, guards
             register_transformers_containers()
         return entry.call

@@ -1,4 +1,4 @@
-"""Makes compiled code fail with a message, on the CPU, by a custom call that does nothing else.
+"""Makes compiled code fail or warn with a message, on the CPU, by a custom call that does nothing else.
 
 A Python callback could raise too, but JAX neither exports nor caches on disk a program that has one. The structs are
 the leading fields of those in XLA's `ffi/api/c_api.h`, whose layout only a new major version may change.
@@ -6,13 +6,14 @@ the leading fields of those in XLA's `ffi/api/c_api.h`, whose layout only a new 
 
 import ctypes
 import functools
+import warnings
 from ctypes import POINTER, c_char_p, c_int, c_int64, c_size_t, c_void_p
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 
-_TARGET = "tensorferry_fail"
+_TARGET = "tensorferry_report"
+_WARNING = "the results of a translation are NaN, or the lowest integer, because of "
 _METADATA_EXTENSION, _INVALID_ARGUMENT = 1, 3
 
 
@@ -62,9 +63,20 @@ def _handler(pointer: Any) -> int | None:
         metadata.version, metadata.traits = _Version(ctypes.sizeof(_Version), None, 0, minor), 0
         return None
     text = frame.attributes.values[0].contents
-    size = _ErrorArguments.code.offset + _ErrorArguments.code.size
     message = ctypes.string_at(text.start, text.length)
+    if message.startswith(_WARNING.encode()):
+        _warn(message.decode())
+        return None
+    size = _ErrorArguments.code.offset + _ErrorArguments.code.size
     return frame.api.contents.create_error(_ErrorArguments(size, None, message, _INVALID_ARGUMENT))
+
+
+def _warn(message: str) -> None:
+    """No exception may leave the handler, which a filter could make of a warning."""
+    try:
+        warnings.warn(message, RuntimeWarning, stacklevel=1)
+    except RuntimeWarning as warning:
+        warnings.showwarning(warning, RuntimeWarning, __file__, 0)
 
 
 @functools.cache
@@ -72,7 +84,8 @@ def _register() -> None:
     jax.ffi.register_ffi_target(_TARGET, jax.ffi.pycapsule(_handler), platform="cpu")
 
 
-def fail(message: str, cause: Any) -> Any:
-    """Stands for a boolean, and fails when it is computed. As a function of `cause`, it is not computed in advance."""
+def report(message: str, can_raise: bool, array: Any) -> Any:
+    """Stands for the array. When it is computed it fails, or else it warns."""
     _register()
-    return jax.ffi.ffi_call(_TARGET, jax.ShapeDtypeStruct((), jnp.bool_))(cause, message=message)
+    call = jax.ffi.ffi_call(_TARGET, jax.ShapeDtypeStruct(array.shape, array.dtype), input_output_aliases={0: 0})
+    return call(array, message=message if can_raise else _WARNING + message)

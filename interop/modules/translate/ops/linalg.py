@@ -102,9 +102,24 @@ def _broadcast_batches(*matrices: Array) -> list[Array]:
 
 @translates("linalg_cholesky_ex", torchs_rule=True)
 def _cholesky(x: Array, *, upper: bool, check_errors: bool = False) -> tuple[Array, Array]:
-    """JAX does not tell at which row it failed, so `info` is then 1."""
-    lower = lax.linalg.cholesky(_adjoint(x) if upper else x, symmetrize_input=False)
-    return _adjoint(lower) if upper else lower, _first_failure(jnp.isnan(_diagonal(lower)))
+    x = _adjoint(x) if upper else x
+    lower = lax.linalg.cholesky(x, symmetrize_input=False)
+    return _adjoint(lower) if upper else lower, _first_bad_minor(lax.stop_gradient(x), lower)
+
+
+def _first_bad_minor(x: Array, lower: Array) -> Array:
+    """JAX does not tell at which row a Cholesky factorisation has failed, so after a failure that is bisected."""
+    rows = jnp.arange(x.shape[-1])
+
+    def halve(orders: tuple[Array, Array]) -> tuple[Array, Array]:
+        good, bad = orders
+        middle = (good + bad) // 2
+        minor = jnp.where(jnp.maximum(rows[:, None], rows) < middle[..., None, None], x, _identity_like(x))
+        fails = jnp.isnan(_diagonal(lax.linalg.cholesky(minor, symmetrize_input=False))).any(-1)
+        return jnp.where(fails, good, middle), jnp.where(fails, middle, bad)
+
+    bad = jnp.isnan(_diagonal(lower)).any(-1) * x.shape[-1]
+    return lax.while_loop(lambda orders: (orders[1] - orders[0] > 1).any(), halve, (0 * bad, bad))[1]
 
 
 translates("cholesky", torchs_rule=True)(lambda x, upper: _cholesky(x, upper=upper)[0])
