@@ -13,7 +13,8 @@ the trace. So a function that changes what it reads is traced again at its next 
 import contextlib
 import sys
 import threading
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
+from types import FunctionType
 from typing import Any, Self
 
 from autodiff.guards import checks, generators
@@ -78,6 +79,25 @@ class Guards(checks.Checklist):
     def tensors(self) -> dict[int, Tensor]:
         """The Tensors that are guarded, by their places in what `read` returns. Only inside the `with` block."""
         return {self._places[node.place]: node.value for node, _ in self._walk.arrays if type(node.value) is Tensor}
+
+    def outline(self, describe: Callable[[Any], Any]) -> list[Any]:
+        """What is guarded, such that a like object may stand for another. Only inside the `with` block.
+
+        An array stands for what `describe` gives.
+        """
+        arrays = {id(contents): node.value for node, contents in self._walk.arrays}
+
+        def expectation(check: checks.Check) -> Any:
+            if id(check) in arrays:
+                return describe(arrays[id(check)])
+            if check.test not in (checks.OBJECT, checks.WEAK_REFERENCE):
+                return repr(check.expected)
+            value = check.expected if check.test == checks.OBJECT else check.expected()
+            return value if isinstance(value, type) else value.__code__ if type(value) is FunctionType else type(value)
+
+        return [
+            (check.source, check.key if is_plain(check.key) else None, expectation(check)) for check in self._checks
+        ]
 
     def reach_memory_of(self, tensors: Sequence[Tensor]) -> bool:
         """Whether any of these lies in an array that was there before the trace. Only inside the `with` block."""

@@ -176,7 +176,8 @@ class ObjectWalk(Walk):
         is_class = isinstance(node.value, type)
         for base in node.value.__mro__ if is_class else [node.value]:
             if not self._is_users(base):
-                self.note_names(() if is_library(base) else list(vars(base)))  # it may call what overrides its methods
+                if not is_library(base) or base.__module__ == "torch.autograd.function":
+                    self.note_names(list(vars(base)))  # it may call what overrides its methods
                 continue
             owner, reader = (self.builder.constant(base), read_class_attribute) if is_class else (node, read_attribute)
             for name, member in list(vars(base).items()):

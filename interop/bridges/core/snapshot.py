@@ -32,9 +32,6 @@ class Snapshot:
         # Most are a module's empty dicts of hooks.
         return [(x, old) for x, old in self._contents if (old or x) and not _same(_contents_of(x), old)]
 
-    def has_grown(self) -> bool:
-        return any(len(_contents_of(container)) > len(old) for container, old in self.changed_containers())
-
     def changed_attributes(self, is_own: IsOwn) -> list[tuple[Any, str, Any]]:
         """The instance, name and old value of each that the function changed, as opposed to another thread."""
         changed = []

@@ -15,7 +15,7 @@ from interop.bridges.torch.private import number_of
 from interop.modules.translate import private
 from interop.modules.translate.checks import Check
 from interop.modules.translate.enforcing import enforced, errors_of
-from interop.modules.translate.graph import STOP_GRADIENT, Node, Value, instances_in, nodes_behind
+from interop.modules.translate.graph import STOP_GRADIENT, Node, Value, are_same, instances_in, nodes_behind
 from interop.modules.translate.interception import JaxNode
 from interop.modules.translate.recorder import Recorder
 from tensor.nests.splitting import Positions
@@ -41,6 +41,9 @@ class Trace:
     @property
     def differentiable_inputs(self) -> Positions:
         return tuple(place for place, leaf in enumerate(self.leaves) if leaf is not None and leaf.requires_grad)
+
+    def whole_backward(self) -> Backward:
+        return self.backward(self.differentiable_outputs, self.differentiable_inputs)
 
     def backward(self, seeded: Positions, wanted: Positions) -> Backward:
         """From cotangents of the `seeded` outputs to the gradients of the `wanted` inputs, and perhaps of others."""
@@ -103,6 +106,15 @@ def is_customised(trace: Trace) -> bool:
     if recorder.is_customised or any(map(private.hooks_of, tensors)):
         return bool(trace.differentiable_outputs)
     return any(_is_users(node) or _has_hooks(node) for node in autograd_nodes(trace.sources))
+
+
+def have_same_derivative(*traces: Trace) -> bool:
+    """Whether both passes run the same ops in all of them. It is False if a backward pass cannot be traced."""
+    try:
+        passes = [(trace, trace.whole_backward()) for trace in traces]
+    except Exception:
+        return False
+    return are_same(*[(x.inputs + back.cotangents, [*x.outputs, *back.gradients.values()]) for x, back in passes])
 
 
 def why_no_forward_mode(trace: Trace) -> str | None:

@@ -1,4 +1,4 @@
-"""Acts on the outcome of a trace's checks: by raising wherever that can be done, and otherwise with NaN."""
+"""Acts on the outcome of a trace's checks: by raising wherever that can be done, and otherwise by giving NaN."""
 
 import functools
 from collections.abc import Sequence
@@ -61,7 +61,7 @@ def _require_now(passed: Array, errors: Errors) -> Array:
 
 def _require_compiled(passed: Array, errors: Errors, can_raise: bool) -> Array:
     def failure(error_type: type[Exception], message: str, rows: Array) -> Array:
-        return report(f"{error_type.__name__}: {message}", can_raise, rows)
+        return varying_alike([report(f"{error_type.__name__}: {message}", can_raise, rows)], [rows])[0]
 
     checks = _of_all_rows(passed)
     branches = [*[functools.partial(failure, *error) for error in errors], lambda rows: rows]
@@ -73,7 +73,8 @@ def _lower(context: Any, passed: Any, errors: Errors) -> Any:
     module = context.module_context
     function: Any = functools.partial(jnp.all, axis=-1)
     if tuple(module.platforms) == ("cpu",) and not module.lowering_parameters.for_export:
-        is_alone = getattr(module.axis_context, "num_devices", None) == 1
+        devices = module.axis_context
+        is_alone = (devices.mesh.size if hasattr(devices, "mesh") else getattr(devices, "num_devices", None)) == 1
         function = functools.partial(_require_compiled, errors=errors, can_raise=is_alone)
     return mlir.lower_fun(function, multiple_results=False)(context, passed)
 

@@ -137,10 +137,10 @@ def _refuse_derivative(reason: str, *_: Any) -> Any:
 def with_torchs_backward(trace: Trace) -> Callable[[Sequence[Any]], list[Any]]:
     """Runs a trace whose backward pass the user has customised. That pass is traced now, as part of the snapshot."""
     try:
-        can_transpose = _is_linear(trace.backward(trace.differentiable_outputs, trace.differentiable_inputs))
+        can_transpose = _is_linear(trace.whole_backward())
     except Exception as error:  # a function that is only ever called needs no backward pass
         reason = f"tracing the backward pass raised {type(error).__name__}: {error}"
-        return lambda arrays: _without_any_derivative(trace, reason, arrays)
+        return lambda arrays: without_any_derivative(trace, reason, arrays)
     obstacle = why_no_forward_mode(trace) if can_transpose else "its backward pass is not linear"
     if obstacle is None:
         return functools.partial(_with_forward_rule, trace)
@@ -149,12 +149,12 @@ def with_torchs_backward(trace: Trace) -> Callable[[Sequence[Any]], list[Any]]:
 
 def has_linear_backward(trace: Trace) -> bool:
     try:
-        return _is_linear(trace.backward(trace.differentiable_outputs, trace.differentiable_inputs))
+        return _is_linear(trace.whole_backward())
     except NotImplementedError:
         return False
 
 
-def _without_any_derivative(trace: Trace, reason: str, arrays: Sequence[Any]) -> list[Any]:
+def without_any_derivative(trace: Trace, reason: str, arrays: Sequence[Any]) -> list[Any]:
     return run(trace.inputs, [_without_derivative(reason, array) for array in arrays], trace.outputs, is_bare=True)
 
 

@@ -69,6 +69,10 @@ class Snapshot:
         replacements = {id(self.placeholders[name]): tensor for name, tensor in tensors.items()}
         return _moved_to(self._copy(self.module, replacements | self._watched), self._fn)
 
+    def guards_of(self, fn: Any, statics: list[Any]) -> Guards:
+        """Of all that can change a call's result, for what `function_on` has returned."""
+        return Guards(None, [[fn], *statics]) if self._is_of_module else Guards(fn, statics)
+
     def has_changed(self) -> bool:
         with torch.enable_grad():  # the guard of a tensor tells whether it needs a gradient
             return _settings() != self._settings or not self._guards.hold(self._guarded[1])

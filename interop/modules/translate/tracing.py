@@ -8,21 +8,33 @@ from typing import Any, NoReturn
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 import torch
 
+from autodiff.guards.fingerprints import fingerprint
 from interop.bridges.core import snapshot as undoing
 from interop.bridges.core.call import Withheld
 from interop.bridges.core.signature import jax_narrows
 from interop.modules.translate import private
-from interop.modules.translate.backward import Trace, check_hidden_writes, is_customised, trace_of_hooks
+from interop.modules.translate.backward import (
+    Trace,
+    check_hidden_writes,
+    have_same_derivative,
+    is_customised,
+    trace_of_hooks,
+)
 from interop.modules.translate.checks import Check
 from interop.modules.translate.draws import Draws
 from interop.modules.translate.enforcing import errors_of
 from interop.modules.translate.errors import refusal, users_line
 from interop.modules.translate.graph import NO_DERIVATIVE, Value, are_same, computed
 from interop.modules.translate.interception import Interception
-from interop.modules.translate.interpreter import has_linear_backward, is_wide, run, with_torchs_backward
+from interop.modules.translate.interpreter import (
+    has_linear_backward,
+    is_wide,
+    run,
+    with_torchs_backward,
+    without_any_derivative,
+)
 from interop.modules.translate.private import is_traced
 from interop.modules.translate.recorder import Recorder
 from interop.modules.translate.sharding import with_automatic_axes
@@ -33,6 +45,9 @@ from tensor.nests.splitting import Layout, Positions, selected, split
 
 # In torch the write would show in both arguments, and in JAX in neither.
 _PASSED_TWICE = "it writes to an array that is passed twice; pass a copy for one of them"
+_READS_WHAT_IT_CHANGES = "its result depends on an attribute or a variable that it changes; keep such state in a buffer"
+_KEEPS_CHANGING = "each call counts or collects something that it reads; keep such state in a buffer, or return it"
+_BACKWARD_HAS_STATE = "the backward pass changes an attribute or a variable that the next pass reads"
 
 
 class TracedCall:
@@ -76,17 +91,29 @@ class TracedCall:
             state = {name: self._state_tensor(name) for name in self._state}
         fn, before = snapshot.function_on(state), undoing.Snapshot()
         before.extend([fn, *self._arguments.others()])
+        call_again = functools.partial(self._call_again, fn, state, copies_arguments)
         try:
             with snapshot.as_it_was():
+                at_start = self._surroundings(fn)
                 trace = self._call(fn, state, copies_arguments)
+                after_call = self._surroundings(fn)
                 has_changes = bool(before.changed_containers() or before.changed_attributes(is_traced))
-                if has_changes or snapshot.has_changed():
-                    trace = self._call_again(trace, fn, state, copies_arguments)
+                if has_changes or after_call != at_start:  # a cache or a log is harmless
+                    first, trace = trace, call_again()
+                    if not are_same((first.inputs, first.outputs), (trace.inputs, trace.outputs)):
+                        raise refusal(snapshot.name, _READS_WHAT_IT_CHANGES, users_line())
+                    if self._surroundings(fn) != after_call:
+                        raise refusal(snapshot.name, _KEEPS_CHANGING, users_line())
                 snapshot.check_constants([tensor for tensor, _ in recorder.outside.values()])
                 check_hidden_writes(trace)
                 for tensor in state.values():
                     recorder.memory.storage_of(tensor).why_read_only = "the backward pass writes to the module"
                 custom = with_torchs_backward(trace) if is_customised(trace) else None
+                after_step = after_call if custom is None else self._surroundings(fn)
+                if after_step != after_call and not (
+                    have_same_derivative(trace, call_again()) and self._surroundings(fn) == after_step
+                ):
+                    custom = functools.partial(without_any_derivative, trace, _BACKWARD_HAS_STATE)
                 unused = self._interception.without_derivative + self._refused_for_hooks(state)
         finally:
             before.restore(is_traced, expects_changes=False)
@@ -155,7 +182,7 @@ class TracedCall:
                     recorder.memory.storage_of(arguments[first]).why_read_only = _PASSED_TWICE
             args, kwargs = self._arguments.fill(arguments)
             old = {name: recorder.value_of(tensor) for name, tensor in state.items()}
-            recorder.checks = []
+            recorder.checks, recorder.sources = [], None
             with self._interception:
                 result = fn(*args, **kwargs)
             tensors, layout = split(result, lambda leaf: isinstance(leaf, torch.Tensor))
@@ -172,8 +199,7 @@ class TracedCall:
             sources = tensors + [None] * len(checks)
             return Trace(recorder, inputs, list(map(self._leaves.get, inputs)), outputs, sources)
 
-    def _call_again(self, first: Trace, fn: Any, state: dict[str, Any], copies_arguments: bool) -> Trace:
-        """The code has changed something around it. A cache or a log is harmless, unless it changes the next result."""
+    def _call_again(self, fn: Any, state: dict[str, Any], copies_arguments: bool) -> Trace:
         with self._recorder.recording():
             for name in self.updated:
                 owner, _, attribute = name.rpartition(".")
@@ -181,28 +207,17 @@ class TracedCall:
                 setattr(module_of(fn).get_submodule(owner), attribute, state[name])
         # With another key and other arguments, it shows if the second call reads what the first one got.
         self._recorder.draws, self._arrays = Draws(), [dataclasses.replace(value) for value in self._arrays]
-        between = undoing.Snapshot()
-        between.extend([module_of(fn)])
-        second = self._call(fn, state, copies_arguments)
-        if self._keeps_changing(between):
-            reason = "each call counts or collects something in an attribute; keep such state in a buffer, or return it"
-            raise refusal(self._snapshot.name, reason, users_line())
-        if not are_same((first.inputs, first.outputs), (second.inputs, second.outputs)):
-            reason = "its result depends on an attribute or a variable that it changes; keep such state in a buffer"
-            raise refusal(self._snapshot.name, reason, users_line())
-        return second
+        return self._call(fn, state, copies_arguments)
 
-    def _keeps_changing(self, before: undoing.Snapshot) -> bool:
-        """Whether a container has grown or a number has changed. That could switch a branch at any later call."""
+    def _surroundings(self, fn: Any) -> list[Any]:
+        """All that the code can read. If a call leaves this as it found it, every later call runs the same ops."""
 
-        def numbers_of(value: Any) -> Any:
-            if is_traced(value):
-                value = self._recorder.numbers_of(value)
-            is_numbers = isinstance(value, int | float | np.number | np.ndarray | torch.Tensor)
-            return repr(value.tolist() if hasattr(value, "tolist") else value) if is_numbers else None
+        def describe(array: Any) -> Any:
+            numbers = self._recorder.numbers_of(array) if is_traced(array) else array
+            return (array.shape, array.dtype) if numbers is None else fingerprint(numbers)
 
-        replaced = before.replaced_entries(is_traced)
-        return before.has_grown() or any(numbers_of(old) != numbers_of(holder[key]) for holder, key, old in replaced)
+        with self._snapshot.guards_of(fn, self._arguments.others()) as guards:
+            return guards.outline(describe)
 
     def _buffer(self, module: Any, name: str, old: torch.Tensor) -> torch.Tensor:
         new = module.get_buffer(name)

@@ -2,6 +2,7 @@
 
 import jax
 import numpy as np
+import pytest
 import torch
 from jax.sharding import AxisType, NamedSharding
 from jax.sharding import PartitionSpec as P
@@ -58,9 +59,10 @@ def check(module, how):
 def check_a_bad_index():
     lookup, mesh = interop.translate(lambda i: torch.ones(3)[i]), jax.make_mesh((4,), ("data",), (AxisType.Auto,))
     indices = jax.device_put(np.arange(4, dtype=np.int32), NamedSharding(mesh, P("data")))
-    assert np.isnan(jax.jit(lookup)(indices)).all()
     each_alone = jax.shard_map(lookup, mesh=mesh, in_specs=P("data"), out_specs=P("data"))
-    assert np.isnan(jax.jit(each_alone)(indices)).tolist() == [False, False, False, True]
+    for function, spoilt in ((lookup, [0, 1, 2, 3]), (jax.vmap(lookup), [3]), (each_alone, [3])):
+        with pytest.warns(RuntimeWarning, match=r"(?s)out of range for size 3.*torch.ones\(3\)\[i\]"):
+            assert np.isnan(jax.jit(function)(indices)).nonzero()[0].tolist() == spoilt
 
 
 if __name__ == "__main__":

@@ -313,3 +313,64 @@ def test_a_singular_determinant_has_its_true_gradient():
     (expected,) = torch.autograd.grad(torch.linalg.det(x), x, create_graph=True)
     assert_close(jax.grad(interop.translate(torch.linalg.det))(interop.to_jax(x.detach())), expected)
     assert expected.any()
+
+
+def test_a_value_that_the_backward_pass_refuses_raises():
+    class Solving(Reversal):
+        @staticmethod
+        def forward(context, x):
+            context.save_for_backward(x)
+            return x.clone()
+
+        @staticmethod
+        def backward(context, gradient):
+            return torch.linalg.solve(context.saved_tensors[0].diag(), gradient)
+
+    gradient = jax.grad(interop.translate(lambda x: Solving.apply(x).sum()))
+    assert gradient(jnp.array([2.0, 4])).tolist() == [0.5, 0.25]
+    with pytest.raises((jax.errors.JaxRuntimeError, ValueError), match="singular"):
+        gradient(jnp.zeros(2)).block_until_ready()
+
+
+def test_what_a_functions_backward_pass_reads_is_part_of_the_snapshot():
+    class Scaling(Reversal):
+        factor = 2
+        backward = staticmethod(lambda context, gradient: Scaling.factor * gradient)
+
+    translated = interop.translate(lambda x: Scaling.apply(x))
+    Scaling.factor = 3
+    with pytest.raises(RuntimeError, match="has changed since it was translated"):
+        jax.grad(translated)(1.0)
+
+
+class Hooked(nn.Module):
+    def __init__(self, hook):
+        super().__init__()
+        self.hook, self.steps, self.last = hook, 0, None
+
+    def forward(self, x):
+        y = 2 * x
+        y.register_hook(lambda gradient: self.hook(self, gradient))
+        return y
+
+
+def warming_up(module, gradient):
+    module.steps += 1
+    return gradient if module.steps < 100 else -gradient
+
+
+def with_momentum(module, gradient):
+    last, module.last = module.last, gradient
+    return gradient if last is None else gradient + last
+
+
+@pytest.mark.parametrize("hook", [warming_up, with_momentum])
+def test_a_backward_pass_with_state_raises(hook):
+    translated = interop.translate(Hooked(hook))
+    assert translated(jnp.array(1.0)) == 2
+    with pytest.raises(NotImplementedError, match="the backward pass changes an attribute"):
+        jax.grad(translated)(1.0)
+
+
+def test_a_hook_may_keep_the_last_gradient():
+    assert jax.grad(interop.translate(Hooked(lambda module, gradient: setattr(module, "last", gradient))))(1.0) == 2

@@ -1,6 +1,7 @@
 """Views, writes, dtypes and constants behave as in torch."""
 
 import copy
+import functools
 import random
 
 import jax
@@ -201,6 +202,57 @@ def test_a_value_that_torch_refuses_raises(function, error):
         translated(x, jnp.array([-1]))
     with pytest.raises(XLA_ERRORS, match=rf"(?s){error.__name__}.*lambda x, i"):
         jax.jit(translated)(x, jnp.array([-1])).block_until_ready()
+
+
+@pytest.mark.parametrize(
+    ("function", "cause"),
+    [
+        (lambda p: F.binary_cross_entropy(p, torch.ones(2)), "an input of"),
+        (lambda p: torch.multinomial(p, 1), "negative, not finite"),
+        (lambda p: torch.bernoulli(p), "a probability of"),
+        (lambda p: torch.normal(0, p), "a standard deviation of"),
+        (lambda p: torch.poisson(p), "a rate of"),
+        (lambda p: torch.distributions.Normal(0, p).mean, "a parameter of a distribution"),
+        (lambda p: torch.distributions.Exponential(1.0).log_prob(p), "outside the support"),
+        (lambda p: F.gaussian_nll_loss(p, p, p), "a variance of"),
+        (lambda p: torch._assert_async(p[0] > 0, "my own words") or p, "my own words"),
+        (lambda p: torch.linalg.cholesky_ex(p.diag(), check_errors=True).L, "not positive definite"),
+        (lambda p: torch.linalg.svdvals(p.sqrt().diag()), "has not converged"),
+        (lambda p: F.multi_margin_loss(p[None], p[:1].floor().long()), "out of range"),
+        (lambda p: F.max_unpool1d(p[None], p[None].floor().long(), 2), "out of range"),
+        (lambda p: F.embedding_bag(torch.arange(2), p.diag(), (p < 0).long()), "the offsets of"),
+        (lambda p: p.masked_scatter(p < 0, p[:1]), "more elements than the source"),
+        (lambda p: p.repeat_interleave((p > 0).long(), output_size=2), "do not add up"),
+    ],
+)
+def test_torchs_other_checks_of_values_are_made(function, cause):
+    translated = functools.partial(interop.translate(function).apply_stateful, {}, {}, jax.random.key(0))
+    translated(np.full(2, 0.5, np.float32))
+    with pytest.raises((RuntimeError, ValueError, IndexError)) as refused:
+        function(torch.full([2], -0.5))
+    with pytest.raises((refused.type, IndexError), match=rf"(?s){cause}.*lambda p"):
+        translated(np.full(2, -0.5, np.float32))
+
+
+def test_a_failed_cholesky_factorisation_tells_where():
+    matrices = torch.stack([torch.where(torch.arange(5) == row, -1.0, 1).diag() for row in range(6)])
+    info = interop.translate(lambda x: torch.linalg.cholesky_ex(x).info)(matrices)
+    assert info.tolist() == torch.linalg.cholesky_ex(matrices).info.tolist() == [1, 2, 3, 4, 5, 0]
+
+
+def test_a_bad_index_that_is_known_when_compiling_raises():
+    lookup, bad = interop.translate(lambda x, i: x[i]), jnp.array([3])
+    with pytest.raises(XLA_ERRORS, match="out of range"):
+        jax.jit(lambda x: lookup(x, bad))(jnp.ones(3)).block_until_ready()
+
+
+def test_an_array_that_is_passed_twice_is_one_tensor():
+    x = jnp.ones(2)
+    translated = interop.translate(lambda a, b: a * b if a is b else a + b)
+    assert translated(x, x).tolist() == [1, 1] and translated(x, x + 0).tolist() == [2, 2]
+    assert jax.grad(lambda x: translated(x, x).sum())(3 * x).tolist() == [6, 6]
+    with pytest.raises(NotImplementedError, match="passed twice"):
+        interop.translate(lambda a, b: a.add_(1) + b)(x, x)
 
 
 def test_a_bad_index_raises_under_each_transform_and_is_nan_once_exported():

@@ -130,6 +130,12 @@ def test_state_outside_buffers_raises(update):
         (0, lambda state, x: state + 1, int),
         (torch.zeros(()), lambda state, x: state + 1, int),
         ([], lambda state, x: state.append(x) or state, len),
+        ((), lambda state, x: (*state, x), len),
+        ({"steps": 0}, lambda state, x: {"steps": state["steps"] + 1}, lambda state: state["steps"]),
+        (list(range(50)), lambda state, x: [state.pop(), state][1], len),
+        (np.zeros(1), lambda state, x: np.add(state, 1, out=state), sum),
+        (torch.zeros(0), lambda state, x: torch.cat([state, x]), len),
+        ((None, None, None), lambda state, x: (*state[1:], x), lambda state: 100 * (state[0] is not None)),
     ],
 )
 def test_state_that_only_a_later_call_would_show_raises(start, advance, count):
@@ -142,6 +148,24 @@ def test_state_that_only_a_later_call_would_show_raises(start, advance, count):
     module.state = start
     with pytest.raises(NotImplementedError, match="keep such state in a buffer"):
         interop.translate(module)(jnp.ones(2))
+
+
+def test_a_counter_outside_a_module_raises():
+    steps = 0
+
+    def warming_up(x):
+        nonlocal steps
+        steps += 1
+        return x if steps < 100 else 2 * x
+
+    with pytest.raises(NotImplementedError, match="keep such state in a buffer"):
+        interop.translate(warming_up)(jnp.ones(2))
+
+
+def test_features_may_be_collected_by_a_hook():
+    layer, features = nn.ReLU(), {}
+    layer.register_forward_hook(lambda module, inputs, output: features.update(relu=output))
+    assert interop.translate(lambda x: layer(x) + features["relu"])(jnp.ones(1)).tolist() == [2]
 
 
 def test_an_attribute_that_only_shows_the_last_call_is_harmless():
