@@ -230,11 +230,11 @@ class StandIn:
         to_capsule, from_capsule = _jax.buffer_to_dlpack_managed_tensor, _jax.dlpack_managed_tensor_to_buffer
         buffer_capsule = _jax.ffi.Buffer.__dlpack__
 
-        def export(array, stream=None):
+        def export(array, stream=None, **options):
             if stream is None or array.device != gpu:
-                return to_capsule(array, None)
+                return to_capsule(array, None, **options)
             timeline.wait(stream, XLA_COMPUTE)
-            return _labelled(to_capsule(array, None), self.label)
+            return _labelled(to_capsule(array, None, **options), self.label)
 
         def take(capsule, device, stream, *options):
             if _device_in(capsule)[0] == CUDA:
@@ -251,9 +251,11 @@ class StandIn:
 
         _jax.buffer_to_dlpack_managed_tensor, _jax.dlpack_managed_tensor_to_buffer = export, take
         jax.dlpack.from_dlpack = take_publicly
+        # Only a GPU uses these two, so nothing else would notice that a release had dropped them.
+        assert jax.Device.get_stream_for_external_ready_events and _jax.ffi.ExecutionContext.stream
         jax.Device.get_stream_for_external_ready_events = lambda device: next(imports)
-        _jax.ffi.Buffer.__dlpack__ = lambda buffer, **options: _labelled(buffer_capsule(buffer, **options), CUDA)
         _jax.ffi.ExecutionContext.stream = XLA_COMPUTE
+        _jax.ffi.Buffer.__dlpack__ = lambda buffer, **options: _labelled(buffer_capsule(buffer, **options), CUDA)
 
     def _change_torch(self):
         timeline, move = self.timeline, torch.Tensor.to
