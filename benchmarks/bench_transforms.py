@@ -57,7 +57,9 @@ def per_sample_gradients(loss, weights, inputs):
     ours = interop.to_tensor(theirs)
     with_us = autodiff.vmap(autodiff.grad(lambda *arguments: loss(xp.nn, *arguments)), (None, 0, 0))
     with_torch = torch.func.vmap(torch.func.grad(lambda *arguments: loss(F, *arguments)), (None, 0, 0))
-    torch.testing.assert_close(interop.to_torch(with_us(*ours)), with_torch(*theirs), atol=1e-4, rtol=1e-3)
+    # In float32, rounding can change which element of a window is the largest.
+    wide = interop.map_arrays(lambda x: x.double() if x.is_floating_point() else x, theirs)
+    torch.testing.assert_close(interop.to_torch(with_us(*wide)), with_torch(*wide))
     return lambda _: with_us(*ours), lambda _: with_torch(*theirs)
 
 

@@ -9,7 +9,7 @@ from tensor.ops.creation import FULL_LIKE, RANGE_LIKE
 from tensor.ops.elementwise import isnan
 from tensor.ops.manipulation import RESHAPE
 from tensor.ops.operands import cast, with_extent
-from tensor.ops.pooling import WINDOW_MAX, tap_axis
+from tensor.ops.pooling import WINDOW_MAX, tap_axis, taps_of
 from tensor.ops.searching import WHERE
 from tensor.ops.statistical import MAX
 from tensor.ops.windows import ADD_WINDOWS, WINDOWS, Window
@@ -20,8 +20,9 @@ def _to_first_maximum(g: Tensor, taps: Tensor, out: Tensor, window: Window) -> T
     axis = tap_axis(taps, window)
     kept_shape = with_extent(taps.shape, axis, 1)
     countdown = cast(window.taps - RANGE_LIKE(g, window.taps), DTYPES["uint8"] if window.taps < 256 else INT64)
-    is_inside = WINDOWS(FULL_LIKE(g, window.extents, True, BOOL), window, False)
-    priority = RESHAPE(countdown, (window.taps, *[1] * len(window.size))) * is_inside
+    priority = RESHAPE(countdown, (window.taps, 1, *[1] * len(window.size)))
+    if window.padded != window.extents:
+        priority = priority * taps_of(FULL_LIKE(g, window.extents, True, BOOL), window, False)
     claims = ((taps == RESHAPE(out, kept_shape)) | isnan(taps)) * priority
     return WHERE(claims == MAX(claims, (axis,), True), RESHAPE(g, kept_shape), 0)
 

@@ -16,7 +16,7 @@ from tensor.engine.dispatch import Primitive
 from tensor.engine.operand_rules import FLOATING
 from tensor.engine.promotion import FLOAT64, common_dtype, is_floating, widened
 from tensor.engine.recording import current_trace
-from tensor.engine.storage import is_on_host
+from tensor.engine.storage import alias_of, is_on_host
 from tensor.ops.creation import EMPTY_LIKE
 from tensor.ops.linear_algebra import MATMUL
 from tensor.ops.manipulation import PERMUTE_DIMS, RESHAPE
@@ -74,6 +74,8 @@ def _by_parts(compute: Callable[[Tensor], Tensor], x: Tensor, weight: Tensor, wi
         part = _swapped(part, axis)
         if not is_on_host(part):
             return +part  # not a view, which a write would have to follow
+        if x.shape[_batch_axis(x, window)] == 1:  # as under vmap of one example, where the swap has moved nothing
+            return alias_of(part)
         if result is None:
             result = EMPTY_LIKE(part, with_extent(part.shape, axis, x.shape[_batch_axis(x, window)]), part.dtype)
         result[index] = part
@@ -118,8 +120,8 @@ def _conv_transpose(y: Tensor, weight: Tensor, *, window: Window) -> Tensor:
 
 def _conv_weight(x: Tensor, y: Tensor, *, window: Window) -> Tensor:
     channels = x.shape[-1 - len(window.size)]
-    products = (MATMUL(_rows(y[index], window), _columns(x[index], window).mT) for index in _parts(x, channels, window))
-    total = functools.reduce(operator.iadd, products)
+    products = (MATMUL(_columns(x[index], window), _rows(y[index], window).mT) for index in _parts(x, channels, window))
+    total = functools.reduce(operator.iadd, products).mT  # BLAS is a little quicker this way round
     return +RESHAPE(total, (*total.shape[:-1], channels, *window.size))
 
 

@@ -10,13 +10,25 @@ from tensor.engine.operand_rules import WIDENED
 from tensor.engine.promotion import BOOL, is_floating, widened
 from tensor.ops.creation import FULL_LIKE
 from tensor.ops.data_types import iinfo
+from tensor.ops.manipulation import RESHAPE
 from tensor.ops.operands import cast, in_working_precision, real_tensor, rounded_like
 from tensor.ops.statistical import MAX, SUM
 from tensor.ops.windows import WINDOWS, Padding, PerAxis, Window, make_window, require_fit
 
 
 def tap_axis(taps: Tensor, window: Window) -> int:
-    return taps.ndim - 1 - len(window.size)
+    return taps.ndim - 2 - len(window.size)
+
+
+def taps_of(x: Tensor, window: Window, fill: Any) -> Tensor:
+    """(taps, planes, *counts). With all the leading axes behind the taps, each op on those has long runs of memory."""
+    planes = math.prod(x.shape[: -len(window.size)])
+    return WINDOWS(RESHAPE(x, (planes, *window.extents)), window.with_first_axis(planes), fill)
+
+
+def _shaped_for(x: Tensor, pooled: Tensor) -> Tensor:
+    """With the leading axes of `x` in the place of the planes."""
+    return RESHAPE(pooled, (*x.shape[: 1 - pooled.ndim], *pooled.shape[1:]))
 
 
 # Unlike `max`, it gives the whole gradient to the first of several equal taps, as torch's pooling does.
@@ -71,12 +83,11 @@ def max_pool(
     window = _rounded_up(window) if ceil_mode else window
     require_fit(window)
     lowest = -math.inf if is_floating(x.dtype) else False if x.dtype is BOOL else iinfo(x.dtype).min
-    return cast(WINDOW_MAX(WINDOWS(cast(x, widened(x.dtype)), window, lowest), window), x.dtype)
+    return cast(_shaped_for(x, WINDOW_MAX(taps_of(cast(x, widened(x.dtype)), window, lowest), window)), x.dtype)
 
 
 def _sums(x: Tensor, window: Window) -> Tensor:
-    taps = WINDOWS(x, window, 0)
-    return SUM(taps, (tap_axis(taps, window),), False)
+    return _shaped_for(x, SUM(taps_of(x, window, 0), (0,), False))
 
 
 def avg_pool(

@@ -60,6 +60,32 @@ def test_uneven_padding(options, widths):
     )
 
 
+@pytest.mark.parametrize("space", [(1,), (4, 1), (3, 2), (2, 3, 7)])
+def test_a_tap_past_the_end_of_a_row_reads_padding(space):
+    ours, theirs = nn.conv, getattr(functional, f"conv{len(space)}d")
+    x, weight = normal(1, 2, *space), normal(2, 2, *[3] * len(space))
+    assert_same_with_gradients(*(lambda x, w, f=f: f(x, w, padding=3, dilation=3) for f in (ours, theirs)), x, weight)
+    x[(0,) * x.ndim] = torch.nan
+    ours, theirs = nn.max_pool, getattr(functional, f"max_pool{len(space)}d")
+    torch.testing.assert_close(interop.to_torch(ours(x, 3, 1, 1)), theirs(x, 3, 1, 1), equal_nan=True)
+
+
+@pytest.mark.parametrize("batch", [1, 2])
+def test_results_can_be_written_on_the_tape(batch):
+    def written(conv, pool):
+        def function(x, weight):
+            y = conv(x, weight, padding=1)
+            y[0, 1] *= 3
+            pooled = pool(y, 2)
+            pooled[0, 0] *= 2
+            return pooled
+
+        return function
+
+    ours, theirs = written(nn.conv, nn.max_pool), written(functional.conv2d, functional.max_pool2d)
+    assert_same_with_gradients(ours, theirs, normal(batch, 2, 4, 4), normal(3, 2, 3, 3))
+
+
 @eager_and_jit
 def test_an_empty_batch(transform):
     def loss(x, weight):
