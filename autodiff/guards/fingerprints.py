@@ -13,6 +13,7 @@ from autodiff.guards.library import package_of
 from tensor.engine import storage
 from tensor.engine.array import Tensor, values_of
 from tensor.engine.dispatch import as_values
+from tensor.exchange.frameworks.registry import framework_named
 
 METADATA = frozenset({"shape", "ndim", "dtype", "device"})
 _CHECKSUM_BLOCK = 1 << 22
@@ -83,9 +84,9 @@ def _torch_fingerprint(array: Any) -> int | None:
     if array.layout is not torch.strided:
         entries = array.detach().to_sparse_coo().coalesce()
         return hash((fingerprint(entries.indices()), fingerprint(entries.values())))
-    if array.is_cuda and not array.is_quantized:
-        return hash((array.shape, array.dtype, device_checksum(array)))
     try:
+        if array.is_cuda and not array.is_quantized:
+            return hash((array.shape, array.dtype, framework_named("torch").on_real_values(device_checksum, array)))
         return fingerprint(values_of(as_values(array)))
     except (BufferError, TypeError):
         return None

@@ -294,6 +294,11 @@ class Torch(Framework):
     def sharding_module(self) -> Any:
         return importlib.import_module("tensor.exchange.frameworks.torch.shards")
 
+    def on_real_values(self, work: Any, array: Any) -> Any:
+        """`work(array)` for a tensor with values of its own, unseen by any mode that fakes or watches ops."""
+        _refuse_unreadable(array)
+        return private.outside_modes(work, array) if private.can_leave_modes() else work(array)
+
     def is_differentiated(self, array: Any) -> bool:
         """Whether torch is taking a derivative through the tensor, in either mode."""
         if array.requires_grad and torch.is_grad_enabled():

@@ -354,6 +354,10 @@ def outside_modes(work: Any, *arguments: Any) -> Any:
         return work(*arguments)
 
 
+def can_leave_modes() -> bool:
+    return _passes(lambda: True)
+
+
 def _passes(*checks: Any) -> bool:
     try:
         return all(outside_modes(check) for check in checks)
