@@ -44,7 +44,7 @@ test-newest: $(NEWEST)/.ready $(NEWEST_WHEEL)
 		$(NEWEST)/bin/python $(PYTEST) -o pythonpath= -m "not install and not base_only"
 
 # The tests that touch the frameworks, on the oldest version set. It has .venv's Python, and so its compiled modules.
-OLDEST_TESTS := tests/interop tests/autodiff/compilation tests/tensor
+OLDEST_TESTS := tests/interop tests/autodiff tests/tensor tests/test_stand_in.py
 
 test-oldest: build $(OLDEST)/.ready
 	PYTHONPATH="$(CURDIR)" $(OLDEST)/bin/python $(PYTEST) -m "not wheel and not install and not base_only" $(OLDEST_TESTS)

@@ -1,3 +1,4 @@
+import gc
 import os
 from importlib.metadata import version
 
@@ -20,6 +21,22 @@ os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
 if release_of("jaxlib") < (0, 11):
     os.environ.setdefault("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1")
     os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    gc.disable()  # importing the frameworks makes a million objects, and hardly any garbage
+    try:
+        return (yield)
+    finally:
+        gc.enable()
+
+
+@pytest.fixture(scope="module", autouse=True)
+def older_objects_frozen():
+    """Each `gc.collect()` would otherwise walk all that the imports and the earlier tests have left, for a second."""
+    gc.collect()
+    gc.freeze()
 
 
 def pytest_runtest_setup(item):

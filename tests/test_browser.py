@@ -12,6 +12,8 @@ import pytest
 from tests.displays import DISPLAYS
 from tests.isolation import ROOT
 
+pytestmark = pytest.mark.base_only
+
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 FLAGS = [
     "--headless",

@@ -7,6 +7,8 @@ import pytest
 
 from tests.isolation import ROOT
 
+pytestmark = pytest.mark.base_only
+
 CONFIGURATION = """
 [tool.importlinter]
 root_packages = ["sample"]

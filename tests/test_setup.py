@@ -10,6 +10,8 @@ import pytest
 
 from tests.isolation import ROOT
 
+pytestmark = pytest.mark.base_only
+
 BUILD = """
 import runpy, sys, setuptools.command.build_ext as command
 command.build_ext.build_extension = lambda self, extension: print(extension.name, extension.extra_compile_args)

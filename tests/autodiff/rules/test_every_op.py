@@ -68,6 +68,7 @@ def assert_close(results, expected, tolerance):
         np.testing.assert_allclose(result, wanted, rtol=0, atol=atol, equal_nan=False, strict=True)
 
 
+@pytest.mark.base_only  # the rules are made of ops, whose values every set checks
 @pytest.mark.usefixtures("both_ways")
 @pytest.mark.parametrize(("recipe", "kind"), CASES, ids=[f"{recipe.name}-{kind}" for recipe, kind in CASES])
 @settings(max_examples=6)

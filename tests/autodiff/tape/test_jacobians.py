@@ -25,6 +25,7 @@ def assert_close(found, expected):
         np.testing.assert_allclose(one, other, rtol=0, atol=1e-9 * np.abs(other).max(initial=1), strict=True)
 
 
+@pytest.mark.base_only
 @pytest.mark.parametrize(("recipe", "kind"), CASES, ids=[f"{recipe.name}-{kind}" for recipe, kind in CASES])
 @settings(max_examples=3)
 @given(data=st.data())

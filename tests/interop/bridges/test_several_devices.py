@@ -26,7 +26,7 @@ LAYERS = {
 def test_on_four_devices():
     finished = run_python(
         *("-m", "pytest", "-q", "-o", "pythonpath=", __file__, "-k", "not test_on_four_devices"),
-        XLA_FLAGS="--xla_force_host_platform_device_count=4",
+        XLA_FLAGS=os.environ.get("XLA_FLAGS", "") + " --xla_force_host_platform_device_count=4",
     )
     assert finished.returncode == 0 and "skipped" not in finished.stdout, finished.stdout
 

@@ -88,6 +88,7 @@ DIFFERENTIABLE = [
 ]
 
 
+@pytest.mark.base_only
 @pytest.mark.parametrize("recipe", DIFFERENTIABLE, ids=lambda recipe: recipe.name)
 @settings(max_examples=3)
 @given(data=st.data())
