@@ -40,7 +40,7 @@ def require_callee_names() -> None:
         base_of(torch.Tensor)
         next_node_number()
         saved_tensor_hooks()
-        operator.attrgetter("_sequence_nr", "_raw_saved_result")(vars(torch._C._functions)["ExpBackward0"])
+        operator.attrgetter("ExpBackward0._sequence_nr", "ExpBackward0._raw_saved_result")(torch._C._functions)
         torch_attributes.look_up_all(torch.Tensor, torch.nn.Module())
 
 
