@@ -73,8 +73,9 @@ def _map(row: Row, error_map: ErrorMap) -> markup.Markup:
     scale = heat_map.Scale(errors, is_about_zero=True)
     over = f", over axes {error_map.axes[0]} and {error_map.axes[1]}" if len(extents) > 2 else ""
     title = note("abs(a - b)" if "complex" in "".join(row.dtypes) else "a - b", " of ", code(name(row.path)), over)
-    legend = markup.element("div", markup.flow(*scale.legend(False), gap=8), style="font-size:12px;max-width:280px")
-    return markup.block(title, heat_map.image(errors, scale, height, width, 240), legend)
+    legend = markup.element("div", markup.flow(*scale.legend(False), gap=8), style="font-size:12px")
+    image = heat_map.image(errors, scale, height, width, 240)
+    return markup.element("div", title, image, legend, style="max-width:300px")  # a long path wraps
 
 
 def as_html(comparison: Comparison) -> str:
@@ -87,7 +88,7 @@ def as_html(comparison: Comparison) -> str:
     return markup.card(
         _verdict(comparison),
         [badge(text, _colour(status)) for status, text in _tally(rows)],
-        markup.flow(*panels, align="flex-start") if panels else "",
+        markup.element("div", *panels, style="display:flex;gap:16px;overflow-x:auto") if panels else "",
         markup.table(_HEADINGS, table) if table else "",
         (rest := _rest(rows)) and note(rest),
     )
