@@ -136,6 +136,7 @@ def test_output_is_no_view_of_the_callees_state():
     assert [result.sum() for result in results] == [16, 16]
 
 
+@pytest.mark.needs("torch", "2.13")
 def test_large_inputs_are_not_copied():
     addresses = []
     f = torch_function(lambda x: (x.sin().sum(), addresses.append(x.const_data_ptr()))[0])
