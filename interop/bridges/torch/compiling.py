@@ -170,7 +170,7 @@ def _replacing(nest: Any, old: int | None, new: int | None) -> Any:
         return type(nest)({key: _replacing(item, old, new) for key, item in nest.items()})
     if type(nest) in (tuple, list):
         return type(nest)([_replacing(item, old, new) for item in nest])
-    if isinstance(nest, tuple) and hasattr(type(nest), "_fields"):
+    if isinstance(nest, tuple) and hasattr(nest, "_fields"):
         return type(nest)(*[_replacing(item, old, new) for item in nest])
     return new if type(nest) is type(old) and nest == old else nest
 

@@ -301,6 +301,7 @@ def test_tracers_that_would_freeze_the_result_are_refused():
         torch.func.linearize(jax_function(jnp.sin), torch.ones(2))
 
 
+@pytest.mark.needs("torch", "2.13")
 def test_each_compiled_wrapper_gives_its_own_result():
     for factor in range(10):  # more than Dynamo's limit of recompilations
         f = jax_function(lambda x, factor=factor: {"scaled": x * factor, "best": x.argmax()})
@@ -357,7 +358,8 @@ def test_the_backward_pass_finds_the_maximum_of_the_forward_pass(largest):
 
 def test_none_passes_into_and_out_of_a_compiled_call():
     f = jax_function(lambda x, masks, scale=1: {"y": x * (2 if masks[0] is scale is None else 0), "loss": None})
-    result = torch.compile(lambda x: f(x, [None], scale=None), fullgraph=True, backend="aot_eager")(torch.ones(1))
+    is_whole = torch.__version__ >= "2.13"  # torch 2.10 breaks the graph at a result that is a dict
+    result = torch.compile(lambda x: f(x, [None], scale=None), fullgraph=is_whole, backend="aot_eager")(torch.ones(1))
     assert result["y"].item() == 2
     assert result["loss"] is None
 

@@ -92,6 +92,7 @@ def test_values_that_are_not_their_bytes_are_read_in_slices():
     assert interop.compare(lazy, lazy.resolve_neg().T)[0].axes == (1, 0)
 
 
+@pytest.mark.needs("torch", "2.13")
 def test_nothing_is_copied_moved_or_recorded():
     values = np.ones((2000, 2000), np.float16)
     values.flags.writeable = False

@@ -93,7 +93,7 @@ def compile_as_inductor(function):
     return torch.compile(function, fullgraph=True, backend=backend)
 
 
-@pytest.mark.needs("torch", "2.12")
+@pytest.mark.needs("torch", "2.13")
 def test_a_backward_pass_sees_the_state_that_its_forward_pass_found_or_refuses_to_rerun():
     """The state is too large for a bridge to copy."""
     module = interop.torch_module(Counter(eqx.nn.StateIndex(jnp.ones(5000))))

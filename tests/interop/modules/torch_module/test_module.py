@@ -230,11 +230,10 @@ def test_checkpoint(with_dropout, x, use_reentrant):
     assert_close(recomputed[:2], step(with_dropout, x, block)[:2])
 
 
-@pytest.mark.needs("torch", "2.12")
 def test_compile(with_dropout, x):
     torch.compiler.reset()
     plain = copy.deepcopy(with_dropout)
-    compiled = torch.compile(with_dropout, fullgraph=True, backend="aot_eager")
+    compiled = torch.compile(with_dropout, fullgraph=torch.__version__ >= "2.13", backend="aot_eager")
     for is_training in (True, True, False):
         assert_close(step(compiled.train(is_training), x), step(plain.train(is_training), x))
     assert not torch.equal(compiled.train()(x), compiled(x))
