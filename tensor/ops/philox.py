@@ -19,6 +19,8 @@ _KEY_STEPS = (0x9E3779B97F4A7C15 - 2**64, 0xBB67AE8584CAA73B - 2**64)
 # to start as this many keys do.
 _BLOCKS_FOR_GENERATOR = 16
 _KEYS_FOR_ARRAY_CODE = 96
+# Making a generator takes ten times as long as giving it a key. A draw takes one from here, so that threads share none.
+_idle_generators: list[tuple[Any, Any]] = []
 
 
 def high_half(words: Any) -> Any:
@@ -60,25 +62,29 @@ def _in_array_code(xp: Any, seeds: Any, stream: int, blocks: int) -> Any:
     return xp.reshape(xp.stack(state[:4], axis=-1), (seeds.shape[0], 4 * blocks))
 
 
-def _by_numpys_generator(seeds: np.ndarray, stream: int, blocks: int) -> np.ndarray:
-    generator = np.random.Philox(0)  # making one takes several times as long as giving it a key
-    state, rows = generator.state, []
-    for seed in seeds.tolist():
-        state["state"]["key"] = np.array([seed % 2**64, stream], np.uint64)
-        generator.state = state
+def _by_numpys_generator(keys: np.ndarray, stream: int, blocks: int) -> np.ndarray:
+    try:
+        generator, state = _idle_generators.pop()
+    except IndexError:
+        generator = np.random.Philox(0)
+        state = generator.state
+    rows = []
+    for high, low in keys.tolist():
+        state["state"]["key"] = (high << 32 | low, stream)
+        generator.state = state  # which also rewinds it
         rows.append(generator.random_raw(4 * blocks))
+    _idle_generators.append((generator, state))
     return rows[0][None] if len(rows) == 1 else np.stack(rows)
 
 
 def _random_bits(xp: Any, key: Any, *, count: int, dtype: Any, stream: int) -> Any:
-    halves = xp.reshape(xp.astype(key, xp.int64), (-1, 2))
-    seeds = (halves[:, 0] << 32) | halves[:, 1]
-    blocks = -(-count * dtype.itemsize // 32)
-    if xp is np and seeds.size and (blocks >= _BLOCKS_FOR_GENERATOR or seeds.size < _KEYS_FOR_ARRAY_CODE):
-        words = _by_numpys_generator(seeds, stream, blocks)
+    keys, blocks = key.reshape(-1, 2), -(-count * dtype.itemsize // 32)
+    if xp is np and len(keys) and (blocks >= _BLOCKS_FOR_GENERATOR or len(keys) < _KEYS_FOR_ARRAY_CODE):
+        words = _by_numpys_generator(keys, stream, blocks)
     else:
-        words = _in_array_code(xp, seeds, stream, blocks)
-    return xp.reshape(words.view(dtype)[:, :count], (*key.shape[:-1], count))
+        halves = xp.astype(keys, xp.int64)
+        words = _in_array_code(xp, (halves[:, 0] << 32) | halves[:, 1], stream, blocks)
+    return words.view(dtype)[:, :count].reshape((*key.shape[:-1], count))
 
 
 # From keys (..., 2) to `count` integers of `dtype` for each. One key has independent bits in each `stream`.
