@@ -102,13 +102,13 @@ class Tensor(Arithmetic):
 
     @property
     def real(self) -> Tensor:
-        """The real part: the Tensor itself unless it is complex, and then a read-only copy."""
-        return self if kind_of(self.element_type) != COMPLEX else _read_only(primitive_named("real").apply((self,)))
+        """The real part: the Tensor itself unless it is complex, and then read-only."""
+        return self if kind_of(self.element_type) != COMPLEX else METHODS.copy_as_view(self, primitive_named("real"))
 
     @property
     def imag(self) -> Tensor:
-        """The imaginary part, as a read-only copy."""
-        return _read_only(METHODS.numpy_function(np.imag, (self,), {}))
+        """The imaginary part, which is read-only."""
+        return METHODS.numpy_function(np.imag, (self,), {})
 
     def reshape(self, *shape: Any, order: str = "C", copy: bool | None = None) -> Tensor:
         """`tensor.reshape`, with the shape as one tuple or as separate integers."""
@@ -124,24 +124,30 @@ class Tensor(Arithmetic):
         """`tensor.astype`."""
         return METHODS.astype(self, dtype, copy=copy)
 
-    def sum(self, axis: Any = None, *, dtype: Any = None, keepdims: bool = False, out: Any = None) -> Tensor:
-        """`tensor.sum`."""
-        _refuse_out(out)
+    def sum(self, axis: Any = None, dtype: Any = None, out: Any = None, keepdims: Any = False, **others: Any) -> Tensor:
+        """`numpy.sum`, in Tensors."""
+        if others or out is not None:
+            return _in_numpys_way(np.sum, (self, axis, dtype, out), keepdims, others)
         return METHODS.sum(self, axis=axis, dtype=dtype, keepdims=keepdims)
 
-    def mean(self, axis: Any = None, *, dtype: Any = None, keepdims: bool = False, out: Any = None) -> Tensor:
-        """`tensor.mean`."""
-        _refuse_out(out)
+    def mean(
+        self, axis: Any = None, dtype: Any = None, out: Any = None, keepdims: Any = False, **others: Any
+    ) -> Tensor:
+        """`numpy.mean`, in Tensors."""
+        if others or out is not None:
+            return _in_numpys_way(np.mean, (self, axis, dtype, out), keepdims, others)
         return METHODS.mean(self if dtype is None else self.astype(dtype), axis=axis, keepdims=keepdims)
 
-    def max(self, axis: Any = None, *, keepdims: bool = False, out: Any = None) -> Tensor:
-        """`tensor.max`."""
-        _refuse_out(out)
+    def max(self, axis: Any = None, out: Any = None, keepdims: Any = False, **others: Any) -> Tensor:
+        """`numpy.max`, in Tensors."""
+        if others or out is not None:
+            return _in_numpys_way(np.max, (self, axis, out), keepdims, others)
         return METHODS.max(self, axis=axis, keepdims=keepdims)
 
-    def min(self, axis: Any = None, *, keepdims: bool = False, out: Any = None) -> Tensor:
-        """`tensor.min`."""
-        _refuse_out(out)
+    def min(self, axis: Any = None, out: Any = None, keepdims: Any = False, **others: Any) -> Tensor:
+        """`numpy.min`, in Tensors."""
+        if others or out is not None:
+            return _in_numpys_way(np.min, (self, axis, out), keepdims, others)
         return METHODS.min(self, axis=axis, keepdims=keepdims)
 
     def copy(self, order: str = "C") -> Tensor:
@@ -305,16 +311,9 @@ def convert_values(x: Tensor, dtype: Any = None, device: Any = None, copy: Any =
 
 
 @cython.cfunc
-def _read_only(x: Tensor) -> Tensor:
-    """For a copy where NumPy gives a view, so that a write which is meant for the original raises."""
-    return primitive_named("broadcast_to").apply((x, x.shape))
-
-
-@cython.cfunc
-def _refuse_out(out: Any) -> Any:
-    """`np.sum(x)` calls `x.sum(out=None)`."""
-    if out is not None:
-        raise TypeError("a Tensor's reductions take no out=; assign the result instead")
+def _in_numpys_way(function: Any, arguments: tuple, keepdims: Any, others: dict) -> Any:
+    """A reduction that has arguments which only NumPy's takes. `np.sum(x)` calls `x.sum(out=None)`."""
+    return METHODS.numpy_function(function, arguments, {"keepdims": keepdims, **others})
 
 
 @cython.cfunc

@@ -4,6 +4,7 @@ Our ops do, through `tensor.numpy_api`, if NumPy's result would lose a derivativ
 own, on the Tensor's values.
 """
 
+import functools
 from typing import Any
 
 import cython
@@ -13,11 +14,12 @@ from cython.cimports.tensor.core.abi import MAX_RANK
 from cython.cimports.tensor.core.dtypes import dtype_from_numpy
 from cython.cimports.tensor.core.view import TRACED
 from cython.cimports.tensor.engine.operators import primitive_named
-from cython.cimports.tensor.engine.recording import thread_state
+from cython.cimports.tensor.engine.recording import current_trace, thread_state
 
 from tensor.core.dtypes import DTYPES, DType
 from tensor.core.view import View
-from tensor.engine.operators import Arithmetic
+from tensor.engine.dependents import add_dependent
+from tensor.engine.operators import Arithmetic, mark_as_numpy_scalar, run_operator
 from tensor.engine.recording import would_lose_gradient
 from tensor.engine.slots import METHODS
 
@@ -54,6 +56,14 @@ _GET_NDARRAYS = cython.declare(
     _by_name(
         """all any argmax argmin argsort around clip cumprod cumsum imag moveaxis nonzero prod real repeat reshape round
         squeeze std swapaxes take transpose var copyto fill_diagonal place put putmask"""
+    ),
+)
+# From these NumPy's result is an array even if it has no axes. From the others it is then a scalar.
+_GIVE_ARRAYS = cython.declare(
+    dict,
+    _by_name(
+        """astype block broadcast_arrays broadcast_to copy cov empty_like expand_dims full_like moveaxis ones_like pad
+        reshape resize roll select squeeze tensordot tile transpose where zeros_like"""
     ),
 )
 
@@ -121,26 +131,70 @@ def _call_on_ndarrays(function: Any, arguments: tuple, keywords: dict) -> Any:
 
 
 @cython.cfunc
+def _with_scalars(result: Any, arguments: tuple, keywords: dict) -> Any:
+    """`result`, in which a new Tensor with no axes acts as the scalar that NumPy would give."""
+    if isinstance(result, tuple):
+        for part in result:
+            _with_scalars(part, arguments, keywords)
+    elif isinstance(result, Arithmetic) and not cython.cast(View, result).dl.ndim:
+        for given in (*arguments, *keywords.values(), *(keywords.get("out") or ())) if keywords else arguments:
+            if given is result:
+                return result
+        mark_as_numpy_scalar(result)
+    return result
+
+
+def _refuse_if_followed(x: Any, name: str, _view: Any) -> None:
+    if is_followed(x) or is_followed(x._base):
+        raise TypeError(
+            f"numpy.{name} made an ndarray view of this Tensor, which cannot carry the gradient or the trace of what "
+            "is now written to it; take the view after the write, or with a method of the Tensor or an index"
+        )
+
+
+@cython.cfunc
+def _guard_views(result: Any, function: Any, arguments: tuple) -> Any:
+    """An ndarray that shows a Tensor would give what is later written there without its gradient, or not at all."""
+    for part in result if isinstance(result, (tuple, list)) else (result,):
+        if isinstance(part, np.ndarray) and part.base is not None:
+            for x in arguments:
+                if isinstance(x, Arithmetic) and _shows(part, x):
+                    root = part.base if isinstance(part.base, np.ndarray) else part  # what further views hold on to
+                    add_dependent(x, root, functools.partial(_refuse_if_followed, x, function.__name__))
+
+
+@cython.cfunc
+def _shows(array: cnp.ndarray, x: View) -> cython.bint:
+    span = x.span()
+    return span[0] <= cython.cast(cython.size_t, cnp.PyArray_DATA(array)) < span[1]
+
+
+@cython.cfunc
 def run_ufunc(ufunc: Any, method: str, inputs: tuple, keywords: dict) -> Any:
     """`__array_ufunc__`. `ndarray * tensor` and the like come this way too, and are our operators on any Tensor."""
     is_plain_call: cython.bint = not keywords and method == "__call__"
     if is_plain_call and isinstance(inputs[0], (np.ndarray, np.generic)) and ufunc in _OPERATORS:
-        return primitive_named(_OPERATORS[ufunc]).apply(inputs)
+        return run_operator(_OPERATORS[ufunc], inputs[0], inputs[1])
     if not _is_ours(inputs, keywords):
         return _call_on_ndarrays(getattr(ufunc, method), inputs, keywords)
     if is_plain_call and ufunc in _PRIMITIVES and _are_floats_of_one_dtype(inputs):
-        return primitive_named(_PRIMITIVES[ufunc]).apply(inputs)
-    return METHODS.numpy_ufunc(ufunc, method, inputs, keywords)
+        return _with_scalars(primitive_named(_PRIMITIVES[ufunc]).apply(inputs), inputs, keywords)
+    return _with_scalars(METHODS.numpy_ufunc(ufunc, method, inputs, keywords), inputs, keywords)
 
 
 @cython.cfunc
 def run_function(function: Any, types: Any, arguments: tuple, keywords: dict) -> Any:
     """`__array_function__`, unless the Tensor came as `like=`."""
     if _is_ours(arguments, keywords):
-        return METHODS.numpy_function(function, arguments, keywords)
+        result = METHODS.numpy_function(function, arguments, keywords)
+        return result if function in _GIVE_ARRAYS else _with_scalars(result, arguments, keywords)
     has_other_library: cython.bint = False
     for kind in types:
         has_other_library |= kind is not np.ndarray and not issubclass(kind, Arithmetic)
     if has_other_library or function in _GET_NDARRAYS:
-        return _call_on_ndarrays(function, arguments, keywords)
-    return function._implementation(*arguments, **keywords)  # what NumPy runs for an object without the protocol
+        result = _call_on_ndarrays(function, arguments, keywords)
+    else:
+        result = function._implementation(*arguments, **keywords)  # what NumPy runs for an object without the protocol
+    if thread_state().recorders or current_trace() is not None:  # `vmap` refuses a write to any shared memory
+        _guard_views(result, function, arguments)
+    return result

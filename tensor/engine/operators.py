@@ -5,11 +5,14 @@ from __future__ import annotations
 from typing import Any, Self
 
 import cython
+from cython.cimports.tensor.core.view import TRACED
 
 from tensor.engine.producer import Producer
 from tensor.engine.slots import METHODS
 
 _PRIMITIVES = cython.declare(dict, {})  # by name
+# A flag beside View's and Tensor's: NumPy would have given one of its scalars, which `+=` replaces and cannot change.
+_NUMPY_SCALAR = cython.declare(cython.int, 1024)
 
 
 def all_primitives() -> dict[str, Any]:
@@ -171,16 +174,16 @@ class Arithmetic(Producer):
         return _operate("not_equal", self, other)
 
     def __neg__(self) -> Self:
-        return primitive_named("negative").apply((self,))
+        return _scalar_like(primitive_named("negative").apply((self,)), self, 0)
 
     def __pos__(self) -> Self:
-        return primitive_named("positive").apply((self,))
+        return _scalar_like(primitive_named("positive").apply((self,)), self, 0)
 
     def __abs__(self) -> Self:
-        return primitive_named("abs").apply((self,))
+        return _scalar_like(primitive_named("abs").apply((self,)), self, 0)
 
     def __invert__(self) -> Self:
-        return primitive_named("bitwise_invert").apply((self,))
+        return _scalar_like(primitive_named("bitwise_invert").apply((self,)), self, 0)
 
 
 @cython.cfunc
@@ -197,9 +200,48 @@ def _is_operand(value: Any) -> cython.bint:
 
 @cython.cfunc
 def _update(name: str, x: Any, other: Any) -> Any:
+    if _is_numpy_scalar(x):
+        return _operate(name, x, other)
     return x if primitive_named(name).update(x, other) else METHODS.update(x, primitive_named(name), other)
 
 
 @cython.cfunc
 def _operate(name: str, left: Any, right: Any) -> Any:
-    return primitive_named(name).apply((left, right)) if _is_operand(left) and _is_operand(right) else NotImplemented
+    if not _is_operand(left) or not _is_operand(right):
+        return NotImplemented
+    return _scalar_like(primitive_named(name).apply((left, right)), left, right)
+
+
+def run_operator(name: str, left: Any, right: Any) -> Any:
+    """The binary operator that the primitive `name` stands behind."""
+    return _scalar_like(primitive_named(name).apply((left, right)), left, right)
+
+
+def mark_as_numpy_scalar(x: Arithmetic) -> None:
+    """Makes the in-place operators give a new Tensor for the 0-d `x`."""
+    x.flags |= _NUMPY_SCALAR
+
+
+@cython.cfunc
+@cython.exceptval(check=False)
+def _is_numpy_scalar(x: Any) -> cython.bint:
+    if not isinstance(x, Arithmetic):
+        return False
+    return cython.cast(Arithmetic, x).flags & _NUMPY_SCALAR and not cython.cast(Arithmetic, x).dl.ndim
+
+
+@cython.cfunc
+def _is_of_numpy_or_python(x: Any) -> cython.bint:
+    if not isinstance(x, Arithmetic) or _is_numpy_scalar(x):
+        return True
+    return cython.cast(Arithmetic, x).flags & TRACED and METHODS.is_weak(x)
+
+
+@cython.cfunc
+def _scalar_like(result: Any, left: Any, right: Any) -> Any:
+    """Arithmetic on NumPy's scalars gives another. Beside any other Tensor it gives a Tensor, as it does on no tape."""
+    if cython.cast(Arithmetic, result).dl.ndim or not (_is_numpy_scalar(left) or _is_numpy_scalar(right)):
+        return result
+    if _is_of_numpy_or_python(left) and _is_of_numpy_or_python(right):
+        cython.cast(Arithmetic, result).flags |= _NUMPY_SCALAR
+    return result

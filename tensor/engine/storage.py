@@ -152,12 +152,33 @@ def make_private(x: Tensor) -> None:
 
 def mark_as_view(view: Tensor, primitive: Any, arguments: tuple, readonly: bool) -> None:
     base: Tensor = arguments[0]
+    if view.flags & TRACED and base._base is not None and primitive.name == "reshape" and _needs_copy(base, view.shape):
+        return
     view.flags = view.flags & ~(READ_ONLY | JAX_OWNED) | base.flags & (READ_ONLY | JAX_OWNED)
     if readonly:
         view.flags |= READ_ONLY
     join_family(view, base)
     if view.flags & TRACED or base.origin == "jax":  # a write moves these, so no address says where they are
         view._viewed_by = (primitive, arguments)
+
+
+def _needs_copy(x: Tensor, shape: tuple) -> bool:
+    """Whether giving the view `x` this shape would copy it on the host. A traced one has no strides that tell."""
+    steps = []
+    while x._viewed_by is not None:
+        steps.append(x._viewed_by)
+        x = x._viewed_by[1][0]
+    layout = np.lib.stride_tricks.as_strided(np.empty(1, bool), x.shape, x.strides)  # which nothing may read
+    try:
+        for primitive, (_, *parameters) in reversed(steps):
+            if primitive.name == "reshape":
+                layout = layout.reshape(parameters[0], copy=False)
+            else:
+                layout = primitive.kernel(np, layout, **dict(zip(primitive.parameter_names, parameters, strict=True)))
+        layout.reshape(shape, copy=False)
+    except ValueError:
+        return True
+    return False
 
 
 @cython.ccall

@@ -31,6 +31,7 @@ from cython.cimports.tensor.host.copying import cast_into, empty_like, private_c
 from cython.cimports.tensor.host.sweep import MAX_ARRAYS, MAX_AXES, Sweep, plan_split, run, simplify
 
 from tensor.core.dtypes import DTYPES, DType
+from tensor.engine import dependents
 from tensor.engine.array import Tensor
 from tensor.engine.dispatch import FastPath, Primitive
 from tensor.fastpaths.chains import agrees, compile_chain, samples_for
@@ -38,6 +39,7 @@ from tensor.host.sweep import Chain
 
 cnp.import_array()
 
+_DEPENDENTS = cython.declare(dict, dependents.DEPENDENTS)
 _BOOL = cython.declare(DType, DTYPES["bool"])
 _NUMPYS_OWN = cython.declare(
     frozenset,
@@ -303,6 +305,8 @@ def _is_plain_write(x: Tensor, values: Any) -> cython.bint:
     if x.flags & (READ_ONLY | PACKED) or not is_on_host(x) or _may_repeat_elements(x):
         return False
     if current_trace() is not None or x.element_type.name not in _NUMPYS_OWN:
+        return False
+    if _DEPENDENTS and dependents.has_dependents(x):
         return False
     if type(values) is not Tensor:
         return 0 <= kind_of_scalar(values) <= kind_of(x.element_type)

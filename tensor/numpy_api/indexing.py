@@ -1,10 +1,12 @@
 """Selecting, sorting and padding, and the diagonals and triangles of matrices."""
 
+import functools
 from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
+from tensor.core.dtypes import DType, as_dtype
 from tensor.engine.array import Tensor
 from tensor.engine.axes import ARRAY
 from tensor.engine.promotion import BOOL
@@ -17,6 +19,7 @@ from tensor.numpy_api.operands import (
     flat,
     in_dtype,
     operand,
+    python_type,
     values,
 )
 from tensor.numpy_api.table import Fixed, Function, implements
@@ -24,6 +27,7 @@ from tensor.ops import creation, elementwise, linalg, padding, searching, sets, 
 from tensor.ops import indexing as ops
 from tensor.ops.data_types import astype
 from tensor.ops.manipulation import broadcast_arrays, broadcast_to, concat, moveaxis, stack
+from tensor.ops.writes import copy_as_view
 
 
 @implements(np.where)
@@ -51,6 +55,13 @@ def select(condlist: Any, choicelist: Any, default: Any = 0) -> Tensor:
     return result
 
 
+@functools.lru_cache(maxsize=1024)
+def _clipped_dtype(*kinds: Any) -> DType:
+    """For dtypes, the types of Python's numbers, and None. NumPy has no loop for some dtypes, and widens those."""
+    samples = [np.zeros(1, kind.dtype) if type(kind) is DType else kind and kind() for kind in kinds]
+    return as_dtype(np.clip(*samples).dtype)
+
+
 @implements(np.clip)
 def clip(
     a: Any, a_min: Any = None, a_max: Any = None, out: Fixed = None, *, min: Any = None, max: Any = None
@@ -60,7 +71,8 @@ def clip(
     x = array(a)
     bounds = [a_min if min is None else min, a_max if max is None else max]
     bounds = [None if bound is None else operand(bound) for bound in bounds]
-    return elementwise.clip(in_dtype(x, common_dtype([x, *[b for b in bounds if b is not None]])), *bounds)
+    dtype = _clipped_dtype(x.dtype, *[None if b is None else python_type(b) or b.dtype for b in bounds])
+    return elementwise.clip(in_dtype(x, dtype), *bounds)
 
 
 @implements(np.take)
@@ -143,8 +155,9 @@ def resize(a: Any, new_shape: Any) -> Tensor:
 def sliding_window_view(
     x: Any, window_shape: Any, axis: Any = None, *, subok: bool = False, writeable: Fixed = False
 ) -> Tensor:
-    windows = take(x, np.lib.stride_tricks.sliding_window_view(_positions(array(x)), window_shape, axis).copy())
-    return broadcast_to(windows, windows.shape)  # read-only, as NumPy's is
+    x = array(x)
+    places = beside(x, np.lib.stride_tricks.sliding_window_view(_positions(x), window_shape, axis).copy())
+    return copy_as_view(x, functools.partial(take, indices=places))
 
 
 @implements(np.pad)

@@ -2,6 +2,7 @@
 
 import functools
 import math
+import operator
 from typing import Any
 
 import numpy as np
@@ -9,9 +10,10 @@ import numpy as np
 from tensor.engine.array import Tensor
 from tensor.engine.axes import as_axes
 from tensor.engine.promotion import is_complex
-from tensor.numpy_api.operands import array, beside, flat, inexact, promoted, values
+from tensor.numpy_api.operands import array, beside, flat, in_dtype, numpys_float, promoted, values
 from tensor.numpy_api.products import dot
 from tensor.numpy_api.table import Fixed, Function, implements
+from tensor.numpy_api.ufunc_methods import call
 from tensor.ops import fft
 from tensor.ops import linalg as ops
 from tensor.ops.creation import as_matrices, tril, triu
@@ -19,32 +21,46 @@ from tensor.ops.data_types import finfo
 from tensor.ops.elementwise import conj, real, sign
 from tensor.ops.indexing import take_along_axis
 from tensor.ops.manipulation import expand_dims, moveaxis
+from tensor.ops.operands import in_working_precision
 from tensor.ops.padding import pad
 from tensor.ops.searching import WHERE, argmax
 
 _GIVES_REAL_EIGENVALUES = np.linalg.eigvals(np.ones((1, 1))).dtype.kind == "f"  # newer versions are always complex
 
-for _name in ("det", "slogdet", "inv", "svdvals", "matrix_norm", "vector_norm", "diagonal", "trace", "cholesky"):
-    implements(getattr(np.linalg, _name))(getattr(ops, _name))
+implements(np.linalg.diagonal)(ops.diagonal)
+implements(np.linalg.trace)(ops.trace)
 implements(np.matrix_transpose, np.linalg.matrix_transpose)(ops.matrix_transpose)
+implements(np.linalg.matmul)(lambda x1, x2, /: call(np.matmul, x1, x2))
+implements(np.linalg.vecdot)(lambda x1, x2, /, *, axis=-1: call(np.vecdot, x1, x2, axis=axis))
+
+
+def _on_floats(function: Function) -> Function:
+    return lambda x, /, **keywords: function(numpys_float(x), **keywords)
 
 
 def _on_promoted(function: Function) -> Function:
     return lambda x1, x2, /, **keywords: function(*promoted((x1, x2)), **keywords)
 
 
-for _name in ("matmul", "outer", "cross", "vecdot", "tensordot"):
+for _name in ("det", "slogdet", "inv", "svdvals", "matrix_norm", "vector_norm"):
+    implements(getattr(np.linalg, _name))(_on_floats(getattr(ops, _name)))
+for _name in ("outer", "cross", "tensordot"):
     implements(getattr(np.linalg, _name))(_on_promoted(getattr(ops, _name)))
 
 
 @implements(np.linalg.solve)
 def solve(a: Any, b: Any) -> Tensor:
-    return ops.solve(*promoted((inexact(a), inexact(b))))
+    return ops.solve(*promoted((numpys_float(a), numpys_float(b))))
 
 
 @implements(np.linalg.matrix_power)
 def matrix_power(a: Any, n: int) -> Tensor:
-    return ops.matrix_power(a, n)
+    x = ops.as_square_matrices(a)
+    if n < 0:
+        return ops.matrix_power(numpys_float(x), n)
+    if n > 1:
+        x = in_dtype(x, np.matmul.resolve_dtypes((x.dtype.dtype, x.dtype.dtype, None))[-1])
+    return x if operator.index(n) == 1 else ops.matrix_power(x, n)
 
 
 @implements(np.linalg.multi_dot)
@@ -56,12 +72,12 @@ def multi_dot(arrays: Any, *, out: Fixed = None) -> Tensor:
 def pinv(a: Any, rcond: Any = None, hermitian: Fixed = False, **keywords: Any) -> Tensor:
     if rcond is not None and keywords:
         raise ValueError("give `rcond` or `rtol`, and not both")
-    return ops.pinv(a, **(keywords or {"rtol": 1e-15 if rcond is None else rcond}))
+    return ops.pinv(numpys_float(a), **(keywords or {"rtol": 1e-15 if rcond is None else rcond}))
 
 
 @implements(np.linalg.matrix_rank)
 def matrix_rank(A: Any, tol: Any = None, hermitian: Fixed = False, *, rtol: Any = None) -> Tensor:
-    x = array(A)
+    x = numpys_float(A)
     if x.ndim < 2:
         return (x != 0).any().astype("int64")
     if tol is None:
@@ -73,7 +89,7 @@ def matrix_rank(A: Any, tol: Any = None, hermitian: Fixed = False, *, rtol: Any 
 
 @implements(np.linalg.lstsq)
 def lstsq(a: Any, b: Any, rcond: float | None = None) -> tuple[Tensor, ...]:
-    a, b = promoted((inexact(a), inexact(b)))
+    a, b = promoted((numpys_float(a), numpys_float(b)))
     if a.ndim != 2 or b.ndim not in (1, 2):
         raise ops.LinAlgError(f"lstsq needs a matrix, and a vector or a matrix, not the shapes {a.shape} and {b.shape}")
     rtol = finfo(a).eps if rcond is not None and rcond < 0 else rcond
@@ -85,12 +101,12 @@ def lstsq(a: Any, b: Any, rcond: float | None = None) -> tuple[Tensor, ...]:
 
 @implements(np.linalg.qr)
 def qr(a: Any, mode: Any = "reduced") -> Any:
-    return ops.qr(a).R if mode == "r" else ops.qr(a, mode=mode)
+    return ops.qr(numpys_float(a)).R if mode == "r" else ops.qr(numpys_float(a), mode=mode)
 
 
 @implements(np.linalg.norm)
 def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Tensor:
-    x = array(x)
+    x = numpys_float(x)
     axes = as_axes(axis, x.ndim)
     if len(axes) == 1 or (ord is None and axis is None):
         return ops.vector_norm(x, axis=axes, keepdims=bool(keepdims), ord=2 if ord is None else ord)
@@ -114,9 +130,14 @@ def _hermitian(a: Any, triangle: str) -> Tensor:
     """The Hermitian matrices that `triangle` stands for. NumPy reads no other element, so no other gets a gradient."""
     if triangle.upper() not in ("L", "U"):
         raise ValueError(f"UPLO must be 'L' or 'U', not {triangle!r}")
-    x = ops.as_square_matrices(a)
+    x = ops.as_square_matrices(numpys_float(a))
     strict = tril(x, k=-1) if triangle.upper() == "L" else triu(x, k=1)
     return strict + conj(strict.mT) + real(triu(tril(x)))
+
+
+@implements(np.linalg.cholesky)
+def cholesky(a: Any, /, *, upper: bool = False) -> Tensor:
+    return ops.cholesky(_hermitian(a, "U" if upper else "L"), upper=upper)
 
 
 @implements(np.linalg.eigvalsh)
@@ -144,12 +165,12 @@ def _real_if_possible(a: Any, eigenvalues: Tensor, *others: Tensor) -> list[Tens
 
 @implements(np.linalg.eigvals)
 def eigvals(a: Any) -> Tensor:
-    return _real_if_possible(a, ops.eigvals(a))[0]
+    return _real_if_possible(a, ops.eigvals(numpys_float(a)))[0]
 
 
 @implements(np.linalg.eig)
 def eig(a: Any) -> ops.EigResult:
-    eigenvalues, vectors = ops.EIG(ops.as_square_matrices(a))
+    eigenvalues, vectors = ops.EIG(ops.as_square_matrices(numpys_float(a)))
     if vectors.size:
         rows = argmax(abs(vectors) * (vectors.imag == 0), axis=-2, keepdims=True)
         vectors = vectors * _keeping_real(take_along_axis(vectors, rows, axis=-2))
@@ -158,7 +179,7 @@ def eig(a: Any) -> ops.EigResult:
 
 @implements(np.linalg.svd)
 def svd(a: Any, full_matrices: bool = True, compute_uv: bool = True, hermitian: Fixed = False) -> Any:
-    x = as_matrices(a)
+    x = as_matrices(numpys_float(a))
     if not compute_uv:
         return ops.svdvals(x)
     left, singular_values, right = ops.SVD(x, bool(full_matrices))
@@ -179,7 +200,7 @@ def _along_one_axis(transform: Function) -> Function:
 
 def _along_axes(transform: Function, default_axes: tuple[int, int] | None) -> Function:
     def along_axes(a: Any, s: Any = None, axes: Any = default_axes, norm: Any = None, out: Fixed = None) -> Tensor:
-        return transform(a, s=s, axes=axes, norm=norm or "backward")
+        return transform(in_working_precision(array(a)), s=s, axes=axes, norm=norm or "backward")
 
     return along_axes
 

@@ -17,6 +17,7 @@ from tensor.numpy_api.operands import (
     filled,
     in_dtype,
     inexact,
+    numpys_float,
     operand,
     promoted,
     values,
@@ -27,25 +28,27 @@ from tensor.ops import elementwise as ops
 from tensor.ops import linalg, utility
 from tensor.ops.creation import full, zeros_like
 from tensor.ops.data_types import astype, finfo
-from tensor.ops.manipulation import concat, reshape, stack
+from tensor.ops.manipulation import broadcast_to, concat, reshape, stack
 from tensor.ops.operands import along, in_working_precision, rounded_like, with_extent
 from tensor.ops.searching import WHERE, searchsorted
+from tensor.ops.writes import copy_as_view
 
 
 @implements(np.real)
 def real(val: Any) -> Tensor:
-    x = array(val)
-    return ops.real(x) if is_complex(x.dtype) else x
+    return array(val).real
 
 
 @implements(np.imag)
 def imag(val: Any) -> Tensor:
-    return ops.imag(val) if is_complex(array(val).dtype) else zeros_like(val)
+    x = array(val)
+    return copy_as_view(x, ops.imag) if is_complex(x.dtype) else broadcast_to(zeros_like(x), x.shape)
 
 
 @implements(np.angle)
 def angle(z: Any, deg: bool = False) -> Tensor:
-    radians = call(np.arctan2, imag(z), real(z))
+    z = array(z)
+    radians = call(np.arctan2, *((ops.imag(z), ops.real(z)) if is_complex(z.dtype) else (0, z)))
     return radians * (180 / math.pi) if deg else radians
 
 
@@ -122,13 +125,16 @@ def _slopes(f: Tensor, spacing: Any, axis: int, edge_order: int) -> Tensor:
     if edge_order == 2:
         first = first - part(curvatures, None, 1) * part(steps, None, 1)
         last = last + part(curvatures, -1, None) * part(steps, -1, None)
-    inner = (part(lines, None, -1) * after + part(lines, 1, None) * before) / (before + after)
+    inner = (part(f, 2, None) - part(f, None, -2)) / (before + after)
+    if spacing.ndim:  # between equal steps an element has no part in its own slope, even if it is NaN
+        is_unused = utility.all(before == after) & ~ops.isfinite(curvatures)
+        inner = inner + WHERE(is_unused, 0, curvatures) * (before - after)
     return in_dtype(concat([first, inner, last], axis=axis), f.dtype)
 
 
 @implements(np.gradient)
 def gradient(f: Any, *varargs: Any, axis: Any = None, edge_order: int = 1) -> Any:
-    f = inexact(f)
+    f = numpys_float(f)
     axes = as_axes(axis, f.ndim)
     spacings = varargs or (1.0,)
     if len(spacings) == 1 and not array(spacings[0]).ndim:
@@ -172,7 +178,7 @@ def interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, period
 
 @implements(np.polyval)
 def polyval(p: Any, x: Any) -> Tensor:
-    p, x = promoted((p, x))
+    p, x = promoted((p, x)) if len(array(p)) else ((), array(x))
     result = zeros_like(x)
     for coefficient in p:
         result = result * x + coefficient

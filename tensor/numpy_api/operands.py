@@ -90,6 +90,12 @@ def inexact(value: Any) -> Tensor:
     return x if x.dtype.kind.endswith("floating") else astype(x, "float64")
 
 
+def numpys_float(value: Any) -> Tensor:
+    """`inexact(value)`, with bfloat16 and its kin as float64 too, since NumPy does not know them for floats."""
+    x = array(value)
+    return x if issubclass(x.dtype.dtype.type, np.inexact) else astype(x, "float64")
+
+
 def values(value: Any) -> Any:
     """`value` with each Tensor in it as an ndarray, for a result that has no gradient."""
     if type(value) is list or type(value) is tuple:

@@ -7,6 +7,7 @@ treatment if they show a written element. Where arrays are immutable, as under a
 """
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from tensor.engine import backends, overlaps, storage
 from tensor.engine.array import Tensor
 from tensor.engine.axes import ARRAY, is_basic_index, join_index
 from tensor.engine.batches import innermost_scope
+from tensor.engine.dependents import DEPENDENTS, add_dependent, tell_dependents
 from tensor.engine.dispatch import Primitive, as_operand, as_tensor
 from tensor.engine.families import base_of, members_of
 from tensor.engine.promotion import BOOL, is_complex, is_floating, widened
@@ -57,6 +59,18 @@ def update(x: Tensor, primitive: Primitive, other: Any) -> Tensor:
         result = ASTYPE(result, x.dtype)
     _store(x, [], EVERYTHING, result, is_new_value=True)
     return x
+
+
+def copy_as_view(x: Tensor, make: Callable[[Tensor], Tensor]) -> Tensor:
+    """`make(x)`, read-only, and made again after each write to `x`. It stands for a view that only NumPy can have."""
+
+    def refresh(copy: Tensor) -> None:
+        if current_trace() is not None or storage.is_traced(x) or not storage.is_traced(copy):  # or its trace is over
+            _store(copy, [], EVERYTHING, make(x), is_new_value=True)
+
+    copy = make(x)
+    add_dependent(x, copy, refresh)
+    return BROADCAST_TO(copy, copy.shape)
 
 
 def add_to_private(total: Tensor, values: Tensor, arrays: tuple[Tensor, ...], index: Any) -> bool:
@@ -103,11 +117,13 @@ def _check_writable(x: Tensor) -> None:
 def _store(x: Tensor, arrays: list[Tensor], index: tuple, values: Tensor, is_new_value: bool = False) -> None:
     if current_trace() is not None or not all(map(storage.is_on_host, (x, values, *arrays))):
         _store_off_host(x, arrays, index, values, is_new_value)
-        return
-    changes = _changes_on_host(x, arrays, index, values, is_new_value) if has_recorders() else []
-    storage.write_on_host(x, arrays, index, values)
-    if changes:
-        _take_keys(x, arrays, index, changes)
+    else:
+        changes = _changes_on_host(x, arrays, index, values, is_new_value) if has_recorders() else []
+        storage.write_on_host(x, arrays, index, values)
+        if changes:
+            _take_keys(x, arrays, index, changes)
+    if DEPENDENTS:
+        tell_dependents(x)
 
 
 def _take_keys(x: Tensor, arrays: list[Tensor], index: tuple, changes: list[Change]) -> None:

@@ -17,7 +17,7 @@ def test_numpys_methods_give_tensors():
 
 def test_a_write_to_a_copied_part_raises():
     z = xp.asarray([1j])
-    for part in (z.real, z.imag):
+    for part in (z.real, z.imag, z.real.imag):
         with pytest.raises(ValueError, match="read-only"):
             part[0] = 2
 

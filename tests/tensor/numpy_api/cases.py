@@ -128,6 +128,7 @@ PRODUCTS = [
     np.einsum("ij,j", m, v, optimize=True); np.einsum(t, [..., 0, 30], v, [30], [0, ...]); np.einsum(s, [1, 1])
     la.solve(s, u); la.solve(s, m); la.matrix_power(s, 3); la.multi_dot([u, s, m]); la.pinv(m, 1e-3); la.qr(m, "r")
     la.cholesky(s @ s.conj().T); la.eigvalsh(s, "U"); la.svd(m, False); la.svd(m.T, False); la.svd(m, compute_uv=False)
+    la.cholesky(s); la.cholesky(s, upper=True); la.matrix_power(s, 1); la.matrix_power(s, -2)
     la.norm(t); la.norm(v, 3); la.norm(t, axis=1, keepdims=True); la.norm(t, 1, (2, 0), True); la.matrix_rank(m, 0.2)
     fft.fft(m, 5, 0, "ortho"); fft.fftn(t, (2, 2), (0, 2)); fft.fftshift(m, 1)
     """),
@@ -140,7 +141,7 @@ NUMERICS = [
     np.gradient(m, np.cumsum(v), axis=1, edge_order=2)
     np.trapezoid(m, v); np.trapezoid(m, dx=c, axis=0); np.polyval(u, m); np.polyval([1, 2], v)
     np.interp(m, np.sort(v), w); np.interp(v, [0.3, 0.6], [1, 2], -1, c); np.cov(v, w, bias=True)
-    np.cov(m, rowvar=False)
+    np.cov(m, rowvar=False); np.polyval([], v); np.angle(v > 0.5)
     np.apply_along_axis(lambda line: np.outer(line, line[:2]), 1, t)
     """),
 ]
@@ -153,7 +154,8 @@ METHODS = [
     m.clip(0.3, 0.6); m.clip(min=0.5); m.dot(v); m.repeat(2, 0); t.swapaxes(0, 2); m.take([1], axis=1); m.std(1, ddof=1)
     t.transpose(1, 0, 2); t.transpose((2, 0, 1)); m.flatten("F"); m.reshape(4, 3, order="F"); m.T.copy().ravel(); v.T
     c.T
-    m.real; m.imag
+    m.real; m.imag; m.sum(1, np.complex128); m.sum(initial=1); m.mean(1, where=mask); m.max(0, None, True)
+    m.min(initial=0)
     """),
 ]
 FORMS = [

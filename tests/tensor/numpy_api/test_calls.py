@@ -101,6 +101,8 @@ def test_special_points():
         lambda x: np.interp([0, 0.5, 1, 1.5, 2], [0, 1, 2], x * [1, np.inf, 1]),
         lambda x: np.nanvar(x + np.array([0, np.nan, 0]), ddof=2),
         lambda x: np.median(x * [1, np.nan, 1]),
+        lambda x: np.gradient(x * [1, np.nan, 1]),
+        lambda x: np.gradient(x * [1, np.nan, 1], [0, 2, 4]),
         lambda x: np.modf(x * np.inf)[0],
     ],
 )

@@ -92,6 +92,16 @@ def test_values_dtypes_and_views(case):
                 assert [np.shares_memory(ours, x) for x in arrays] == [np.shares_memory(theirs, x) for x in arrays]
 
 
+@pytest.mark.parametrize(
+    "case", [*cases.each("la.F(s)", "det inv norm eigh svd qr"), "np.clip(v, 0.3, 0.6)", "v.clip(w)", "np.gradient(v)"]
+)
+def test_bfloat16_widens_where_numpy_has_no_loop_for_it(case):
+    arrays = arrays_for(case, [xp.bfloat16.dtype])
+    with followed(arrays) as tensors:
+        result = as_function(case)(*tensors)
+    assert_same(result, in_numpy(case, arrays), case, 1e-2)
+
+
 def weighted_sum(result):
     """A real number that depends on each finite float in a result."""
     total = 0.0

@@ -1,0 +1,108 @@
+"""Which names see a write, in NumPy code under each transform."""
+
+import numpy as np
+import pytest
+
+import autodiff
+import tensor as xp
+from tensor.engine.dependents import DEPENDENTS
+
+POINT = np.array([0.5, -1.0, 2.0, 0.3])
+
+
+def running_totals(x, rate=0.5):
+    total, history = 0.0, []
+    for power in range(3):
+        total += rate * -np.sum(x**power) / np.float64(2)
+        history.append(total)
+    largest = start = np.float64(2) * np.exp(np.max(x))
+    largest *= x
+    return np.concatenate([np.stack([*history, start]), largest])
+
+
+def arrays_without_axes(x):
+    total = alias = np.zeros_like(x[0])
+    total += np.sum(x)
+    same = np.multiply(total, 2, out=total)
+    same += 1
+    return alias * x
+
+
+def parts_of_complex_numbers(x):
+    z = x * (1 + 2j)
+    real, imaginary = np.real(z)[1:], z[1:].imag
+    before = real * imaginary
+    z *= z
+    z[2] = 1j * x[0]
+    return before + real * imaginary
+
+
+def windows(x):
+    signal = x * 1
+    pairs = np.lib.stride_tricks.sliding_window_view(signal, 2)
+    signal[1] = x[3] ** 2
+    return pairs * pairs
+
+
+def reshaped_views(x):
+    matrix = np.outer(x, POINT)
+    for view in (matrix.T, matrix[:, :2], matrix[1:3], matrix.T.T[2:].reshape(4, 2), matrix.T[::2].reshape(2, 2, 2)):
+        flat = view.reshape(-1)  # a copy or a view, by the strides
+        flat += x[0]
+    return matrix * matrix
+
+
+def results_of(function, transform):
+    def run(x):
+        return autodiff.value_and_grad(lambda x: np.sum(function(x)))(x)
+
+    if transform == "vmap":
+        return [rows[1] for rows in autodiff.vmap(run)(np.stack([-POINT, POINT]))]
+    return (autodiff.jit(run) if transform == "jit" else run)(POINT)
+
+
+@pytest.mark.parametrize("transform", ["grad", "vmap", "jit"])
+@pytest.mark.parametrize(
+    "function", [running_totals, arrays_without_axes, parts_of_complex_numbers, windows, reshaped_views]
+)
+def test_as_in_numpy(function, transform):
+    value, gradient = results_of(function, transform)
+    differences = [np.sum(function(POINT + step) - function(POINT - step)) / 2e-6 for step in 1e-6 * np.eye(4)]
+    assert value.item() == pytest.approx(np.sum(function(POINT)))
+    assert gradient.tolist() == pytest.approx(differences, rel=1e-5)
+
+
+def test_a_traced_python_number_leaves_a_scalar_one():
+    np.testing.assert_allclose(autodiff.jit(running_totals)(POINT, 0.25), running_totals(POINT, 0.25))
+
+
+def test_a_gradient_is_no_scalar_of_numpys():
+    gradient = alias = autodiff.grad(lambda weight: weight * np.exp(weight))(0.0)
+    gradient *= 3
+    assert alias.item() == 3
+
+
+def test_the_parts_of_a_plain_tensor_follow_it_while_they_live():
+    z, count = xp.asarray([1 + 2j, 3j]), len(DEPENDENTS)
+    real, imaginary = z.real, z.imag
+    z *= z
+    z[1] = 5
+    assert (real.tolist(), imaginary.tolist()) == ([-3, 5], [4, 0])
+    del real, imaginary
+    assert len(DEPENDENTS) <= count
+
+
+@pytest.mark.parametrize(
+    "transform", [autodiff.jacobian, autodiff.jit, lambda function: lambda x: autodiff.vmap(function)(x[None])]
+)
+def test_an_ndarray_view_cannot_show_a_later_followed_write(transform):
+    def program(x, keeps_view):
+        out = np.zeros((2, 2), like=x)
+        view = np.transpose(out)[1]
+        view = view if keeps_view else view.copy()
+        out[0] = x[:2]
+        return view * out[0]
+
+    transform(lambda x: program(x, False))(POINT)
+    with pytest.raises(TypeError, match=r"numpy\.transpose made an ndarray view|shares memory"):
+        transform(lambda x: program(x, True))(POINT)
