@@ -1,5 +1,6 @@
 """The `nn.Module` that `torch_module` returns."""
 
+import traceback
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
@@ -90,9 +91,10 @@ class JaxModule(_Holder):
             if torch.is_grad_enabled() and any(operands[name] is tensors[name] for name in updates):
                 # The model has assigned to a parameter. That is too rare to clone them all in advance.
                 result, updates = run(modes, _with_clones(operands, list(updates)), seed, *args, **kwargs)
+            choose = _opaque_next_state if torch.compiler.is_compiling() else _next_state
             with torch.no_grad():
                 for name, update in updates.items():
-                    tensors[name].copy_(update.detach())
+                    tensors[name].copy_(choose(tensors[name].detach(), update.detach()))
         return result
 
     def jax_model(self) -> Any:
@@ -164,6 +166,21 @@ def _opaque_clone(tensor: torch.Tensor, refusal: str = "") -> torch.Tensor:
 
 _opaque_clone.register_fake(lambda tensor, refusal="": torch.empty_like(tensor))
 _opaque_clone.register_autograd(lambda _, gradient: (gradient, None))
+
+
+def _next_state(old: torch.Tensor, new: torch.Tensor) -> torch.Tensor:
+    """When `torch.utils.checkpoint` repeats a call, the first one has made the update already."""
+    frames = traceback.walk_stack(None) if _TRACKER.is_bw else ()
+    return old if any(frame.f_globals.get("__name__") == "torch.utils.checkpoint" for frame, _ in frames) else new
+
+
+@torch.library.custom_op("tensorferry::next_state", mutates_args=())
+def _opaque_next_state(old: torch.Tensor, new: torch.Tensor) -> torch.Tensor:
+    """A compiled graph runs again without the module's code."""
+    return _next_state(old, new).to(old.dtype, memory_format=torch.contiguous_format, copy=True)
+
+
+_opaque_next_state.register_fake(lambda old, new: old.new_empty(old.shape))
 
 
 def _device_of(tensors: dict[str, torch.Tensor]) -> torch.device | None:

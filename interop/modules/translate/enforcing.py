@@ -31,7 +31,6 @@ def enforced(outputs: list[Array], passed: Any, errors: Errors) -> list[Array]:
     if not isinstance(passed, jax.core.Tracer):
         _raise_first(passed.tolist(), errors)
         return outputs
-    # Nothing else may tell the outputs of a failure: if XLA could work it out in advance, it would drop this.
     has_passed = _require_p.bind(passed, errors=errors)
     return [_spoilt(*varying_alike([output, has_passed])) for output in outputs]
 
@@ -60,12 +59,14 @@ def _require_now(passed: Array, errors: Errors) -> Array:
 
 
 def _require_compiled(passed: Array, errors: Errors, can_raise: bool) -> Array:
-    def failure(error_type: type[Exception], message: str, rows: Array) -> Array:
-        return varying_alike([report(f"{error_type.__name__}: {message}", can_raise, rows)], [rows])[0]
+    def failure(error_type: type[Exception], message: str, true: Array) -> Array:
+        return varying_alike([report(f"{error_type.__name__}: {message}", can_raise, true)], [true])[0]
 
     checks = _of_all_rows(passed)
-    branches = [*[functools.partial(failure, *error) for error in errors], lambda rows: rows]
-    return lax.switch(jnp.where(checks.all(), len(errors), checks.argmin()), branches, passed.all(-1))
+    branches = [*[functools.partial(failure, *error) for error in errors], lambda true: true]
+    branch = jnp.where(checks.all(), len(errors), checks.argmin())
+    # With `&`, XLA would drop the report of a failure that it can work out in advance.
+    return passed.all(-1) == lax.switch(branch, branches, varying_alike([jnp.array(True)], [passed])[0])
 
 
 def _lower(context: Any, passed: Any, errors: Errors) -> Any:

@@ -222,12 +222,13 @@ def test_per_sample_gradients(with_dropout, x):
 
 @pytest.mark.parametrize("use_reentrant", [False, True])
 def test_checkpoint(with_dropout, x, use_reentrant):
-    def block(x):
-        return nn.functional.dropout(with_dropout(x)).tanh()
+    def block(x, module=with_dropout):
+        return nn.functional.dropout(module(x)).tanh()
 
     x.requires_grad_()
+    plain = copy.deepcopy(with_dropout)
     recomputed = step(with_dropout, x, functools.partial(checkpoint, block, use_reentrant=use_reentrant))
-    assert_close(recomputed[:2], step(with_dropout, x, block)[:2])
+    assert_close(recomputed, step(plain, x, functools.partial(block, module=plain)))
 
 
 def test_compile(with_dropout, x):

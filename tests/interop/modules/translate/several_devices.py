@@ -63,6 +63,8 @@ def check_a_bad_index():
     for function, spoilt in ((lookup, [0, 1, 2, 3]), (jax.vmap(lookup), [3]), (each_alone, [3])):
         with pytest.warns(RuntimeWarning, match=r"(?s)out of range for size 3.*torch.ones\(3\)\[i\]"):
             assert np.isnan(jax.jit(function)(indices)).nonzero()[0].tolist() == spoilt
+    with jax.set_mesh(jax.make_mesh((4,), ("data",), (AxisType.Explicit,))):
+        assert jax.jit(jax.vmap(lookup))(jax.device_put(np.zeros(4, np.int32), P("data"))).all()
 
 
 if __name__ == "__main__":
