@@ -68,7 +68,7 @@ class Backward:
         with trace.around_backward(), recorder.recording():
             seeds = [recorder.tensor_for(value, is_input=True).clone() for value in self.cotangents]
             outputs, leaves = [trace.sources[at] for at in seeded], [trace.leaves[at] for at in wanted]
-            found = torch.autograd.grad(outputs, leaves, seeds, create_graph=True, allow_unused=True)
+            found = _gradients(outputs, leaves, seeds)
             self.gradients = {at: recorder.read(x) for at, x in zip(wanted, found, strict=True) if x is not None}
         if recorder.checks and not trace.is_of_one_op:
             self.gradients = dict(zip(self.gradients, _checked(self.gradients.values(), recorder.checks), strict=True))
@@ -91,6 +91,25 @@ class Backward:
             tensors.append(tensor)
         extended = trace.outputs + self.residuals, trace.sources + tensors
         self.forward = Trace(recorder, trace.inputs, trace.leaves, *extended, trace.around_backward, trace.is_of_one_op)
+
+
+def _gradients(outputs: list[Any], leaves: list[Any], seeds: list[Any]) -> list[Any]:
+    """What `backward` would add to each leaf's `.grad`. A reversible layer's Function adds to those of its weights."""
+    nodes = list(autograd_nodes(outputs))
+    # autograd skips a Function that leads to none of the leaves that it is asked for.
+    others = [node.variable for node in nodes if hasattr(node, "variable")] if any(map(_is_users, nodes)) else []
+    earlier = {leaf: leaf.grad for leaf in leaves if leaf.is_leaf}
+    for leaf in earlier:
+        leaf.grad = None
+    wanted = [*leaves, *filter(private.is_traced, others)]
+    found = torch.autograd.grad(outputs, wanted, seeds, create_graph=True, allow_unused=True)
+    totals = []
+    for leaf, returned in zip(leaves, found, strict=False):
+        added = None
+        if leaf in earlier:
+            added, leaf.grad = leaf.grad, earlier[leaf]
+        totals.append(returned if added is None else added if returned is None else returned + added)
+    return totals
 
 
 def _checked(gradients: Iterable[Value], checks: list[Check]) -> list[Value]:

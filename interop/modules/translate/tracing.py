@@ -98,7 +98,7 @@ class TracedCall:
                 trace = self._call(fn, state, copies_arguments)
                 after_call = self._surroundings(fn)
                 has_changes = bool(before.changed_containers() or before.changed_attributes(is_traced))
-                if has_changes or after_call != at_start:  # a cache or a log is harmless
+                if has_changes or after_call != at_start or self._with_traced_grad():  # a cache or a log is harmless
                     first, trace = trace, call_again()
                     if not are_same((first.inputs, first.outputs), (trace.inputs, trace.outputs)):
                         raise refusal(snapshot.name, _READS_WHAT_IT_CHANGES, users_line())
@@ -118,9 +118,8 @@ class TracedCall:
         finally:
             before.restore(is_traced, expects_changes=False)
             _clear_caches(recorder)
-            for tensor, _ in recorder.outside.values():
-                if tensor.is_leaf and is_traced(tensor.grad):
-                    tensor.grad = None
+            for tensor in self._with_traced_grad():
+                tensor.grad = None
         trace.around_backward = self._refuse_backward if has_changes else snapshot.as_it_was
         self.first_draw = recorder.first_draw
 
@@ -135,6 +134,11 @@ class TracedCall:
 
         translated.__name__ = snapshot.name.partition(" ")[0]
         self.compiled = jax.jit(translated)
+
+    def _with_traced_grad(self) -> list[torch.Tensor]:
+        """The tensors to whose `.grad` the code has added, by calling `backward`."""
+        tensors = [*self._leaves.values(), *[tensor for tensor, _ in self._recorder.outside.values()]]
+        return [tensor for tensor in tensors if tensor.is_leaf and is_traced(tensor.grad)]
 
     def _refused_for_hooks(self, state: dict[str, torch.Tensor]) -> list[Value]:
         """torch hands a weight's hook the sum over all calls, and JAX differentiates each call alone."""
@@ -203,9 +207,10 @@ class TracedCall:
         with self._recorder.recording():
             for name in self.updated:
                 owner, _, attribute = name.rpartition(".")
+                self._state[name] = dataclasses.replace(self._state[name])
                 state[name] = self._state_tensor(name)
                 setattr(module_of(fn).get_submodule(owner), attribute, state[name])
-        # With another key and other arguments, it shows if the second call reads what the first one got.
+        # With other buffers, arguments and key, it shows if the second call reads what the first one got.
         self._recorder.draws, self._arrays = Draws(), [dataclasses.replace(value) for value in self._arrays]
         return self._call(fn, state, copies_arguments)
 

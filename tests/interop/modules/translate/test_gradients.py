@@ -374,3 +374,26 @@ def test_a_backward_pass_with_state_raises(hook):
 
 def test_a_hook_may_keep_the_last_gradient():
     assert jax.grad(interop.translate(Hooked(lambda module, gradient: setattr(module, "last", gradient))))(1.0) == 2
+
+
+@pytest.mark.parametrize("start", [lambda x: x, lambda x: x.detach().requires_grad_()], ids=["joined", "detached"])
+def test_a_backward_pass_may_accumulate_the_gradients_of_weights_itself(start):
+    class Recomputing(torch.autograd.Function):
+        """As in a reversible network, autograd is not told of the layer's weights."""
+
+        @staticmethod
+        def forward(context, x, layer):
+            context.input, context.layer = x.detach().requires_grad_(), layer
+            return layer(x)
+
+        @staticmethod
+        def backward(context, gradient):
+            with torch.enable_grad():
+                context.layer(context.input).backward(gradient)
+            return context.input.grad, None
+
+    class Block(nn.Sequential):
+        def forward(self, x):
+            return Recomputing.apply(start(self[0](x)), self[1]) + self[1].bias
+
+    assert_module_agrees(Block(nn.Linear(2, 2), nn.Linear(2, 2)), torch.ones(2))

@@ -201,6 +201,8 @@ ONES = torch.ones(2)
     [
         (Holder(lambda m: m.random.random(), random=np.random.default_rng(0)), "generator of NumPy or Python"),
         (Holder(lambda m: np.add(m.steps, 1, out=m.steps).item(), steps=np.zeros(1)), "keep such state in a buffer"),
+        (Holder(lambda m: m.a.sum().backward() or m.a.grad, a=nn.Parameter(ONES)), "keep such state in a buffer"),
+        (Holder(lambda m: vars(m).setdefault("first", m.a.add_(1) + 0), a=nn.Buffer(ONES)), "keep such state in a"),
         (Holder(doubling, weight=nn.Parameter(ONES)), "writes to the parameter 'weight'"),
         (Holder(lambda m: m.view, weight=nn.Parameter(ONES), view=ONES), "'view' was computed from weights"),
         (Holder(lambda m: m.a + m.b, a=nn.Parameter(ONES), b=nn.Parameter(ONES)), "shares memory with"),
