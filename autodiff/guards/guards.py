@@ -91,7 +91,7 @@ class Guards(checks.Checklist):
             if id(check) in arrays:
                 return describe(arrays[id(check)])
             if check.test not in (checks.OBJECT, checks.WEAK_REFERENCE):
-                return repr(check.expected)
+                return _comparable(check.expected)
             value = check.expected if check.test == checks.OBJECT else check.expected()
             return value if isinstance(value, type) else value.__code__ if type(value) is FunctionType else type(value)
 
@@ -115,6 +115,11 @@ class Guards(checks.Checklist):
                 contents.key, contents.expected = metadata_of, metadata_of(node.value)
                 identity = self._walk.builder.check_of(node)
                 identity.test, identity.expected = checks.TYPE, Tensor
+
+
+def _comparable(value: Any) -> Any:
+    """As text, a NaN equals itself."""
+    return list(map(_comparable, value)) if type(value) is list else repr(value) if is_plain(value) else value
 
 
 def _guarded_as(walk: ObjectWalk, argument: Any, unplaced: list[Guarded]) -> Values:

@@ -205,6 +205,8 @@ def _is_library_function(value: Any) -> bool:
 
 
 def _is_closed(value: Any) -> bool:
+    if type(value).__module__ == "torch._ops":  # an op fills its caches as it is used
+        return True
     package = package_of(value)
     return (package in _NOT_OPENED or package.startswith("_cython")) and not isinstance(value, threading.local)
 

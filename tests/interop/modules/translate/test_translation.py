@@ -95,6 +95,12 @@ def test_a_cache_keeps_no_tensor_of_a_trace():
     assert translated(jnp.ones(2)).tolist() == steps(2)[0].tolist() == [0, 1]
 
 
+def test_the_caches_of_an_op_in_the_closure_are_no_state():
+    op = torch.ops.aten.special_entr
+    translated = interop.translate(lambda x: op(x))
+    assert translated(jnp.ones(1)).tolist() == [0] and translated(jnp.ones(2)).tolist() == [0, 0]
+
+
 def test_pickling_says_what_to_save():
     with pytest.raises(TypeError, match="save the torch module"):
         pickle.dumps(interop.translate(torch.sin))
