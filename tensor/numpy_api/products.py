@@ -6,14 +6,20 @@ from typing import Any
 import numpy as np
 
 from tensor.engine.array import Tensor
+from tensor.engine.promotion import BOOL, is_floating
+from tensor.engine.storage import is_traced
 from tensor.numpy_api.indexing import diagonal, sliding_window_view
 from tensor.numpy_api.operands import array, flat, in_dtype, promoted
 from tensor.numpy_api.table import Fixed, implements
-from tensor.ops import linalg, linear_algebra, statistical
+from tensor.ops import linalg, linear_algebra, statistical, utility
+from tensor.ops.checks import CHECKED
 from tensor.ops.convolution import conv
+from tensor.ops.creation import ones_like
+from tensor.ops.elementwise import isfinite
 from tensor.ops.linear_algebra import MATMUL
 from tensor.ops.manipulation import moveaxis, reshape
 from tensor.ops.padding import pad
+from tensor.ops.searching import WHERE
 
 _LABELS = string.ascii_uppercase + string.ascii_lowercase  # in the order of the numbers that stand for them
 
@@ -74,6 +80,13 @@ def _sliding_products(signal: Tensor, weights: Tensor, mode: str) -> Tensor:
     if mode not in widths:
         raise ValueError(f"mode must be 'valid', 'same' or 'full', not {mode!r}")
     padded = pad(signal, widths[mode])
+    if mode != "valid" and is_floating(weights.dtype):  # the padding's zeros must not meet an infinity or a NaN
+        is_finite = isfinite(weights)
+        if is_traced(is_finite):
+            weights = CHECKED(weights, is_finite, f"under jit or vmap, mode {mode!r} needs a finite shorter array")
+        elif not utility.all(is_finite):
+            is_inside = sliding_window_view(pad(ones_like(signal, dtype=BOOL), widths[mode]), count)
+            return statistical.sum(sliding_window_view(padded, count) * WHERE(is_inside, weights, 0), axis=1)
     if signal.dtype.kind == "real floating":
         return conv(padded[None], weights[None, None])[0]
     return sliding_window_view(padded, count) @ weights

@@ -103,12 +103,19 @@ def test_special_points():
         lambda x: np.median(x * [1, np.nan, 1]),
         lambda x: np.gradient(x * [1, np.nan, 1]),
         lambda x: np.gradient(x * [1, np.nan, 1], [0, 2, 4]),
+        lambda x: np.convolve(x, [np.nan, 2]),
+        lambda x: np.correlate(x * [np.inf, 1, 1], np.arange(4.0), "same"),
         lambda x: np.modf(x * np.inf)[0],
     ],
 )
 def test_values_that_are_not_finite(function):
     with warnings.catch_warnings(action="ignore"):
         np.testing.assert_array_equal(autodiff.vjp(function, POINT)[0], function(POINT))
+
+
+def test_a_traced_convolution_refuses_weights_that_would_spoil_its_edges():
+    with pytest.raises(ValueError, match="finite shorter array"):
+        autodiff.vmap(lambda weights: np.convolve(POINT, weights))(np.array([[np.nan, 2]]))
 
 
 def test_a_traced_python_number_promotes_as_one():
