@@ -26,8 +26,6 @@ def execute(path):
     notebook.metadata = nbformat.from_dict(METADATA)
     for cell in notebook.cells:
         cell.metadata = {}
-        for output in cell.get("outputs", []):
-            output.get("metadata", {}).pop("needs_background", None)  # the plots suit both themes as they are
     return notebook
 
 
