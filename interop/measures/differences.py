@@ -96,7 +96,7 @@ def _unequal_where_not_finite(x: np.ndarray, y: np.ndarray, equal_nan: bool) -> 
 def transposition(a: Values, b: Values, tolerance: Tolerance) -> tuple[int, ...] | None:
     """The axes by which `a`, transposed, is close to `b`."""
     rank = len(a.shape)
-    if rank > _MOST_PERMUTED_AXES or sorted(a.shape) != sorted(b.shape):
+    if not 2 <= rank <= _MOST_PERMUTED_AXES or sorted(a.shape) != sorted(b.shape):
         return None
     tried = {tuple(axis for axis in range(rank) if a.shape[axis] > 1)} if a.shape == b.shape else set()
     for axes in itertools.permutations(range(rank)):

@@ -58,6 +58,14 @@ class Elements:
         values = self._unpack(flat) if self.is_packed else self.memory.view(f"V{self.dtype.itemsize}")[flat]
         return values.view(self.dtype.numpy).reshape(positions.shape)
 
+    def sample(self, most: int) -> np.ndarray:
+        """Evenly spaced along each axis."""
+        side = int(most ** (1 / max(sum(extent > 1 for extent in self.shape), 1)))
+        counts = [min(extent, side) for extent in self.shape]
+        return self.take(
+            [[at * n // count for at in range(count)] for n, count in zip(self.shape, counts, strict=True)]
+        )
+
     def _unpack(self, positions: np.ndarray) -> np.ndarray:
         byte, shift = np.divmod(positions * self.dtype.bits, 8)
         window = self.memory[byte] | self.memory.take(byte + 1, mode="clip").astype(np.uint16) << 8

@@ -15,7 +15,7 @@ from tensor.display.text import stand_in_kind
 from tensor.engine import storage
 from tensor.engine.array import Tensor
 from tensor.host.blocks import Sliceable
-from tensor.host.statistics import Statistics, pooled, statistics_of
+from tensor.host.statistics import Statistics, histogram_of, pooled, statistics_of
 
 _MAX_NUMBERED_SIDE = 12  # larger matrices are images
 _MAX_NUMBERS = 288
@@ -23,6 +23,8 @@ _MAX_MATRICES = 6
 _MAX_CELLS = 160  # along an axis, and half as many when there are several matrices
 _ROOM = 448  # pixels
 _BINS = 48
+_SAMPLE_SIZE = 4096
+_CROWDED = 8  # a histogram narrows its range if most values have less than this part of it
 _VECTOR_EDGE = 5
 
 
@@ -55,11 +57,23 @@ def tensor_html(tensor: Tensor) -> str:
         statistics = statistics_of(elements.whole(), _BINS)
         values = [distribution.facts(statistics, math.prod(elements.shape))]
         if math.prod(elements.shape) > _MAX_NUMBERED_SIDE * (1 if len(elements.shape) == 1 else _MAX_NUMBERED_SIDE):
-            values.append(distribution.histogram(statistics.histogram, statistics.min, statistics.max, 9, 44, True))
+            values += _histogram(elements, statistics)
         values += _vector(elements) if len(elements.shape) == 1 else _matrices(elements, statistics)
         values += [note("The statistics and colours are of the modulus.")] if "complex" in tensor.dtype.name else []
         values += [note("Each element is a pair, shown as two values.")] if elements.is_paired else []
     return markup.card("Tensor", badges, facts, *values)
+
+
+def _histogram(elements: Elements, statistics: Statistics) -> list[markup.Markup]:
+    """Without outliers that would crowd the rest into a few bins. A sample chooses the range; all are counted."""
+    counts, low, high, remark = statistics.histogram, statistics.min, statistics.max, []
+    first, last = Scale(elements.sample(_SAMPLE_SIZE)).range or (0, 0)
+    if first < last and last / 2 - first / 2 < (high / 2 - low / 2) / _CROWDED:
+        margin = (last - first) / 2
+        low, high = max(low, first - margin), min(high, last + margin)
+        counts = tuple(histogram_of(elements.whole(), low, high, _BINS))
+        remark = [note(f"Finite values outside this range: {sum(statistics.histogram) - sum(counts):,}.")]
+    return [distribution.histogram(counts, low, high, 9, 44, True), *remark]
 
 
 def _vector(elements: Elements) -> list[markup.Markup]:

@@ -81,7 +81,9 @@ class Blocks:
 
     def position(self, index: Index, offset: int) -> Position:
         """Where an element of what `read` gave is in the whole array."""
-        order = self.order or range(len(index))
+        if self._is_one:
+            return tuple(_digits(offset, self.shape))
+        order = self.order or []
         position = [part.start for part in index]
         for axis, step in zip(order, _digits(offset, [index[at].stop - index[at].start for at in order]), strict=True):
             position[axis] += step
@@ -99,4 +101,6 @@ def _digits(number: int, bases: Sequence[int]) -> list[int]:
 
 def element_at(array: Values, position: Position) -> Any:
     """As a Python number."""
+    if type(array) is np.ndarray:
+        return array.item(position)
     return array[tuple([slice(at, at + 1) for at in position])].item()

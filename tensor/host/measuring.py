@@ -128,7 +128,7 @@ def _screen_extremes(found: Extremes, values: cython.p_double, count: cython.int
 @cython.final
 @cython.cclass
 class Spread:
-    """A histogram of the finite values from `low` to `high`, which must differ, and their first two moments.
+    """A histogram of the values from `low` to `high`, which must differ, and their first two moments.
 
     The moments are of the values' places in that range, from 0 to 1, so that no square overflows or cancels.
     """
@@ -173,10 +173,10 @@ def _add_to_spread(spread: Spread, values: cython.p_double, count: cython.int) -
     low, scale, width, bin_count = spread._low, spread._scale, spread._width, cython.cast(cython.double, spread._bins)
     for at in range(count):
         place = (values[at] * scale - low) / width
-        is_finite: cython.bint = fabs(place) < INFINITY
-        places[at] = place if is_finite else 0
+        is_inside: cython.bint = (place >= 0) & (place <= 1)
+        places[at] = place if is_inside else 0
         scaled = place * bin_count
-        bins[at] = cython.cast(cython.int, scaled if is_finite else NO_BIN)
+        bins[at] = cython.cast(cython.int, scaled if is_inside else NO_BIN)
     for at in range(count, (count + LANES - 1) // LANES * LANES):
         places[at], bins[at] = 0, NO_BIN
     for lane in range(LANES):

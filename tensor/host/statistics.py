@@ -42,9 +42,7 @@ def statistics_of(array: Values, bins: int) -> Statistics:
 
     mean, deviation, histogram = low, 0.0, [finite]
     if low < high:
-        spread = Spread(low, high, bins)
-        for index in blocks:
-            spread.add(blocks.read(array, index))
+        spread = _spread_of(array, blocks, low, high, bins)
         place, histogram = spread.total / finite, list(spread.histogram())
         mean = low * (1 - place) + high * place
         deviation = math.sqrt(max(spread.total_of_squares / finite - place * place, 0))
@@ -53,6 +51,19 @@ def statistics_of(array: Values, bins: int) -> Statistics:
         low, high = _range_of_integers(array, blocks, positions)
     repeated = tuple(count * blocks.repeats for count in histogram)
     return Statistics(low, high, mean, deviation, *counts, repeated, positions)  # type: ignore[call-arg]
+
+
+def histogram_of(array: Values, low: float, high: float, bins: int) -> list[int]:
+    """Of the values from `low` to `high` alone."""
+    blocks = Blocks(array)
+    return [count * blocks.repeats for count in _spread_of(array, blocks, low, high, bins).histogram()]
+
+
+def _spread_of(array: Values, blocks: Blocks, low: float, high: float, bins: int) -> Spread:
+    spread = Spread(low, high, bins)
+    for index in blocks:
+        spread.add(blocks.read(array, index))
+    return spread
 
 
 def _range_of_integers(array: Values, blocks: Blocks, positions: dict[str, Position]) -> tuple[int, int]:

@@ -119,6 +119,13 @@ def test_a_long_vector_has_a_histogram_and_a_strip():
     assert 'alt="histogram"' in vector._repr_html_() and pixels(vector)[0, 80] == 66
 
 
+def test_an_outlier_does_not_crowd_the_histogram():
+    values = normal(300, 300)
+    assert "outside" not in text_of(xp.from_dlpack(values))
+    values[7, 11], values[8, 1] = 1e30, np.nan
+    assert "outside this range: 1." in text_of(xp.from_dlpack(values))
+
+
 def test_a_broadcast_costs_its_stored_elements_and_counts_them_all():
     huge = xp.broadcast_to(xp.asarray([0, 1, xp.nan]), (2**28, 2**28, 3))
     assert f"{2**56:,} NaN" in text_of(huge) and "mean 0.5 std 0.5" in text_of(huge)
