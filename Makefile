@@ -110,6 +110,8 @@ lint: build $(VENV)/.test
 
 bench: build $(VENV)/.test
 	$(BIN)/python -m benchmarks
+	$(BIN)/python -m benchmarks.page
+	$(BIN)/python -m docs.generate
 
 build: $(VENV)/.built
 	@# make does not notice a deleted source, but the import does.

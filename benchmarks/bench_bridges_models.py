@@ -14,7 +14,7 @@ import torch
 from torch import nn
 
 import interop
-from benchmarks.timing import Results, race
+from benchmarks.timing import Results, note, race
 
 AT_MOST = 1.15  # times the native step
 
@@ -110,6 +110,7 @@ def memory_over_steps():
     in_torch = interop.jax_function(lambda x: jnp.tanh(x).sum())
     array, tensor = jnp.ones(1 << 14), torch.ones(1 << 14, requires_grad=True)
     step, forward_only = jax.jit(jax.grad(in_jax)), jax.jit(lambda x: jax.vjp(in_jax, x))
+    growths = {}
     for name, run in {
         "torch in JAX": lambda: step(array),
         "torch in JAX, never backward": lambda: forward_only(array),
@@ -120,7 +121,9 @@ def memory_over_steps():
             if count == 200:
                 before = resident_megabytes()
             run()
-        print(f"{name}: {resident_megabytes() - before:+.1f} MB over 10,000 steps")
+        growths[name] = resident_megabytes() - before
+    worst = max(growths, key=growths.get)
+    note(f"Over 10,000 steps either way, resident memory grows by {growths[worst]:.1f} MB at most ({worst}).")
 
 
 if __name__ == "__main__":

@@ -15,7 +15,7 @@ import tvm_ffi
 
 import interop
 import tensor
-from benchmarks.timing import Results, peak_growth, race
+from benchmarks.timing import Results, note, peak_growth, race
 
 FROM_DLPACK = {"numpy": np.from_dlpack, "torch": torch.from_dlpack, "jax": jax.dlpack.from_dlpack}
 OURS = {"numpy": interop.to_numpy, "torch": interop.to_torch, "jax": interop.to_jax}
@@ -67,7 +67,7 @@ def transposed_slice(results):
     results.add("48 MB transposed slice to jax", "ascontiguousarray", *race([interop.to_jax, peer], make, 5), 2)
     (array,) = make()
     growth = peak_growth(lambda: interop.to_jax(array))
-    return f"Copying the slice raises peak memory by {growth / array.nbytes:.2f} times its size."
+    return f"Copying a 48 MB transposed slice raises peak memory by {growth / array.nbytes:.2f} times its size."
 
 
 def transposes(results):
@@ -156,4 +156,5 @@ if __name__ == "__main__":
     notes += [transposed_slice(results), gigabyte(results)]
     imports(results)
     results.show()
-    print(*notes, sep="\n")
+    for sentence in notes:
+        note(sentence)

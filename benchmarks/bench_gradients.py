@@ -19,6 +19,7 @@ import autodiff
 import tensor
 from benchmarks import models
 from benchmarks.bench_ops import bound, calls, seconds_of
+from benchmarks.timing import record
 
 SIZES = {"small": ((7, 4), 3.0), "medium": ((60, 40), 2.0), "large": ((1000, 200), 1.0)}  # sides, and the target
 NOT_IN_TORCH = ("linalg.eig", "floor_divide")  # it refuses their gradients
@@ -145,6 +146,8 @@ def best_after_a_rest(*contenders):
 
 def summarise(title, times, at_most, lists_all=False):
     """Prints how many of `times`, each ours and a peer's, are within a multiple of the peer's, and lists the others."""
+    for name, (ours, peer) in times.items():
+        record(work=f"{title}: {name}", against="torch", ours=ours, peer=peer)
     ratios = {name: ours / peer for name, (ours, peer) in times.items()}
     if not ratios:
         return

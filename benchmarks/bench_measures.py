@@ -4,7 +4,7 @@ import ml_dtypes
 import numpy as np
 
 import interop
-from benchmarks.timing import Results, peak_growth, race
+from benchmarks.timing import Results, note, peak_growth, race
 
 
 def widened(x):
@@ -56,7 +56,7 @@ def main():
     b = [np.full((20_000, 25_000), 2, np.float32).T]
     a[0][0, 0] = 3
     growth = peak_growth(lambda: (interop.summary(a), interop.compare(a, b)))
-    print(f"Extra memory for one leaf of 2 GB: {growth / 1e6:.1f} MB; the target is under 50")
+    note(f"On arrays of 2 GB, `summary` and `compare` take {growth / 1e6:.1f} MB of extra memory.")
 
 
 if __name__ == "__main__":

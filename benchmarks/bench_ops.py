@@ -15,7 +15,7 @@ from rich.console import Console
 from rich.table import Table
 
 import tensor
-from benchmarks.timing import race
+from benchmarks.timing import race, record
 
 SIDES = {"small": (5, 5), "large": (1000, 160)}  # of the float32 matrices: for most ops, and for LAPACK's
 SECONDS_A_TURN = 0.0005
@@ -123,6 +123,8 @@ def main(names):
         for size, sides in SIDES.items():
             chosen = {name: arguments for name, arguments in calls(*sides).items() if not names or name in names}
             times[size] = {name: seconds(name, arguments) for name, arguments in chosen.items()}
+            for name, (ours, numpy) in times[size].items():
+                record(work=f"{size} {name}", against="NumPy", ours=ours, peer=numpy)
     ratios = {size: {name: ours / numpy for name, (ours, numpy) in times[size].items()} for size in SIDES}
 
     columns = [heading for size in SIDES for heading in (f"{size}: ours, µs", "NumPy, µs", "ratio")]

@@ -62,7 +62,7 @@ def against_torch(results, size_class):
             ours, theirs = race(steps, lambda: after_a_rest(calls), rounds=3)
         else:
             ours, theirs = race(steps, lambda: range(calls), rounds=9)
-        results.add(f"{program.__name__} {sizes[column]}", "torch eager", ours, theirs, target)
+        results.add(f"{size_class} {program.__name__} {sizes[column]}", "torch eager", ours, theirs, target)
 
 
 def chain(_ops, x):

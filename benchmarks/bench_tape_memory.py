@@ -5,7 +5,7 @@ import sys
 
 from benchmarks import models
 from benchmarks.bench_tape import tape_step, torch_step
-from benchmarks.timing import peak_growth
+from benchmarks.timing import note, peak_growth
 
 MAKERS = {"tape": tape_step, "torch": torch_step}
 
@@ -24,15 +24,14 @@ def peak_of_step(maker, *size):
 
 
 def memory():
-    for size in (("4096", "1024"), ("128", "3072")):
+    for size, what in ((("4096", "1024"), "a large batch"), (("128", "3072"), "large weights")):
         ours, theirs = (
             float(subprocess.check_output([sys.executable, "-m", "benchmarks.bench_tape_memory", maker, *size]))
             for maker in MAKERS
         )
-        verdict = "met" if ours <= 1.2 * theirs else "MISSED"
-        print(
-            f"mlp ({', '.join(size)}): peak {ours:.0f} MB, torch {theirs:.0f} MB, {ours / theirs:.2f}x; 1.2x {verdict}"
-        )
+        note(f"With {what}, an MLP's step peaks at {ours:.0f} MB, and in torch at {theirs:.0f} MB.")
+        if ours > 1.2 * theirs:
+            print("The target of 1.2 times torch's peak is MISSED.")
 
 
 if sys.argv[1:]:

@@ -6,7 +6,7 @@ import hypothesis
 import numpy as np
 from hypothesis.extra import numpy as numpy_strategies
 
-from benchmarks.timing import Results, race
+from benchmarks.timing import Results, note, race
 from interop import testing
 
 SETTINGS = hypothesis.settings(max_examples=100, deadline=None, database=None, derandomize=True)
@@ -43,13 +43,13 @@ def main():
     results.show()
 
     for work, check in {
-        "check_producer on NumPy": lambda: testing.check_producer(np.asarray),
-        "check_consumer on NumPy": lambda: testing.check_consumer(np.from_dlpack),
-        "one rule": lambda: testing.check_producer(np.asarray, only="stream"),
+        "`check_producer` on NumPy": lambda: testing.check_producer(np.asarray),
+        "`check_consumer` on NumPy": lambda: testing.check_consumer(np.from_dlpack),
+        "One rule alone": lambda: testing.check_producer(np.asarray, only="stream"),
     }.items():
         start = time.perf_counter()
         check()
-        print(f"{work}: {time.perf_counter() - start:.2f} s")
+        note(f"{work} takes {time.perf_counter() - start:.1f} s.")
 
 
 if __name__ == "__main__":

@@ -15,7 +15,7 @@ import torch
 from torch import nn
 
 import interop
-from benchmarks.timing import Results, race
+from benchmarks.timing import Results, note, race
 
 
 def timed(functions, *arguments, rounds=9):
@@ -81,7 +81,7 @@ def tracing():
     module, start = transformer(768, 12), time.perf_counter()
     translated = interop.translate(module)
     jax.eval_shape(translated.apply, translated.parameters(), jax.ShapeDtypeStruct((8, 128, 768), jnp.float32))
-    print(f"translating and tracing 12 layers of width 768: {time.perf_counter() - start:.1f} s; the target is 10")
+    note(f"Translating and tracing a transformer of 12 layers of width 768 takes {time.perf_counter() - start:.1f} s.")
 
 
 def fine_tune(name, steps=3):

@@ -1,11 +1,17 @@
 """Side-by-side timing. Contenders take turns, so that a slow spell of the machine hits them all."""
 
 import gc
+import json
+import os
 import statistics
 import time
+from pathlib import Path
 
 from rich.console import Console
 from rich.table import Table
+
+RECORDS = Path(__file__).parents[1] / "build" / "benchmarks"
+RECORD_VARIABLE = "BENCHMARK_RECORD"  # names the file to which this process adds its figures
 
 
 def race(contenders, make_inputs, rounds=15):
@@ -39,6 +45,18 @@ def peak_growth(work):
     return peak() - before
 
 
+def record(**figures):
+    if path := os.environ.get(RECORD_VARIABLE):
+        with open(path, "a") as file:
+            print(json.dumps(figures), file=file)
+
+
+def note(sentence):
+    """Shows and records a figure that is no ratio of times."""
+    print(sentence)
+    record(note=sentence)
+
+
 class Results:
     """A table of our time against a peer's, with the speed-up that each row is held to."""
 
@@ -46,6 +64,7 @@ class Results:
         self.table = Table("work", "against", "ours, µs", "peer, µs", "speed-up", "target", title=title)
 
     def add(self, work, against, ours, peer, at_least=None):
+        record(work=work, against=against, ours=ours, peer=peer)
         verdict = "" if at_least is None else f"{at_least:.2f}x {'met' if peer / ours >= at_least else 'MISSED'}"
         self.table.add_row(work, against, f"{ours * 1e6:,.2f}", f"{peer * 1e6:,.2f}", f"{peer / ours:.2f}x", verdict)
 

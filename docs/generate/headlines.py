@@ -1,79 +1,56 @@
-"""The README's figures, read from the tables of the pages where they were recorded."""
+"""The README's figures, read from the tables of docs/speed.md."""
 
 from typing import NamedTuple
 
-from docs.generate.markdown import rows_of, table
+from docs.generate.markdown import ratio, rows_of, table
 
 
 class Figure(NamedTuple):
-    """How many times as fast as the peer. It has a range if it stands for several rows of a table."""
+    """How many times as fast as the peer. It has a range if it stands for several timings."""
 
     label: str
     low: float
     high: float
 
     def __str__(self) -> str:
-        low, high = (f"{value:.2f}" if value < 1 else f"{value:.1f}" for value in (self.low, self.high))
-        return low if low == high else f"{low} to {high}"
+        return " to ".join(dict.fromkeys(map(ratio, (self.low, self.high))))
 
 
 class Group(NamedTuple):
     work: str
     peer: str
-    link: str
+    anchor: str
     figures: list[Figure]
 
 
 def read() -> list[Group]:
-    def conversion(label: str, row: str, position: int = 0) -> Figure:
-        return _figure(label, "exchange.md", "Times as fast", row, position=position)
-
-    def bridge(row: str, peer: str) -> Figure:
-        return _figure(row.replace("`", ""), "bridges.md", "With backward", row, peer)
-
-    conversions = [
-        conversion("torch to NumPy", "torch to NumPy"),
-        conversion("JAX to NumPy", "JAX to NumPy"),
-        conversion("NumPy to torch", "NumPy to torch"),
-        conversion("JAX to torch", "JAX to torch"),
-        conversion("NumPy to JAX", "NumPy to JAX"),
-        conversion("torch to JAX", "NumPy to JAX; torch to JAX", position=1),
-        conversion("a nest of 300 arrays to JAX", "a nest of 300"),
-    ]
-    gradients = [
-        _figure("up to 100 elements", "tape.md", "torch, up to 100 elements"),
-        _figure("thousands of elements", "tape.md", "torch, thousands"),
-        _figure("millions of elements", "tape.md", "torch, millions"),
-    ]
-    bridges = [
-        bridge("JAX in torch, small", "autograd.Function"),
-        bridge("JAX in torch, large", "autograd.Function"),
-        bridge("torch in `jax.jit`, small", "pure_callback"),
-        bridge("torch in `jax.jit`, large", "pure_callback"),
-    ]
+    frameworks = ("NumPy", "torch", "JAX")
+    routes = [f"{source} to {target}" for target in frameworks for source in frameworks if source != target]
+    sizes = ["up to 100 elements", "thousands of elements", "millions of elements"]
+    calls = [f"{call}, {size}" for call in ("JAX in torch", "torch in `jax.jit`") for size in ("small", "large")]
     return [
-        Group("Converting small arrays", "the target's from_dlpack", "exchange.md#speed", conversions),
-        Group("A gradient on the tape", "torch eager", "tape.md#speed-and-memory", gradients),
-        Group("A call across frameworks, with backward", "a bridge made of public APIs", "bridges.md#speed", bridges),
+        Group("Converting small arrays", "the target's from_dlpack", "conversions", list(map(_figure, routes))),
+        Group(
+            "A gradient on the tape", "torch eager", "gradients", [_figure(size, "seven programs, ") for size in sizes]
+        ),
+        Group("A call across frameworks", "a bridge made of public APIs", "bridges", list(map(_figure, calls))),
     ]
 
 
 def summary() -> str:
     """The chart in words, with the links to each figure's method."""
     rows = []
-    for work, peer, link, figures in read():
+    for work, peer, anchor, figures in read():
         span = Figure(work, min(figure.low for figure in figures), max(figure.high for figure in figures))
-        rows.append((f"[{work}](docs/{link})", peer.replace("from_dlpack", "`from_dlpack`"), str(span)))
+        rows.append((f"[{work}](docs/speed.md#{anchor})", peer.replace("from_dlpack", "`from_dlpack`"), str(span)))
+    shortcuts = _figure("those that have a shortcut")
+    rows.insert(1, ("The same", "`.numpy()`, `torch.from_numpy`, `np.asarray`", str(shortcuts)))
     return table(("Work", "Against", "Times as fast"), rows)
 
 
-def _figure(label: str, page: str, column: str, row: str = "", peer: str = "", position: int = 0) -> Figure:
-    """From `column`, in the rows that start with `row` and are against `peer`. A cell may be a list: `5.8; 1.7`."""
-    values = [
-        float(cells[column].split(";")[position])
-        for cells in rows_of(page)
-        if cells.get(column) and next(iter(cells.values())).startswith(row) and peer in cells.get("Against", "")
-    ]
-    if not values:
-        raise LookupError(f"docs/{page} has no figure under {column!r} for {row!r}: update {__file__}")
-    return Figure(label, min(values), max(values))
+def _figure(label: str, prefix: str = "") -> Figure:
+    for cells in rows_of("speed.md"):
+        if cells["Work"] == prefix + label:
+            span = cells["Times as fast"].split(";")[0].split(" to ")
+            return Figure(label.replace("`", ""), float(span[0]), float(span[-1]))
+    raise LookupError(f"docs/speed.md has no row {prefix + label!r}: update {__file__}")

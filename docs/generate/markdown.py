@@ -12,6 +12,11 @@ def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     return "\n".join("| " + " | ".join(cell.replace("|", "\\|") for cell in line) + " |" for line in lines)
 
 
+def ratio(value: float) -> str:
+    """With two significant digits, since runs differ in the third."""
+    return f"{value:.2f}" if value < 0.995 else f"{value:.1f}" if value < 9.95 else f"{value:.0f}"
+
+
 def rows_of(page: str) -> list[dict[str, str]]:
     """The rows of every table on a page of docs/, each as a mapping from heading to cell."""
     rows = []
