@@ -1,4 +1,4 @@
-"""What docs/migrating.md says of the frameworks' own calls is true. Our side of each row is in tests/interop/."""
+"""What docs/guide/convert.md says of the frameworks' own calls is true. Our side of each row is in tests/interop/."""
 
 import signal
 

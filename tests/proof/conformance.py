@@ -1,4 +1,4 @@
-"""Prints the conformance tables of docs/testing.md: `python -m tests.proof.conformance [--details] [library ...]`."""
+"""Prints the tables of docs/conformance.md: `python -m tests.proof.conformance [--details] [library ...]`."""
 
 import argparse
 import importlib.metadata

@@ -21,6 +21,6 @@ def test_tensor_passes(results, role, rule):
 
 
 def test_the_manual_lists_every_rule():
-    manual = (ROOT / "docs" / "testing.md").read_text()
+    manual = (ROOT / "docs" / "conformance.md").read_text()
     listed = re.findall(r"^\| `(\w+)` \|.*\| pass \| ([^|]*) \|$", manual, re.MULTILINE)
     assert listed == [(rule.name, rule.requirement) for role in RULES for rule in RULES[role].values()]
