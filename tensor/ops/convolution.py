@@ -186,7 +186,8 @@ def conv(
     else:
         grouped = _swapped(RESHAPE(x, (math.prod(batch), groups, channels, *window.extents)), 0)
         y = CONV(grouped, RESHAPE(weight, (groups, filters // groups, channels, *size)), window)
-        y = RESHAPE(_swapped(y, 0), (*batch, filters, *window.counts))
+        y = RESHAPE(_swapped(y, 0), (y.size,))  # which makes it row-major, also with one filter in each group
+        y = RESHAPE(y, (*batch, filters, *window.counts))
     if bias is not None:
         y = y + RESHAPE(bias, (filters, *[1] * len(size)))
     return cast(y, dtype)

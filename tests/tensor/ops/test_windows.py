@@ -158,3 +158,8 @@ IMAGES, WEIGHT = xp.ones((1, 4, 5, 5)), xp.ones((3, 4, 3, 3))
 def test_bad_arguments_are_refused(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+def test_a_convolution_with_one_filter_in_each_group_is_row_major():
+    result = nn.conv(np.ones((2, 4, 5), np.float32), np.ones((2, 2, 2), np.float32), groups=2)
+    assert interop.to_numpy(result).flags.c_contiguous
