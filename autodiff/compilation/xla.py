@@ -38,8 +38,9 @@ def is_eager() -> bool:
 
 def _inlined_if_small(function: Flat, *arguments: Any) -> list[Any]:
     outputs = list(function(*arguments))
+    nbytes = sum(x.size * x.dtype.itemsize for x in (*arguments, *outputs))  # JAX 0.8's constants have no `nbytes`
     # A large computation gains nothing, and with a callback would miss JAX's persistent cache.
-    if outputs and sum(array.nbytes for array in (*arguments, *outputs)) < _INLINE_BYTES and jax_internals.work():
+    if outputs and nbytes < _INLINE_BYTES and jax_internals.work():
         outputs[0] = jax_internals.on_calling_thread(outputs[0])
     return outputs
 

@@ -3,6 +3,7 @@
 import einops
 import einops.array_api
 import numpy as np
+import pytest
 
 import autodiff
 import interop
@@ -70,5 +71,6 @@ print("checked", len(calls))
 """
 
 
+@pytest.mark.needs("scipy", "1.17")  # an older one turns some of these arguments into ndarrays
 def test_scipy_and_scikit_learn():
     assert "checked 18" in run_isolated(CLIENTS, SCIPY_ARRAY_API="1")

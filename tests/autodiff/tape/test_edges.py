@@ -45,6 +45,8 @@ def test_a_private_operand_overwritten_through_an_alias(alias_of, alias_first):
     alias = alias_of(x) if alias_first else None
     gradient = square_sum(x)
     alias = alias if alias_first else alias_of(x)
+    if alias_of is np.from_dlpack and np.lib.NumpyVersion(np.__version__) < "2.3.0" and not alias.flags.writeable:
+        pytest.skip("this NumPy makes every import read-only")
     alias[...] = 7
     assert (x.tolist(), gradient()) == ([7, 7], [2, 4])
 
