@@ -63,7 +63,7 @@ def _require_compiled(passed: Array, errors: Errors, can_raise: bool) -> Array:
         return varying_alike([report(f"{error_type.__name__}: {message}", can_raise, true)], [true])[0]
 
     checks = _of_all_rows(passed)
-    branches = [*[functools.partial(failure, *error) for error in errors], lambda true: true]
+    branches: list[Any] = [*[functools.partial(failure, *error) for error in errors], lambda true: true]
     branch = jnp.where(checks.all(), len(errors), checks.argmin())
     # With `&`, XLA would drop the report of a failure that it can work out in advance.
     return passed.all(-1) == lax.switch(branch, branches, varying_alike([jnp.array(True)], [passed])[0])
