@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -14,8 +14,7 @@ from interop.bridges.torch.graph import autograd_nodes
 from interop.bridges.torch.private import number_of
 from interop.modules.translate import private
 from interop.modules.translate.checks import Check
-from interop.modules.translate.enforcing import enforced, errors_of
-from interop.modules.translate.graph import STOP_GRADIENT, Node, Value, are_same, instances_in, nodes_behind
+from interop.modules.translate.graph import STOP_GRADIENT, Value, are_same, instances_in, nodes_behind
 from interop.modules.translate.interception import JaxNode
 from interop.modules.translate.recorder import Recorder
 from tensor.nests.splitting import Positions
@@ -31,7 +30,8 @@ class Trace:
     outputs: list[Value]
     sources: list[Any]  # None for an output that has no derivative
     around_backward: Callable[[], Any] = contextlib.nullcontext  # a context for running the user's code again
-    is_of_one_op: bool = False  # so that its backward pass checks nothing that the forward pass has not
+    # Makes gradients depend on checks. A single op has none, since it would repeat those of its forward pass.
+    checked: Callable[[list[Value], list[Check]], list[Value]] | None = None
     _backwards: dict[tuple[Positions, Positions], Backward] = field(default_factory=dict, init=False)
 
     @property
@@ -70,8 +70,9 @@ class Backward:
             outputs, leaves = [trace.sources[at] for at in seeded], [trace.leaves[at] for at in wanted]
             found = _gradients(outputs, leaves, seeds)
             self.gradients = {at: recorder.read(x) for at, x in zip(wanted, found, strict=True) if x is not None}
-        if recorder.checks and not trace.is_of_one_op:
-            self.gradients = dict(zip(self.gradients, _checked(self.gradients.values(), recorder.checks), strict=True))
+        if recorder.checks and trace.checked is not None:
+            checked = trace.checked(list(self.gradients.values()), recorder.checks)
+            self.gradients = dict(zip(self.gradients, checked, strict=True))
 
         dependent, needed = set(self.cotangents), list(self.gradients.values())
         self.is_differentiable = not any(type(node).__name__ == "Error" for node in autograd_nodes(found))
@@ -90,7 +91,7 @@ class Backward:
             self.is_differentiable &= not is_lost
             tensors.append(tensor)
         extended = trace.outputs + self.residuals, trace.sources + tensors
-        self.forward = Trace(recorder, trace.inputs, trace.leaves, *extended, trace.around_backward, trace.is_of_one_op)
+        self.forward = Trace(recorder, trace.inputs, trace.leaves, *extended, trace.around_backward, trace.checked)
 
 
 def _gradients(outputs: list[Any], leaves: list[Any], seeds: list[Any]) -> list[Any]:
@@ -110,12 +111,6 @@ def _gradients(outputs: list[Any], leaves: list[Any], seeds: list[Any]) -> list[
             added, leaf.grad = leaf.grad, earlier[leaf]
         totals.append(returned if added is None else added if returned is None else returned + added)
     return totals
-
-
-def _checked(gradients: Iterable[Value], checks: list[Check]) -> list[Value]:
-    gradients = list(gradients)
-    node = Node(enforced, (gradients, [check.has_passed for check in checks], errors_of(checks)), {}, gradients)
-    return list(filter(None, node.outputs))
 
 
 def is_customised(trace: Trace) -> bool:

@@ -65,4 +65,4 @@ def _trace(node: Node, function: Callable[..., Any], is_whole: bool) -> Trace:
         if not is_whole and part.op is node.op and [x.shape for x in part.operands] == [x.shape for x in inputs]:
             raise NotImplementedError("there is no translation of this op")
         part.line = None
-    return Trace(recorder, inputs, leaves, outputs, tensors if is_whole else [], is_of_one_op=True)
+    return Trace(recorder, inputs, leaves, outputs, tensors if is_whole else [])

@@ -11,6 +11,7 @@ from jax.extend.core import Primitive
 from jax.interpreters import batching, mlir
 
 from interop.modules.translate.checks import Check
+from interop.modules.translate.graph import Node, Value
 from interop.modules.translate.ops.table import Array
 from interop.modules.translate.sharding import varying_alike
 from interop.modules.translate.xla_errors import report
@@ -23,6 +24,12 @@ _require_p = Primitive("require")
 
 def errors_of(checks: Sequence[Check]) -> Errors:
     return tuple((check.error_type, check.message) for check in checks)
+
+
+def checked(values: list[Value], checks: list[Check]) -> list[Value]:
+    """Records `enforced` as a node, for the gradients of a backward pass."""
+    node = Node(enforced, (values, [check.has_passed for check in checks], errors_of(checks)), {}, values)
+    return list(filter(None, node.outputs))
 
 
 def enforced(outputs: list[Array], passed: Any, errors: Errors) -> list[Array]:

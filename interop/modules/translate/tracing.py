@@ -24,7 +24,7 @@ from interop.modules.translate.backward import (
 )
 from interop.modules.translate.checks import Check
 from interop.modules.translate.draws import Draws
-from interop.modules.translate.enforcing import errors_of
+from interop.modules.translate.enforcing import checked, errors_of
 from interop.modules.translate.errors import refusal, users_line
 from interop.modules.translate.graph import NO_DERIVATIVE, Value, are_same, computed
 from interop.modules.translate.interception import Interception
@@ -201,7 +201,7 @@ class TracedCall:
             inputs = [recorder.draws.key, *self._state.values(), *self._arrays]
             outputs = [*map(recorder.read, tensors), *[check.has_passed for check in checks]]
             sources = tensors + [None] * len(checks)
-            return Trace(recorder, inputs, list(map(self._leaves.get, inputs)), outputs, sources)
+            return Trace(recorder, inputs, list(map(self._leaves.get, inputs)), outputs, sources, checked=checked)
 
     def _call_again(self, fn: Any, state: dict[str, Any], copies_arguments: bool) -> Trace:
         with self._recorder.recording():
