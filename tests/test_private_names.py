@@ -26,7 +26,7 @@ SET_ASIDE = {
 # These only recognise a module or an attribute by its name, in code that must work without importing the framework.
 RECOGNISED_BY_NAME = {
     "autodiff/guards/lookup.py": {"_parameters", "_buffers"},
-    "autodiff/guards/object_walk.py": {"_forward_pre_hooks", "_forward_hooks"},
+    "autodiff/guards/object_walk.py": {"_forward_pre_hooks", "_forward_hooks", "torch._ops"},
     "interop/bridges/wrappers.py": {"torch._dynamo"},
     "tensor/engine/producer.py": {"jax._src.dlpack"},
     "tensor/nests/containers.py": {"torch.utils._pytree"},
