@@ -48,6 +48,7 @@ def anchors(text):
     return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
+@pytest.mark.base_only  # each page imports the frameworks anew, for features that have their own tests
 @pytest.mark.parametrize("page", EXAMPLES)
 def test_the_examples_of_a_page_run(page):
     """Its blocks run in order, in a process of their own."""

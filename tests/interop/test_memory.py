@@ -122,6 +122,7 @@ def test_a_tensor_that_is_an_attribute_of_its_source_is_collected(framework, eit
     assert alive() is None
 
 
+@pytest.mark.base_only
 def test_round_trips_do_not_grow_a_chain_of_owners():
     program = """
         import resource, torch, interop

@@ -141,8 +141,6 @@ def check(effects, transforms, mode, is_jitted, size):
     ours, theirs = interop.torch_function(actor), lambda rows: [twin(x.clone()) for x in rows]
     for name in transforms:
         ours, theirs = in_jax(name, ours), in_torch(name, theirs)
-    # JAX 0.8 fails at this outside `jit`, with its own `where` too.
-    is_jitted |= is_spread and mode == "second" and jax.__version_info__ < (0, 10)
     run = jax.jit(jax_result(mode, ours)) if is_jitted else jax_result(mode, ours)
 
     for call, low in enumerate([0.1, 1.5, 1.6]):

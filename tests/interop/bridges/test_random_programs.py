@@ -3,6 +3,7 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -78,6 +79,7 @@ def test_split_program(caller, outer, inner, program, order, seed):
     np.testing.assert_allclose(interop.to_numpy(actual), expected, rtol=1e-3, atol=1e-4)
 
 
+@pytest.mark.base_only  # every set has test_effects.py, whose cases this mixes
 def test_effects_at_any_call():
     finished = run_python("-m", "tests.interop.bridges.random_effects", "80")
     equal, refused, errors, wrong = map(int, finished.stdout.split())

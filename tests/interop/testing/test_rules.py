@@ -7,6 +7,8 @@ import pytest
 from interop.testing import RULES, check_consumer, check_producer
 from tests.interop.testing import broken
 
+pytestmark = pytest.mark.base_only
+
 WRONG_EXCEPTIONS = {
     "producer": {"dl_device", "stream", "error_type"},
     "consumer": {"null_pointers", "old_producer", "newer_minor", "producer_errors", "not_a_producer"},

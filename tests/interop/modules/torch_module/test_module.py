@@ -240,6 +240,7 @@ def test_compile(with_dropout, x):
     assert not torch.equal(compiled.train()(x), compiled(x))
 
 
+@pytest.mark.base_only  # DDP sees ordinary parameters and gradients, which every set checks
 def test_distributed_data_parallel():
     launch("tests.interop.modules.torch_module.ddp_worker")
 

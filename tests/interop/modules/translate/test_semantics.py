@@ -40,6 +40,7 @@ WRITES = [
 ]
 
 
+@pytest.mark.base_only  # it searches our own bookkeeping of views
 @pytest.mark.parametrize("seed", range(20))
 def test_a_random_program_of_views_and_writes(seed):
     def program(x):
