@@ -156,7 +156,8 @@ def test_modes_and_traces_get_the_values():
         return x + interop.to_torch(source)
 
     assert made_in_a_mode.tolist() == [1, 2]
-    assert torch.jit.trace(shifted, torch.ones(2))(torch.zeros(2)).tolist() == [1, 2]
+    if hasattr(torch.jit, "trace"):  # torch 2.16 has dropped it
+        assert torch.jit.trace(shifted, torch.ones(2))(torch.zeros(2)).tolist() == [1, 2]
     assert torch.func.vmap(shifted)(torch.zeros(1, 2)).tolist() == [[1, 2]]
 
 

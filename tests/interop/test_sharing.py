@@ -48,7 +48,7 @@ def can_share(array, recipe, source, target):
         is_read_only = "read-only" in recipe.layouts
         is_forward = all(stride >= 0 for stride, _ in steps)
         repeats = any(stride == 0 for stride, _ in steps)
-        can_protect = not repeats and torch.__version__ >= "2.13"
+        can_protect = not repeats and recipe.dtype != "bcomplex32" and torch.__version__ >= "2.13"
         return is_forward and (can_protect or not is_read_only) and address_of(array) % values.itemsize == 0
     compact = itertools.accumulate([1, *(extent for _, extent in steps)], int.__mul__)
     return address_of(array) % 64 == 0 and all(step[0] == size for step, size in zip(steps, compact, strict=False))

@@ -63,6 +63,7 @@ def test_apply_refuses_a_module_that_keeps_its_weight_elsewhere_too():
 
 
 @pytest.mark.filterwarnings("ignore:.*torch.jit")
+@pytest.mark.skipif(not hasattr(torch.jit, "script"), reason="this torch has dropped it")
 def test_apply_of_a_scripted_module():
     f = torch_function(torch.jit.script(nn.Linear(2, 1)))
     assert jax.grad(lambda parameters: f.apply(parameters, jnp.ones(2))[0])(f.parameters())["bias"] == 1

@@ -309,8 +309,9 @@ def test_weights_that_could_not_follow_apply_raise():
     module.state = module.weight[:1]
     with pytest.raises(NotImplementedError, match="'state' was computed from weights"):
         interop.translate(module)(jnp.ones(2))
-    with pytest.raises(NotImplementedError, match="TorchScript"):
-        interop.translate(torch.jit.script(nn.Linear(2, 2)))
+    if hasattr(torch.jit, "script"):  # torch 2.16 has dropped it
+        with pytest.raises(NotImplementedError, match="TorchScript"):
+            interop.translate(torch.jit.script(nn.Linear(2, 2)))
 
 
 def test_state_in_a_numpy_array_raises():
