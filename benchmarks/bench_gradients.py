@@ -22,7 +22,7 @@ from benchmarks.bench_ops import bound, calls, seconds_of
 from benchmarks.timing import record
 
 SIZES = {"small": ((7, 4), 3.0), "medium": ((60, 40), 2.0), "large": ((1000, 200), 1.0)}  # sides, and the target
-NOT_IN_TORCH = ("linalg.eig", "floor_divide")  # it refuses their gradients
+NOT_IN_TORCH = ("linalg.eig", "floor_divide", "pad")  # it refuses their gradients; `bench_layers` has its own `pad`
 NN = {
     "nn.relu": torch.relu,
     "nn.sigmoid": torch.sigmoid,
