@@ -18,6 +18,8 @@ from tensor.nests.splitting import replaced, selected
 
 _call_p = Primitive("in_64_bits")
 _call_p.multiple_results = True
+# JAX 0.12 would ask for a rule that expands the composite ops in the jaxpr. Running or lowering it does that.
+setattr(_call_p, "is_high", lambda *_, **__: False)  # noqa: B010
 
 
 def in_64_bits(function: Callable[..., Sequence[Any]], *arrays: Any) -> list[Any]:
