@@ -156,11 +156,16 @@ class _LoopOperation(Operation):
         self.scanned_count = count + len(sequences)
 
         def logged_step(carry: Tensors, rows: Tensors) -> tuple[Tensors, Tensors]:
-            self.log = _Log(self.recorders, carry, rows, sequences)
-            with seen_only_by((self.log,)):
-                after, outputs = step(carry, rows)
-                results = [RESHAPE(x, x.shape) for x in (*after, *carry, *outputs)]  # each with a key of its own
-            self.results = list(map(_frozen, results))
+            self.log, self.results = _Log(self.recorders, carry, rows, sequences), []
+            try:
+                with seen_only_by((self.log,)):
+                    after, outputs = step(carry, rows)
+                    results = [RESHAPE(x, x.shape) for x in (*after, *carry, *outputs)]  # each with a key of its own
+                self.results = list(map(_frozen, results))
+            finally:  # a stored value that is the same in all steps could be read again, but would have no gradient
+                if not self.loop.is_derivative:
+                    public = {x._key for x in (*self.log.inputs, *self.results)}
+                    current_trace().finished_keys |= self.log.depends_on.keys() - public
             return results[:count], results[count:]
 
         self.loop.keeps_values = True
@@ -197,7 +202,13 @@ class _LoopOperation(Operation):
                     notify(RESHAPE, (row, row.shape), logged)
             return step(carry, rows[: len(given)])
 
-        return run_loop(Loop(self.loop.length, reverse, self.loop.stacks), linked_step, init, [*given, *primals])
+        finished_keys = current_trace().finished_keys
+        before = finished_keys.copy()
+        finished_keys.clear()  # a derivative may read them
+        try:
+            return run_loop(Loop(self.loop.length, reverse, self.loop.stacks), linked_step, init, [*given, *primals])
+        finally:
+            finished_keys |= before
 
     def pull_back(self, gradients: Sequence[Any], inputs: Any, is_wanted: list[bool]) -> list[Any]:
         count, scanned, logged = self.carry_count, self.scanned_count, self.log.inputs

@@ -47,7 +47,8 @@ class _Body(Trace):
     def __init__(self, parent: Trace, parent_in_jax: Any) -> None:
         super().__init__(parent.device)
         self.parent, self.parent_in_jax = parent, parent_in_jax
-        self.finished, self.addresses_seen = parent.finished, parent.addresses_seen
+        self.finished, self.finished_keys = parent.finished, parent.finished_keys
+        self.addresses_seen = parent.addresses_seen
         self.writes = OuterWrites(_WRITES_OUTSIDE)
         self.own: dict[int, Any] = {}  # by id, its tracers
         self.earlier: dict[int, Any] = {}  # by the id of a tracer of an earlier loop, the one that stands for it here

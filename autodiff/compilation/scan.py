@@ -36,6 +36,8 @@ def scan(
     >>> total.item(), totals.tolist()
     (6.0, [1.0, 3.0, 6.0])
     """
+    if not callable(f):
+        raise TypeError(f"scan takes a function first, not {type(f).__name__}")
     carry, carry_layout = _split(init, "initial carry")
     sequences, row_layout = _split(xs, "xs")
     length = _count_steps(sequences, row_layout, length)
@@ -57,7 +59,9 @@ def _split(nest: Any, role: str) -> tuple[list[Any], Layout]:
 
 
 def _as_leaf(value: Any) -> Any:
-    return value if type(value) is Tensor else as_operand(value) if is_scalar(value) else as_values(value)
+    """A bool becomes a Tensor, whose dtype changes no other, since Python's `~False` is -1."""
+    leaf = as_operand(value) if is_scalar(value) else as_values(value)
+    return as_values(leaf) if type(leaf) is bool else leaf
 
 
 def _count_steps(sequences: list[Any], layout: Layout, length: int | None) -> int:
@@ -158,12 +162,27 @@ def _read_only(value: Any) -> Any:
     return BROADCAST_TO(value, value.shape) if type(value) is Tensor and not value.readonly else value
 
 
+def _has_new_types(before: list[Any], after: list[Any]) -> bool:
+    return list(map(type, before)) != list(map(type, after))
+
+
+def _as_if_number(early: Tensor, later: Tensor) -> Tensor:
+    """An output that may have come from a Python number, in the dtype that `jit` would give it."""
+    return astype(early, later.dtype, copy=False) if _takes_dtype(early, later.dtype) else early
+
+
 def _in_python(step: _Step, carry: list[Any], sequences: list[Tensor], length: int, reverse: bool) -> tuple[list, list]:
     sequences = list(map(_read_only, sequences))
     steps: list[list[Tensor]] = []
+    early_count = 0  # of the steps up to the last one in which a number in the carry took a dtype
     for index in reversed(range(length)) if reverse else range(length):
+        before = carry
         carry, outputs = step(list(map(_read_only, carry)), [x[index, ...] for x in sequences])
         steps.append(list(map(_copy, outputs)))  # a later step may write to the same array
+        if _has_new_types(before, carry):
+            early_count = len(steps)
+    for early in range(early_count):
+        steps[early] = list(map(_as_if_number, steps[early], steps[-1]))
     columns = list(zip(*(steps[::-1] if reverse else steps), strict=True))
     for position, column in zip(step.output_layout.positions, columns, strict=True):
         if len(shapes := {x.shape for x in column}) > 1:
@@ -179,8 +198,19 @@ def _no_steps(step: _Step, carry: list[Any], sequences: list[Tensor]) -> tuple[l
     arrays = [place for place, x in enumerate(carry) if type(x) is Tensor]
     operands = [BROADCAST_TO(x, (0, *x.shape)) if type(x) is Tensor else x for x in carry] + sequences
     mapped = (*arrays, *range(len(carry), len(operands)))
-    outputs = map_rows(lambda values: step(values[: len(carry)], values[len(carry) :])[1], operands, mapped, 0)
-    return list(map(_copy, carry)), list(map(_copy, outputs))
+    typed = list(carry)
+
+    def outputs_of(values: list[Any]) -> list[Tensor]:
+        after, outputs = step(values[: len(carry)], values[len(carry) :])
+        for place, x in enumerate(after):
+            if _is_number(carry[place]) and not _is_number(x):
+                typed[place] = ASTYPE(as_values(carry[place]), x.dtype)
+        return outputs
+
+    outputs = map_rows(outputs_of, operands, mapped, 0)
+    if _has_new_types(carry, typed):
+        return _no_steps(step, typed, sequences)
+    return list(map(_copy, typed)), list(map(_copy, outputs))
 
 
 class _Promoted(Exception):

@@ -23,13 +23,17 @@ from tensor.engine.backends import TraceBackend
 from tensor.engine.batches import outside_all_scopes
 from tensor.engine.outer_writes import OuterWrites
 from tensor.engine.promotion import is_floating
-from tensor.engine.recording import notify, seen_only_by, traced_by
+from tensor.engine.recording import notify, opened_recorders, seen_only_by, traced_by
 from tensor.nests.specs import Spec
 from tensor.ops.manipulation import RESHAPE
 
 FlatFunction = Callable[[Sequence[Tensor]], Sequence[Tensor | None]]  # None stands for zero
 
 WRITES_OUTSIDE = "a jitted function cannot write to an array from outside it; return the new value instead"
+_ESCAPED = (
+    "this Tensor was computed inside autodiff.scan, and under jit stands for every step at once; "
+    "return it in the carry or among the outputs instead of storing it"
+)
 _LONG_TRACE = 5000  # ops, which XLA takes from several seconds to minutes to compile
 
 
@@ -44,6 +48,8 @@ class Trace(TraceBackend):
         self.substitutes: dict[int, Any] = {}  # by the id of a Tensor from outside, its tracer
         self.forward_checks = 0  # how many of `checks` come before the last backward pass
         self.finished: dict[int, Any] = {}  # by id, the tracers of the loop bodies that have been traced
+        self.finished_keys: set[Any] = set()  # of the values of those bodies, which no recorder outside has seen
+        self.outer_recorders = set(map(id, opened_recorders()))
         self.op_count = 0
 
     def run(self, primitive: Any, arguments: tuple, scalar_dtype: Any) -> Any:
@@ -64,11 +70,15 @@ class Trace(TraceBackend):
     def resolved(self, tracer: Any) -> Any:
         """What stands for the tracer of a Tensor here."""
         if id(tracer) in self.finished:
-            raise RuntimeError(
-                "this Tensor was computed inside autodiff.scan, and under jit stands for every step at once; "
-                "return it in the carry or among the outputs instead of storing it"
-            )
+            raise RuntimeError(_ESCAPED)
         return tracer
+
+    def require_opened_inside(self, recorder: Any) -> None:
+        if id(recorder) in self.outer_recorders:
+            raise RuntimeError(
+                "this tape or accumulator was opened outside a jitted function, or outside the function of a scan "
+                "under jit, and sees that as one op; open another one inside it, or use this one on its result"
+            )
 
     def substitute(self, outer: Tensor, value: Tensor) -> None:
         """From now on `outer`, which the caller keeps alive, stands for the traced `value`, also to recorders."""
@@ -76,6 +86,8 @@ class Trace(TraceBackend):
         notify(RESHAPE, (value, value.shape), outer)
 
     def array_of(self, x: Tensor) -> Any:
+        if x._key in self.finished_keys:
+            raise RuntimeError(_ESCAPED)
         if storage.is_traced(x):
             return self.resolved(storage.backend_array(x))
         if id(x) in self.substitutes:

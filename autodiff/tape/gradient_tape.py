@@ -77,6 +77,7 @@ class GradientTape:
     @contextlib.contextmanager
     def stop_recording(self) -> Iterator[None]:
         """Hides the ops in its block from this tape."""
+        require_opened_inside(self._graph, ())
         state = thread_state()
         if self._graph not in state.recorders:
             raise RuntimeError("this tape is not recording on this thread")

@@ -71,6 +71,9 @@ class TraceBackend:
     def note_values_read(self, x: Tensor) -> None:
         """Is called when the values of `x` leave it other than as an operand."""
 
+    def require_opened_inside(self, recorder: Any) -> None:
+        """Is called before a tape or an accumulator is used in the trace."""
+
     def note_write(self, x: Tensor) -> None:
         """Is called before a write replaces the elements of `x` with traced ones."""
         if not storage.is_traced(x):

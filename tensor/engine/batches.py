@@ -16,7 +16,7 @@ import cython
 from cython.cimports.tensor.core.view import READ_ONLY, TRACED
 from cython.cimports.tensor.engine.array import tensor_on
 from cython.cimports.tensor.engine.operators import primitive_named
-from cython.cimports.tensor.engine.recording import thread_state
+from cython.cimports.tensor.engine.recording import current_trace, thread_state
 
 from tensor.engine import storage
 from tensor.engine.array import Tensor
@@ -277,6 +277,9 @@ def with_rows(x: Tensor, change: Callable[[Tensor], Tensor]) -> Tensor:
 @cython.ccall
 def require_opened_inside(recorder: Recorder, values: Any) -> Any:
     """A recorder from outside a `vmap` knows only all the rows of a batched value, and cannot answer for one row."""
+    trace = current_trace()
+    if trace is not None:
+        trace.require_opened_inside(recorder)
     scope = innermost_scope(values)
     if scope is not None and scope.is_outside(recorder):
         raise RuntimeError(

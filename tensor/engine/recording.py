@@ -136,6 +136,11 @@ def traced_by(trace: Any) -> Iterator[None]:
         _tracing_threads -= change
 
 
+def opened_recorders() -> list:
+    """Those whose `with` block this thread is in, whether or not they see its ops at present."""
+    return list(thread_state().opened)
+
+
 @cython.ccall
 def current_trace() -> Any:
     return thread_state().trace if _tracing_threads else None

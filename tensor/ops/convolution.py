@@ -31,6 +31,11 @@ def _batch_axis(x: Tensor, window: Window) -> int:
     return x.ndim - 2 - len(window.size)
 
 
+def _channels(x: Tensor, window: Window) -> int:
+    """Of an input or a weight."""
+    return x.shape[-1 - len(window.size)]
+
+
 def _swapped(x: Tensor, axis: int) -> Tensor:
     """A view with `axis` and the next one exchanged."""
     return PERMUTE_DIMS(x, (*range(axis), axis + 1, axis, *range(axis + 2, x.ndim)))
@@ -41,15 +46,33 @@ def _as_matrices(x: Tensor, axis: int) -> Tensor:
     return RESHAPE(x, (*x.shape[: axis + 1], math.prod(x.shape[axis + 1 :])))
 
 
-def _parts(x: Tensor, channels: int, window: Window) -> list[tuple]:
-    """Indices that cut the batch of an input or an output into parts. They fit both."""
-    rank, axis = len(window.size), _batch_axis(x, window)
-    batch = length = x.shape[axis]
+def _parts(x: Tensor, axis: int, channels: int, window: Window) -> list[tuple]:
+    """Indices that cut the batch, or a leading axis, of an input or an output into parts. They fit both."""
+    extent = length = x.shape[axis]
     if current_trace() is None and is_on_host(x):
-        example_bytes = math.prod((*x.shape[:axis], channels, window.taps, *window.counts, x.dtype.itemsize))
-        length = _WINDOW_BYTES // max(example_bytes, 1)
-    length = max(length, 1)
-    return [(..., slice(start, start + length), *[WHOLE] * (1 + rank)) for start in range(0, max(batch, 1), length)]
+        others = with_extent(x.shape, axis, 1)[: _batch_axis(x, window)]
+        each = math.prod((*others, channels, window.taps, *window.counts, x.dtype.itemsize))
+        length = _WINDOW_BYTES // max(each, 1)
+    length, later = max(length, 1), [WHOLE] * (x.ndim - 1 - axis)
+    return [(..., slice(start, start + length), *later) for start in range(0, max(extent, 1), length)]
+
+
+def _by_leading_parts(
+    compute: Callable[..., Tensor], x: Tensor, other: Tensor, channels: int, window: Window
+) -> Tensor:
+    """Cuts the leading axes where the windows of one example are too large, as they are under `vmap`."""
+    axis = next((axis for axis in range(_batch_axis(x, window)) if x.shape[axis] > 1), None)
+    if axis is None or len(parts := _parts(x, axis, channels, window)) == 1:
+        return compute(x, other, window)
+    axis -= x.ndim
+    is_shared = other.ndim < -axis or other.shape[axis] == 1
+    result: Any = None
+    for index in parts:
+        part = _by_leading_parts(compute, x[index], other if is_shared else other[index], channels, window)
+        if result is None:
+            result = EMPTY_LIKE(part, with_extent(part.shape, part.ndim + axis, x.shape[axis]), part.dtype)
+        result[index] = part
+    return result
 
 
 def _rows(y: Tensor, window: Window) -> Tensor:
@@ -68,7 +91,7 @@ def _columns(x: Tensor, window: Window) -> Tensor:
 def _by_parts(compute: Callable[[Tensor], Tensor], x: Tensor, weight: Tensor, window: Window) -> Tensor:
     """Joins what `compute` gives for each part of `x`, which has its channels before its batch."""
     result: Any = None
-    for index in _parts(x, weight.shape[-1 - len(window.size)], window):
+    for index in _parts(x, _batch_axis(x, window), _channels(weight, window), window):
         part = compute(x[index])
         axis = _batch_axis(part, window)
         part = _swapped(part, axis)
@@ -82,7 +105,7 @@ def _by_parts(compute: Callable[[Tensor], Tensor], x: Tensor, weight: Tensor, wi
     return result
 
 
-def _conv(x: Tensor, weight: Tensor, *, window: Window) -> Tensor:
+def _conv(x: Tensor, weight: Tensor, window: Window) -> Tensor:
     filters = _as_matrices(weight, _batch_axis(weight, window))
 
     def compute(part: Tensor) -> Tensor:
@@ -103,7 +126,7 @@ def _reversed(window: Window) -> Window | None:
     return window._replace(extents=window.counts, before=before, after=after)
 
 
-def _conv_transpose(y: Tensor, weight: Tensor, *, window: Window) -> Tensor:
+def _conv_transpose(y: Tensor, weight: Tensor, window: Window) -> Tensor:
     axis = _batch_axis(weight, window)
     count, channels = weight.shape[axis : axis + 2]
     if count <= channels and (backwards := _reversed(window)):  # reading windows takes half as long as adding them
@@ -118,16 +141,25 @@ def _conv_transpose(y: Tensor, weight: Tensor, *, window: Window) -> Tensor:
     return _by_parts(compute, y, weight, window)
 
 
-def _conv_weight(x: Tensor, y: Tensor, *, window: Window) -> Tensor:
-    channels = x.shape[-1 - len(window.size)]
-    products = (MATMUL(_columns(x[index], window), _rows(y[index], window).mT) for index in _parts(x, channels, window))
+def _conv_weight(x: Tensor, y: Tensor, window: Window) -> Tensor:
+    channels = _channels(x, window)
+    parts = _parts(x, _batch_axis(x, window), channels, window)
+    products = (MATMUL(_columns(x[index], window), _rows(y[index], window).mT) for index in parts)
     total = functools.reduce(operator.iadd, products).mT  # BLAS is a little quicker this way round
     return +RESHAPE(total, (*total.shape[:-1], channels, *window.size))
 
 
-CONV = Primitive("conv", _conv, FLOATING)
-CONV_TRANSPOSE = Primitive("conv_transpose", _conv_transpose, FLOATING)
-CONV_WEIGHT = Primitive("conv_weight", _conv_weight, FLOATING)
+CONV = Primitive(
+    "conv", lambda x, weight, *, window: _by_leading_parts(_conv, x, weight, _channels(x, window), window), FLOATING
+)
+CONV_TRANSPOSE = Primitive(
+    "conv_transpose",
+    lambda y, weight, *, window: _by_leading_parts(_conv_transpose, y, weight, _channels(weight, window), window),
+    FLOATING,
+)
+CONV_WEIGHT = Primitive(
+    "conv_weight", lambda x, y, *, window: _by_leading_parts(_conv_weight, x, y, _channels(x, window), window), FLOATING
+)
 
 
 def _check_shapes(x: Tensor, weight: Tensor, bias: Tensor | None, groups: int) -> None:

@@ -72,12 +72,7 @@ class _BatchIndex:
 
 def sliced(primitive: Primitive, arguments: list, mapped: list[int], size: int) -> Tensor:
     batch, index = arguments
-    parts = join_index((), index)
-    try:
-        return SLICE(batch, (WHOLE, *parts))
-    except IndexError as error:
-        error.add_note(f"under vmap that counts the rows as axis 0; one row has shape {batch.shape[1:]}")
-        raise
+    return SLICE(batch, (WHOLE, *join_index((), index)))
 
 
 def gathered(primitive: Primitive, arguments: list, mapped: list[int], size: int) -> Tensor:

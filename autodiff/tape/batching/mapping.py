@@ -98,7 +98,7 @@ def _batches_among(leaves: list[Any], structure: Structure, in_axes: Any) -> dic
         elif is_numeric(leaf) and type(leaf) is not bool:
             raise ValueError(
                 f"vmap cannot map axis {axis} of {_argument_at(structure, place)}, which has shape "
-                f"{getattr(leaf, 'shape', ())}; give None in in_axes for what all rows share"
+                f"{getattr(leaf, 'shape', ())}; pass what all rows share by position, with None in in_axes"
             )
         else:
             refuse_hidden_weights([leaf], flatten(None)[1], f"mapped {_argument_at(structure, place)}")

@@ -260,4 +260,12 @@ def rule_for(primitive: Primitive) -> Rule:
 
 
 def run_on_rows(primitive: Primitive, arguments: list, mapped: list[int], size: int) -> Any:
-    return rule_for(primitive)(primitive, arguments, mapped, size)
+    try:
+        return rule_for(primitive)(primitive, list(arguments), mapped, size)
+    except (IndexError, ValueError) as error:
+        shapes = [row_shape(arguments, place, mapped) for place, x in enumerate(arguments) if type(x) is Tensor]
+        error.add_note(
+            f"under vmap an error may count the {size} rows as axis 0; "
+            f"for one row, {primitive.name} was given {' and '.join(map(str, shapes))}"
+        )
+        raise

@@ -58,6 +58,19 @@ def test_a_length_alone_and_no_steps(run):
     assert (powers(0)[0].tolist(), powers(0)[1].shape) == ([1, 1], (0, 2))
 
 
+@both_ways
+@pytest.mark.parametrize(("start", "dtype", "length"), [(0.0, "float32", 3), (0, "uint8", 2), (0.0, "float16", 0)])
+def test_an_output_of_a_number_has_the_dtype_that_the_number_takes(run, start, dtype, length):
+    total, before = run(lambda xs: scan(lambda c, x: (c + x, c), start, xs))(np.ones(length, dtype))
+    assert (total.dtype.name, before.dtype.name, before.tolist()) == (dtype, dtype, [*range(length)])
+
+
+@both_ways
+def test_a_bool_in_the_carry_can_be_inverted(run):
+    last, flags = run(lambda xs: scan(lambda flag, _: (~flag, flag), False, xs))(STATE)
+    assert (last.dtype, last.item(), flags.tolist()) == (xp.bool, True, [False, True, False])
+
+
 def recurrent(scan, weight, state, inputs):
     def step(carry, x):
         fast, slow, count = carry
@@ -229,6 +242,7 @@ def test_the_first_step_that_fails_raises(run):
 @pytest.mark.parametrize(
     ("call", "error", "message"),
     [
+        (lambda x: scan(x, 0, x), TypeError, "a function first"),
         (lambda x: scan(lambda c, _: c, x, length=2), TypeError, "a pair"),
         (
             lambda x: scan(lambda c, _: (c[1:], None), x, length=2),
@@ -269,6 +283,32 @@ def test_what_a_compiled_loop_cannot_do():
         jit(stores)(STATE)
     with pytest.raises(TypeError, match="cannot branch"):
         jit(lambda xs: scan(lambda c, x: (c, x if x > 0 else -x), None, xs))(STATE)
+
+
+@pytest.mark.parametrize("start", [0.0, xp.zeros((), dtype=xp.float32)], ids=["traced twice", "traced once"])
+def test_a_value_that_a_step_has_cached_cannot_lose_its_gradient(start):
+    def function(x):
+        cache = {}
+        total = scan(lambda c, _: (c + cache.setdefault("sine", xp.sin(x)), None), start, length=2)[0]
+        return total + cache["sine"]
+
+    with pytest.raises(RuntimeError, match=r"computed inside autodiff\.scan"):
+        jit(grad(function))(np.ones((), "float32"))
+
+
+def test_a_recorder_from_outside_cannot_answer_in_a_compiled_step():
+    def function(x, use):
+        with autodiff.GradientTape(persistent=True) as tape, autodiff.ForwardAccumulator(x, x) as forward:
+            tape.watch(x)
+            return scan(lambda c, row: (c, use(tape, forward, x * row, x)), None, x)
+
+    for use in (
+        lambda tape, _, y, x: tape.gradient(y, x),
+        lambda _, forward, y, x: forward.jvp(y),
+        lambda tape, *_: tape.stop_recording().__enter__(),
+    ):
+        with pytest.raises(RuntimeError, match="opened outside"):
+            jit(function)(STATE, use)
 
 
 def test_an_eager_output_keeps_the_values_of_its_step():

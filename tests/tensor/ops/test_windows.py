@@ -37,6 +37,24 @@ def test_a_batch_that_is_convolved_in_parts(monkeypatch, groups):
     assert_same_with_gradients(ours, theirs, normal(5, 4, 5, 5), normal(6, 4 // groups, 3, 3))
 
 
+@pytest.mark.parametrize("in_axes", [(0, None), (0, 0), (None, 0)])
+@pytest.mark.parametrize(("filters", "groups"), [(6, 1), (4, 2)])
+def test_the_rows_of_vmap_are_convolved_in_parts(monkeypatch, in_axes, filters, groups):
+    def loss(x, w):
+        return xp.sum(xp.sin(nn.conv(x, w, padding=1, groups=groups)))
+
+    mapped = autodiff.vmap(autodiff.grad(loss, (0, 1)), in_axes)
+    shapes = (2, 4, 5, 5), (filters, 4 // groups, 3, 3)
+    arguments = [
+        normal(*shape) if axis is None else normal(5, *shape) for shape, axis in zip(shapes, in_axes, strict=True)
+    ]
+    expected, sizes, columns = mapped(*arguments), [], convolution._columns
+    monkeypatch.setattr(convolution, "_WINDOW_BYTES", 16_000)  # two examples
+    monkeypatch.setattr(convolution, "_columns", lambda *given: sizes.append((taps := columns(*given)).nbytes) or taps)
+    torch.testing.assert_close(*interop.to_torch((mapped(*arguments), expected)))
+    assert max(sizes) <= 16_000
+
+
 @eager_and_jit
 def test_a_long_filter(transform):
     ours, theirs = (lambda x, w, f=f: f(x, w, stride=3, dilation=2, padding=4) for f in (nn.conv, functional.conv1d))

@@ -97,6 +97,11 @@ def test_python_cannot_take_the_values_of_a_row(take):
         vmap(lambda x: take(x[0]))(ROWS)
 
 
+def test_an_error_tells_the_shapes_of_one_row():
+    with pytest.raises(ValueError, match=r"for one row, add was given \(3,\) and \(2,\)"):
+        vmap(lambda x: x + xp.ones(2))(ROWS)
+
+
 def test_what_all_rows_share_keeps_its_values():
     assert_close(vmap(lambda w, x: x if w.sum() > 0 else -x, (None, 0))(-np.ones(2), ROWS), -ROWS)
 
