@@ -7,6 +7,7 @@ and what the gradient function then returns is wrapped in an op that raises if i
 
 import contextlib
 import functools
+import weakref
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, ParamSpec, TypeVar
 
@@ -20,6 +21,8 @@ from autodiff.tape.operations import Derivatives, Operation
 from tensor.engine import storage
 from tensor.engine.array import Tensor
 from tensor.engine.dispatch import as_tensor
+from tensor.engine.families import members_of
+from tensor.engine.outer_writes import declare_own, has_pending_writes
 from tensor.engine.promotion import is_floating
 from tensor.engine.recording import Recorder, current_trace, has_recorders, seen_only_by, thread_state
 from tensor.nests.reachable import is_float_array
@@ -76,6 +79,7 @@ class _ForwardPass(_ValuesTaken):
         self.state_before: dict[int, tuple[Any, Any]] = {}  # what those held just before a value first left the tape
         self.name = name
         self.differentiable_keys = self.own_keys - {None}  # of the values computed before any left the tape
+        self.written: weakref.WeakValueDictionary[int, Tensor] | None = None  # under `vmap` or a trace
 
     def tracks(self, key: object) -> bool:
         return key not in self.own_keys and self.follows(key)
@@ -103,6 +107,16 @@ class _ForwardPass(_ValuesTaken):
         self.own_keys |= keys
         if not self.taken:
             self.differentiable_keys |= keys
+
+    def note_write(self, x: Any, arrays: list, index: tuple, old_key: object) -> None:
+        if has_pending_writes():
+            self.written = self.written or weakref.WeakValueDictionary()
+            self.written.update({id(member): member for member in members_of(x)})
+
+    def declare_own_arrays(self) -> None:
+        """Those that the function wrote to and has kept for its gradient, unless it could find one outside itself."""
+        if self.written and not any(id(value) in self.written for value in _reached_by(self.given)):
+            declare_own(list(self.written.values()))
 
     def constants_of(self, gradient_function: Any, results: list[Tensor]) -> list[Any]:
         """What the gradient function can read that has no derivative, if any values have left the tape."""
@@ -306,6 +320,7 @@ def _record_call(
             results = list(map(as_tensor, arrays))
             outputs = list(map(_copy, results))
 
+    forward.declare_own_arrays()
     call = _Call(name, gradient_function, arguments, outputs)
     if not is_first_order:
         call.own_keys = forward.own_keys

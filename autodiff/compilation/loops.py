@@ -6,6 +6,7 @@ Tensors stands for the present row of its stack. JAX drops the stacks that nothi
 """
 
 import contextlib
+import weakref
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -18,6 +19,7 @@ from autodiff.compilation.tracing import Trace
 from tensor.engine import storage
 from tensor.engine.array import Tensor
 from tensor.engine.backends import ValueCheck
+from tensor.engine.batches import all_rows
 from tensor.engine.outer_writes import OuterWrites
 from tensor.engine.recording import current_trace, traced_by
 
@@ -51,6 +53,7 @@ class _Body(Trace):
         self.addresses_seen = parent.addresses_seen
         self.writes = OuterWrites(_WRITES_OUTSIDE)
         self.own: dict[int, Any] = {}  # by id, its tracers
+        self.hoisted: weakref.WeakValueDictionary[int, Tensor] = weakref.WeakValueDictionary()  # what `parent` made
         self.earlier: dict[int, Any] = {}  # by the id of a tracer of an earlier loop, the one that stands for it here
 
     @contextlib.contextmanager
@@ -66,7 +69,9 @@ class _Body(Trace):
         if any(map(self._varies, arguments)):
             return super().run(primitive, arguments, scalar_dtype)
         with self._in_parent():
-            return self.parent.run(primitive, arguments, scalar_dtype)
+            result = self.parent.run(primitive, arguments, scalar_dtype)
+        self.hoisted.update({id(part): part for part in (result if type(result) is tuple else (result,))})
+        return result
 
     def adopt(self, array: Any, primitive: Any, arguments: tuple) -> Tensor:
         result = super().adopt(array, primitive, arguments)
@@ -93,9 +98,10 @@ class _Body(Trace):
             return self.parent.array_of(x)
 
     def note_write(self, x: Tensor) -> None:
-        if not self._varies(x):
+        rows = all_rows(x)
+        if not self._varies(rows) and id(rows) not in self.hoisted:  # otherwise the step has made it
             self.writes.add(x)
-        self.parent.note_write(x)
+            self.parent.note_write(x)
 
 
 def stage(loop: Loop, step: Step, init: list[Tensor], sequences: list[Tensor]) -> tuple[list[Tensor], list[Tensor]]:

@@ -203,6 +203,14 @@ def test_a_leaf_that_the_result_does_not_need_adds_no_nan(run):
     assert run(grad(function))(1.0).item() == 8
 
 
+def test_an_op_that_writes_to_its_own_result_may_be_the_same_in_all_steps():
+    def function(scan, x):
+        return scan(lambda c, _: (c * xp.nn.softmax(x), c), x, INPUTS)[0].sum()
+
+    found = jit(vmap(grad(lambda x: function(scan, x))))(INPUTS)
+    assert_close(found, vmap(grad(lambda x: function(loop, x)))(INPUTS))
+
+
 def test_a_random_bridge_runs_once_for_each_step():
     dropout = interop.torch_function(torch.nn.Dropout(0.5))
 

@@ -279,6 +279,22 @@ def test_over_seeds_and_tangents():
     assert_close(vmap(hessian)(points), by_loop(hessian, (0,))(points))
 
 
+def test_a_gradient_function_may_keep_an_array_that_its_function_filled():
+    def scaled(x, slopes=None):
+        slopes = xp.zeros(3) if slopes is None else slopes
+        slopes[1:] = x[:2]
+        return x, lambda g: g * slopes
+
+    function, outside = autodiff.custom_gradient(scaled), xp.zeros(3)
+    expected = np.pad(ROWS[:, :2], ((0, 0), (1, 0)))
+    assert_close(grad(lambda rows: vmap(function)(rows).sum())(ROWS), expected)
+    in_a_loop = grad(lambda rows: autodiff.scan(lambda _, x: (None, function(x)), None, rows)[1].sum())
+    assert_close(jit(in_a_loop)(ROWS), expected)
+    with pytest.raises(TypeError, match="array from outside it"):
+        grad(lambda rows: vmap(lambda x: function(x, slopes=outside))(rows).sum())(ROWS)
+    assert outside.tolist() == [0, 0, 0]
+
+
 def test_a_gradient_function_sees_one_row():
     @autodiff.custom_gradient
     def normalised(x):
