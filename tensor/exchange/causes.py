@@ -37,6 +37,7 @@ COLUMNS = Cause("its columns are stored apart", "convert each column by itself")
 COPIED_BY_LIBRARY = Cause("the library copies what it imports", "")
 NOT_ROW_MAJOR_FOR_LIBRARY = Cause("the library is safe only with row-major arrays", "make it contiguous at the source")
 REVERSED_FOR_LIBRARY = Cause("the library may abort on a negative stride", "reverse it after the conversion")
+WIDE_STRIDE_FOR_LIBRARY = Cause("a stride is too large for the library", "make it contiguous at the source")
 OFFSET_FOR_LIBRARY = Cause(
     "the library may ignore its offset into the device's buffer", "slice it after the conversion"
 )

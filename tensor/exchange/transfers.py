@@ -25,7 +25,7 @@ _LIBRARIES = ("torch", "jax", "cupy")
 
 
 class _CuPy(DeviceLibrary):
-    """CuPy is no target of conversions, so it gets its arrays from a Tensor, through DLPack."""
+    """CuPy has no framework of its own, so for our copies it gets its arrays from a Tensor, through DLPack."""
 
     def reaches(self, device: Device) -> bool:
         runtime = importlib.import_module("cupy").cuda.runtime

@@ -14,6 +14,7 @@ import tensor
 from interop.testing import LAYOUTS, RawProducer, Recipe, assert_same_bits, dtype_names
 from tensor import CopyRequiredError
 from tensor.core.dtypes import DTYPES
+from tests.isolation import run_isolated
 
 INTEGERS = {f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)}
 REALS = INTEGERS | {"float32", "float64"}
@@ -176,6 +177,27 @@ def test_warp_cannot_write_to_read_only_memory_and_names_the_ranks_it_lacks():
         assert interop.explain(np.ones(shape), wp)[0].status == "refused"
         with pytest.raises(BufferError, match=r"warp takes no array of shape .*; reshape it first"):
             interop.to(np.ones(shape), wp)
+
+
+def test_warp_gets_no_stride_that_its_kernels_would_wrap():
+    wp = pytest.importorskip("warp")
+    wide = np.zeros((2, 2**29), np.float32)  # its pages are never touched
+    wide[1, 0] = 5
+    column = interop.to(wide[:, 0], wp)
+    assert (column.strides, column.numpy().tolist()) == ((4,), [0, 5])
+    assert interop.shares_memory(interop.to(wide[1:], wp), wide)
+    assert interop.explain(wide, wp)[0].status == "refused"
+    with pytest.raises(BufferError, match="takes no rows of over 2147483647 bytes"):
+        interop.to(wide, wp)
+
+
+def test_arrow_is_not_given_the_shapes_that_crash_it(pa):
+    program = """
+        import interop, numpy as np, pyarrow as pa
+        for shape in [(), (0,), (0, 3)]:
+            print(interop.explain(np.ones(shape), pa.FixedShapeTensorArray)[0].cause)
+    """
+    assert run_isolated(program).count("takes no array of shape") == 3
 
 
 def test_arrow_has_a_class_for_each_kind_of_result(pa):

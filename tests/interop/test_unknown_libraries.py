@@ -5,6 +5,7 @@ import sys
 from types import ModuleType, SimpleNamespace
 
 import array_api_compat.torch
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -67,6 +68,17 @@ def test_a_consumer_that_ignores_strides_offsets_and_flags_gets_the_right_values
     assert (result.ctypes.data == source.address) == (layout in ("contiguous", "0-d", "offset"))
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux tells whether a page can be written")
+def test_a_read_only_mapping_that_jax_has_borrowed_is_copied(tmp_path):
+    np.arange(64, dtype=np.float32).tofile(tmp_path / "values")
+    mapped = np.asarray(np.memmap(tmp_path / "values", np.float32, "r"))
+    borrowed, own, unknown = jax.device_put(mapped), jnp.ones(4), library(np.from_dlpack)
+    assert np.shares_memory(np.asarray(borrowed), mapped)
+    result = interop.to(borrowed, unknown)
+    assert not np.shares_memory(result, mapped) and result.tolist() == mapped.tolist()
+    assert interop.shares_memory(interop.to(own, unknown), own)
+
+
 def test_a_consumer_of_bare_capsules_works():
     def from_dlpack(capsule):
         if type(capsule).__name__ != "PyCapsule":
@@ -78,8 +90,6 @@ def test_a_consumer_of_bare_capsules_works():
 
 
 def test_a_dtype_that_is_narrowed_is_refused_until_the_library_has_it():
-    import jax
-
     wrapper = library(lambda x: jnp.asarray(np.from_dlpack(x)))
     with pytest.raises(BufferError, match=r"has no float64 .*into float32\); pass dtype='float32'"):
         interop.to(np.array([0.1]), wrapper)

@@ -5,6 +5,7 @@ Three things keep its results right. It gets only the layouts and flags that it 
 any work is done. And each result is compared with the probe's, and read back if it differs.
 """
 
+import mmap
 from typing import Any
 
 import cython
@@ -12,10 +13,12 @@ import numpy as np
 from cython.cimports.tensor.core.abi import DLDevice
 from cython.cimports.tensor.core.devices import device_from_dl, has_streams, is_host, plain_device
 from cython.cimports.tensor.core.memory import ALIGNMENT, foreign_memory
+from cython.cimports.tensor.core.view import JAX_OWNED
 from cython.cimports.tensor.exchange.frameworks.registry import framework_of
 from cython.cimports.tensor.exchange.libraries.offer import offer_of
 from cython.cimports.tensor.host.copying import empty_view, private_copy, surely_fits
 from cython.cimports.tensor.host.packing import retyped, value_dtype
+from cython.cimports.tensor.host.pages import is_writable
 
 from tensor.core.devices import CPU, Device
 from tensor.core.dtypes import DTYPES, DType
@@ -29,6 +32,8 @@ from tensor.exchange.transfers import library_for
 
 _BOOL = cython.declare(DType, DTYPES["bool"])
 _CopyOnWriteView = cython.declare(object, CopyOnWriteView)
+_PAGE_SIZE = cython.declare(cython.size_t, mmap.PAGESIZE)
+_CAN_TEST_PAGES = cython.declare(cython.bint, is_writable(cython.address(_PAGE_SIZE), _PAGE_SIZE))
 _NEAREST = {"bool": "uint8", "uint16": "int32", "uint32": "int64", "uint64": "int64", "int64": "int32"}
 _NEAREST |= {"float16": "float32", "float64": "float32"}
 
@@ -61,6 +66,7 @@ class Generic(Framework):
     is_gpu_only = cython.declare(cython.bint)
     is_known = cython.declare(cython.bint)
     alignment = cython.declare(cython.size_t)
+    widest_stride = cython.declare(cython.longlong)
     dtype_attribute = cython.declare(str)
     own_types = cython.declare(dict)
     probes = cython.declare(dict)  # only those that passed: a library may be given a dtype or a device later
@@ -71,6 +77,7 @@ class Generic(Framework):
         self.owner, self.traits, self.own_types, self.probes = owner, traits, {}, {}
         self.follows_strides, self.keeps_read_only = traits.follows_strides, traits.keeps_read_only
         self.alignment, self.dtype_attribute = traits.alignment, traits.dtype_attribute
+        self.widest_stride = traits.widest_stride
         self.is_gpu_only, self.is_known = traits.current_gpu is not None, traits is not UNKNOWN
 
     @cython.cfunc
@@ -113,6 +120,8 @@ class Generic(Framework):
                 return causes.REVERSED_FOR_LIBRARY
             if not self.follows_strides or (probe.copies and not view.is_compact()):  # it would copy the gaps too
                 return causes.NOT_ROW_MAJOR_FOR_LIBRARY
+        if self.has_too_wide_stride(view):
+            return causes.WIDE_STRIDE_FOR_LIBRARY
         if view.dl.byte_offset:
             return causes.OFFSET_FOR_LIBRARY
         if _start_of(view) & (self.alignment - 1):
@@ -123,9 +132,17 @@ class Generic(Framework):
             return causes.ODD_BOOLS_FOR_LIBRARY
         if probe.copies:
             return causes.COPIED_BY_LIBRARY
-        if view.is_protected() and not self.keeps_read_only and type(view) is not _CopyOnWriteView:
+        if not self.keeps_read_only and type(view) is not _CopyOnWriteView and _must_not_be_written(view):
             return causes.READ_ONLY_FOR_LIBRARY
         return None
+
+    @cython.cfunc
+    @cython.exceptval(check=False)
+    def has_too_wide_stride(self, view: View) -> cython.bint:
+        for axis in range(view.dl.ndim if self.widest_stride else 0):
+            if view.dl.shape[axis] > 1 and view.dl.strides[axis] > self.widest_stride // view.element_type.itemsize:
+                return True
+        return False
 
     @cython.cfunc
     def build(self, view: View, placement: Any) -> Any:
@@ -202,6 +219,8 @@ class Generic(Framework):
 
     @cython.cfunc
     def probe_of(self, view: View) -> Probe:
+        if self.has_too_wide_stride(view) and view.is_c_ordered() and view.count():  # a copy would be no better
+            raise refusal(f"{self.name} takes no rows of over {self.widest_stride} bytes", "reshape it first")
         return self.probe(view, view.element_type, view.dl.device, _start_of(view) % ALIGNMENT == 0)
 
     @cython.cfunc
@@ -221,6 +240,8 @@ class Generic(Framework):
         return found
 
     def try_sample(self, dtype: DType, rank: int, device: Device, is_empty: bool, is_aligned: bool) -> Probe:
+        if self.traits.needs_rows and (is_empty or not rank):
+            raise BufferError("it needs at least one row, of at least one element")
         probe: Probe = Probe()
         probe.takes_capsule = self.traits.takes_capsules and device is CPU
         probe.importer = (self.traits.importer or _from_dlpack_of)(self.owner, dtype.name)
@@ -282,6 +303,13 @@ def _start_of(view: View) -> cython.size_t:
     if type(view) is _CopyOnWriteView:
         return cython.cast(object, view).offset
     return cython.cast(cython.size_t, view.dl.data)
+
+
+@cython.cfunc
+def _must_not_be_written(view: View) -> cython.bint:
+    if view.flags & JAX_OWNED and _CAN_TEST_PAGES and is_host(view.dl.device):
+        return not is_writable(view.dl.data, _PAGE_SIZE)
+    return view.is_protected()
 
 
 @cython.cfunc

@@ -14,7 +14,9 @@ class Traits(NamedTuple):
     follows_strides: bool = False  # those that are not negative
     keeps_read_only: bool = False  # it honours the flag, or its arrays are immutable
     alignment: int = 1  # in bytes, beyond that of an element
+    widest_stride: int = 0  # in bytes, if it has a limit
     dtype_attribute: str | None = "dtype"  # None if its array is the descriptor itself, which leaves nothing to check
+    needs_rows: bool = False  # a 0-d or empty array would crash it
     takes_capsules: bool = False  # on the host, where no stream is needed, that is quicker than a producer
     places_arrays: bool = False  # it decides where an array goes, whichever device the memory came from
     current_gpu: Callable[[Any], Device] | None = None  # for a library that has no arrays on the host
@@ -42,11 +44,13 @@ _TRAITS = {
     "cupy": Traits(follows_strides=True, current_gpu=_cupy_gpu),
     "mlx": Traits(follows_strides=True, takes_capsules=True, places_arrays=True, importer=_mlx_importer),
     "pyarrow": Traits(keeps_read_only=True, dtype_attribute="type"),
+    "pyarrow.lib.FixedShapeTensorArray": Traits(keeps_read_only=True, dtype_attribute="type", needs_rows=True),
     "pyarrow.lib.Tensor": Traits(follows_strides=True, keeps_read_only=True, dtype_attribute="type"),
     # It imports memory at any address, and then its ops abort the process.
     "tensorflow": Traits(keeps_read_only=True, alignment=64, takes_capsules=True),
     "tvm_ffi": Traits(follows_strides=True, dtype_attribute=None, takes_capsules=True),
-    "warp": Traits(follows_strides=True, takes_capsules=True, importer=_warp_importer),
+    # Its kernels get strides as int32, unchecked.
+    "warp": Traits(follows_strides=True, widest_stride=2**31 - 1, takes_capsules=True, importer=_warp_importer),
 }
 # For the packages whose `from_dlpack` is not at the top: a module, and the path of attributes that leads to its owner.
 _ENTRY_POINTS = {
