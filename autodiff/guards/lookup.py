@@ -7,7 +7,7 @@ import gc
 import sys
 import threading
 import weakref
-from types import FunctionType, GetSetDescriptorType, MemberDescriptorType, ModuleType
+from types import ClassMethodDescriptorType, FunctionType, GetSetDescriptorType, MemberDescriptorType, ModuleType
 from typing import Any, NamedTuple
 
 from autodiff.guards.builder import GuardBuilder, Guarded, is_plain
@@ -113,6 +113,8 @@ def bind(
         return builder.read(member, read_attribute, "__func__")
     if isinstance(value, classmethod):
         return Method(builder.read(member, read_attribute, "__func__"), owner, name)
+    if isinstance(value, ClassMethodDescriptorType):  # one written in C, as `autograd.Function.apply` from torch 2.14
+        return Method(member, owner, name)
     if isinstance(value, property | functools.cached_property):
         getter = builder.read(member, read_attribute, "fget" if isinstance(value, property) else "func")
         return Method(getter, instance, name, is_getter=True)
