@@ -9,6 +9,7 @@ from cython.cimports.tensor.exchange.frameworks.registry import framework_of
 from cython.cimports.tensor.exchange.plan import comes_back_unread, make_plan, make_request
 from cython.cimports.tensor.exchange.targets import target_of
 
+from interop.leaves import shape_of_unreadable
 from interop.report import Report, Row
 from tensor.core.errors import NotNumericError, cause_of
 from tensor.core.view import View
@@ -58,9 +59,8 @@ def _row(leaf: Any, index: cython.Py_ssize_t, paths: list, target: Framework, re
         cause, cure = ("", "") if is_unread else cause_of(error)
         if view is not None:
             return Row(path, view.dtype.name, view.shape, view.nbytes, status, cause, cure)
-        return Row(
-            path, str(getattr(leaf, "dtype", "unknown")).removeprefix("torch."), _shape_of(leaf), 0, status, cause, cure
-        )
+        dtype = str(getattr(leaf, "dtype", "unknown")).removeprefix("torch.")
+        return Row(path, dtype, shape_of_unreadable(leaf), 0, status, cause, cure)
 
     first = ties.first_like(index, leaf, source, plan, request)
     tied_to = None if first == index else paths[first]
@@ -77,10 +77,3 @@ def _later_copy(plan: Plan, target: Framework) -> str:
     if isinstance(plan.view, CopyOnWriteView):
         return causes.MOVES_FIRST.reason
     return causes.COPY_ON_WRITE.reason if target.name == "torch" and plan.view.is_protected() else ""
-
-
-def _shape_of(unreadable: Any) -> tuple[int, ...]:
-    try:
-        return tuple(unreadable.shape)
-    except (AttributeError, RuntimeError):  # a used capsule has none, and a ragged tensor refuses to say
-        return ()

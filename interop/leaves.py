@@ -28,11 +28,19 @@ def open_nest(nest: Any) -> tuple:
         raise TypeError(f"expected an array or a nest of arrays, not {type(nest).__name__}{hint}")
     if leaves and _is_only_numbers(nest):
         raise TypeError(f"a {type(nest).__name__} of numbers is not an array; make one with tensor.asarray(x)")
-    if type(nest) not in (dict, list, tuple) and not _has_array(leaves) and _hides_array(nest):
+    if type(nest) not in (dict, list, tuple) and not _has_array(leaves) and hides_array(nest):
         raise TypeError(
             f"this {type(nest).__name__} holds its arrays where a nest has no leaves; pass a dict of the arrays"
         )
     return leaves, structure
+
+
+def shape_of_unreadable(array: Any) -> tuple[int, ...]:
+    try:
+        shape = tuple(array.shape)
+    except (AttributeError, RuntimeError, ValueError):  # a used capsule has none, and a ragged tensor refuses to say
+        return ()
+    return shape if all([isinstance(extent, int) for extent in shape]) else ()
 
 
 @cython.cfunc
@@ -43,7 +51,7 @@ def _has_array(items: list) -> cython.bint:
     return False
 
 
-def _hides_array(container: Any) -> bool:
+def hides_array(container: Any) -> bool:
     """Whether an array is a few attributes or items away from a container that has none among its leaves."""
     roots = [container]
     if hasattr(type(container), "keys") and hasattr(type(container), "__getitem__"):

@@ -75,13 +75,29 @@ def read(file: Path) -> dict[str, Any]:
 def read_whole(path: Path) -> dict[str, Any]:
     """The tensors of all of a checkpoint's files. Where NumPy can read them, that spares torch's import."""
     tensors: dict[str, Any] = {}
-    for file in files_of(path):
+    for file, prefix in _all_files(path):
         with _system_errors(file):
             found = _map_into_numpy(file) if _dtypes_in(file) <= _NUMPY_DTYPES.keys() else read(file)
+        found = {prefix + name: tensor for name, tensor in found.items()}
         if repeated := tensors.keys() & found.keys():
             raise CheckpointError(path, f"several files have a tensor {min(repeated)!r}; give one file, or an index")
         tensors |= found
     return tensors
+
+
+def _all_files(path: Path) -> Iterator[tuple[Path, str]]:
+    """Each file, with a prefix for its tensors' names.
+
+    A folder may have files beside its shards, such as a head, and parts one folder down, as a pipeline does.
+    """
+    with _system_errors(path):
+        patterns = ("*.safetensors", "*.safetensors.index.json", "[!.]*/*.safetensors")
+        folders = {file.parent for pattern in patterns for file in path.glob(pattern)}
+        for part in sorted(folders) or [path]:
+            prefix, files = "" if part == path else f"{part.name}/", files_of(part)
+            yield from ((file, prefix) for file in files)
+            for other in sorted(set(part.glob("*.safetensors")) - set(files)):
+                yield from ((file, f"{prefix}{file.name}/") for file in files_of(other))
 
 
 def _dtypes_in(file: Path) -> set[str]:

@@ -37,6 +37,14 @@ def _cells(row: Row) -> list[str]:
     return [_both(row.dtypes), _both(row.shapes), *errors]
 
 
+def _is_close_for_being_tiny(row: Row) -> bool:
+    """As a small gradient is, even with the wrong sign."""
+    if row.status != "close" or row.values is None:
+        return False
+    reference = abs(row.values[1])
+    return reference <= (row.atol or 0) and (row.absolute_error or 0) > (row.rtol or 0) * reference
+
+
 def _remark(row: Row) -> str:
     remarks = [row.problem]
     if row.axes is not None:
@@ -44,7 +52,10 @@ def _remark(row: Row) -> str:
     if row.mismatches:
         limit = f"exceed rtol={row.rtol:g}, atol={row.atol:g}" if row.rtol or row.atol else "differ"
         remarks.append(f"{row.mismatches:,} of {math.prod(row.shapes[0] or ()):,} {limit}")
-    if row.values is not None and not row.close:
+    is_tiny = _is_close_for_being_tiny(row)
+    if is_tiny:
+        remarks.append(f"close only by atol={row.atol:g}")
+    if row.values is not None and (is_tiny or not row.close):
         first, second = told_apart(*row.values)
         remarks.append(f"a has {first} and b {second}" + (f" at {position(row.worst_at)}" if row.worst_at else ""))
     remarks += [f"{count:,} NaN in {side}" for count, side in zip(row.nans, "ab", strict=True) if count]

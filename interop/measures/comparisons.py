@@ -4,7 +4,7 @@ import functools
 import math
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, Literal, NamedTuple, get_args
 
 import numpy as np
@@ -12,7 +12,7 @@ import numpy as np
 from interop.measures.differences import ErrorMap, Tolerance, differences, error_map, transposition
 from interop.measures.leaves import NUMBERS, Array, array_of, leaves_by_path
 from interop.rows import Rows
-from tensor.core.dtypes import DTYPES
+from tensor.core.dtypes import DTYPES, DType
 from tensor.core.formatting import abridged
 from tensor.host.blocks import Position, element_at
 from tensor.nests.walk import flatten, is_array
@@ -22,6 +22,8 @@ _URGENCY = get_args(Status)
 _MAPPED_LEAVES = 3
 _STEP = re.compile(r"""\[(['"]?)(.*?)\1\]""")
 _ABSENT = object()
+_TOLERANCES = {"float64": (1e-9, 1e-12), "float32": (1e-4, 1e-5), "float16": (2**-9, 1e-5)}  # rtol and atol
+_TOLERANCES |= {"complex128": _TOLERANCES["float64"], "complex64": _TOLERANCES["float32"]}
 
 
 class Row(NamedTuple):
@@ -119,22 +121,37 @@ def _leaves_beside(nest: Any, other: Any) -> dict[str, Any]:
 
 def _paired(a: dict[str, Any], b: dict[str, Any]) -> dict[str, tuple[Any, Any]]:
     """Paths that are left over match by their dotted form, as `['fc.bias']`, `['fc']['bias']` and `.fc.bias` do."""
-    partners = _by_dotted_form(path for path in b if path not in a)
-    for dotted, path in _by_dotted_form(path for path in a if path not in b).items():
-        if dotted in partners:
-            b[path] = b.pop(partners[dotted])
-    return {path: (a.get(path, _ABSENT), b.get(path, _ABSENT)) for path in a | b}
+    for form_of in (dotted_form, _form_without_variable):
+        partners = _by_form(form_of, (path for path in b if path not in a))
+        for form, path in _by_form(form_of, (path for path in a if path not in b)).items():
+            if form in partners:
+                b[path] = b.pop(partners[form])
+    return {
+        path: (a.get(path, _ABSENT), b.get(path, _ABSENT))
+        for path, leaf in (a | b).items()
+        if (path in a and path in b) or not _is_no_state(leaf)
+    }
+
+
+def _is_no_state(leaf: Any) -> bool:
+    """An Equinox model has leaves for its activations and for the biases that it lacks, and a `state_dict` has none."""
+    return leaf is None or (callable(leaf) and array_of(leaf) is None)
 
 
 def dotted_form(path: str) -> str:
     return _STEP.sub(r".\2", path)
 
 
-def _by_dotted_form(paths: Iterable[str]) -> dict[str, str]:
+def _form_without_variable(path: str) -> str:
+    """Flax holds each array as the `value` of a variable."""
+    return dotted_form(path.removesuffix(".value"))
+
+
+def _by_form(form_of: Callable[[str], str], paths: Iterable[str]) -> dict[str, str]:
     """Without any form that several paths have."""
-    dotted = {path: dotted_form(path) for path in paths}
-    counts = Counter(dotted.values())
-    return {form: path for path, form in dotted.items() if counts[form] == 1}
+    forms = {path: form_of(path) for path in paths}
+    counts = Counter(forms.values())
+    return {form: path for path, form in forms.items() if counts[form] == 1}
 
 
 def _row(path: str, a: Any, b: Any, rtol: float | None, atol: float | None, equal_nan: bool) -> Row:
@@ -143,8 +160,8 @@ def _row(path: str, a: Any, b: Any, rtol: float | None, atol: float | None, equa
     shapes = first and first.shape, second and second.shape
     if a is _ABSENT or b is _ABSENT:
         return Row(path, "only in a" if b is _ABSENT else "only in b", dtypes, shapes)
-    if first is None or second is None:
-        if first is second and (a is b or np.array_equal(a, b)):
+    if first is None or second is None or (a is b and not is_array(a) and first.values is None):
+        if a is b or (first is second and (np.array_equal(a, b) if is_array(a) or is_array(b) else a == b)):
             return Row(path, "equal", dtypes)
         values = (_text_of(a, first), _text_of(b, second))
         return Row(path, "different", dtypes, values=values)
@@ -181,7 +198,9 @@ def _row(path: str, a: Any, b: Any, rtol: float | None, atol: float | None, equa
 
 
 def _as_array(leaf: Any) -> Array | None:
-    return array_of(np.asarray(leaf) if type(leaf) in NUMBERS else leaf)
+    """An integer of over 64 bits, as in the state of NumPy's generator, is compared as any other object is."""
+    is_number = type(leaf) in NUMBERS and (type(leaf) is not int or -(2**63) <= leaf < 2**64)
+    return None if leaf is _ABSENT else array_of(np.asarray(leaf) if is_number else leaf)
 
 
 def _kind_of(leaf: Any, array: Array | None) -> str:
@@ -198,9 +217,12 @@ def _default_tolerances(*dtypes: str) -> tuple[float, float]:
     rtol = atol = 0.0
     for dtype in map(DTYPES.__getitem__, dtypes):
         if dtype.kind.endswith("floating"):
-            import ml_dtypes
-
-            epsilon = float(ml_dtypes.finfo(dtype.numpy or DTYPES["float4_e2m1fn"].numpy).eps)
-            own = (1e-9, 1e-12) if epsilon < 1e-10 else (1e-4 if epsilon < 1e-5 else min(2 * epsilon, 0.25), 1e-5)
+            own = _TOLERANCES.get(dtype.name) or (min(2 * _epsilon_of(dtype), 0.25), 1e-5)
             rtol, atol = max(rtol, own[0]), max(atol, own[1])
     return rtol, atol
+
+
+def _epsilon_of(dtype: DType) -> float:
+    import ml_dtypes  # which can take a second
+
+    return float(ml_dtypes.finfo(dtype.numpy or DTYPES["float4_e2m1fn"].numpy).eps)

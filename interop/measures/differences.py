@@ -75,7 +75,8 @@ def _integer_errors(x: np.ndarray, y: np.ndarray) -> np.ndarray:
     def parts(block: np.ndarray) -> tuple[Any, Any]:
         if block.dtype.kind not in "iu" or block.itemsize < 8:
             return _wide(block).astype(np.float64), 0.0
-        low = block & 0xFFFF
+        # Beside a float, the parts of a small negative integer must not be large.
+        low = block & 0xFFFF if x.dtype.kind in "iu" and y.dtype.kind in "iu" else np.fmod(block, 0x10000)
         return (block - low).astype(np.float64), low.astype(np.float64)
 
     (x_high, x_low), (y_high, y_low) = parts(x), parts(y)

@@ -1,5 +1,6 @@
 """The leaves of a nest as values to read, without a copy of any large one."""
 
+import contextlib
 import math
 import sys
 from typing import Any, NamedTuple
@@ -12,6 +13,8 @@ from cython.cimports.tensor.core.view import DEFERRED, PACKED, SHARD
 from cython.cimports.tensor.exchange.frameworks.registry import framework_of
 
 from interop.conversions import to_numpy
+from interop.leaves import hides_array, shape_of_unreadable
+from tensor.core.dtypes import DTYPES
 from tensor.core.errors import NotNumericError, refusal
 from tensor.core.view import View
 from tensor.engine.array import Tensor
@@ -53,24 +56,28 @@ def _untracked(leaf: Any) -> Any:
         return leaf
     if source.name == "jax" and str(leaf.dtype).startswith("key<"):
         return sys.modules["jax"].random.key_data(leaf)
-    if source.name == "torch" and leaf.requires_grad:
+    if source.name == "torch" and leaf.requires_grad and not sys.modules["torch"].nn.parameter.is_lazy(leaf):
         return leaf.detach()
     return alias_of(leaf) if type(leaf) is Tensor and cython.cast(View, leaf).is_tracked() else leaf
 
 
 def array_of(leaf: Any) -> Array | None:
-    """None for a leaf that is no array of numbers."""
+    """None for a leaf that has no array of numbers."""
     source: Framework = framework_of(leaf)
     if source is None:
-        return None
+        if leaf is None or type(leaf) in (str, *NUMBERS) or not hides_array(leaf):
+            return None
+        return Array(type(leaf).__name__, (), 0, "", None, "it is no nest, yet holds arrays; pass a dict of them")
     try:
         view: View = source.peek(leaf, False)
         values = _values_of(leaf, view, source)
     except NotNumericError:
         return None
     except BufferError as error:
-        dtype, device = str(getattr(leaf, "dtype", "")).removeprefix("torch."), str(getattr(leaf, "device", ""))
-        return Array(dtype, tuple(getattr(leaf, "shape", ())), 0, device, None, str(error))
+        dtype, device = str(getattr(leaf, "dtype", "")).removeprefix("torch."), ""
+        with contextlib.suppress(AttributeError, RuntimeError):  # as a deleted JAX array raises
+            device = str(leaf.device)
+        return Array(dtype, shape_of_unreadable(leaf), 0, device, None, str(error))
     return Array(view.element_type.name, values.shape, view.nbytes, str(view.device), values)
 
 
@@ -82,9 +89,9 @@ def _values_of(leaf: Any, view: View, source: Framework) -> Any:
     if dtype is not None and not view.flags & (DEFERRED | PACKED) and is_host(view.dl.device):
         return view.ndarray_on((leaf, view))
     shape = view.shape
-    if dtype is None or math.prod(shape) <= _FETCHED_WHOLE or source.name not in ("torch", "jax", "numpy"):
+    if math.prod(shape) <= _FETCHED_WHOLE or source.name not in ("torch", "jax", "numpy"):
         return _fetched(leaf)
-    return _in_slices(leaf, shape, dtype)
+    return _pairs_in_slices(leaf, shape) if dtype is None else _in_slices(leaf, shape, dtype)
 
 
 def _in_slices(leaf: Any, shape: tuple[int, ...], dtype: np.dtype) -> Sliceable:
@@ -94,5 +101,16 @@ def _in_slices(leaf: Any, shape: tuple[int, ...], dtype: np.dtype) -> Sliceable:
     return Sliceable(shape, range(len(shape), 0, -1), dtype, read)
 
 
+def _pairs_in_slices(leaf: Any, shape: tuple[int, ...]) -> Sliceable:
+    """Each element of torch's float4 is two values along the last axis."""
+
+    def read(index: Index) -> np.ndarray:
+        start, stop = index[-1].start, index[-1].stop
+        return _fetched(leaf[(*index[:-1], slice(start // 2, (stop + 1) // 2))])[..., start % 2 :][..., : stop - start]
+
+    return Sliceable((*shape[:-1], 2 * shape[-1]), range(len(shape), 0, -1), DTYPES["float4_e2m1fn"].numpy, read)
+
+
 def _fetched(array: Any) -> np.ndarray:
-    return to_numpy(array, device="cpu")
+    values = to_numpy(array, device="cpu")
+    return values if values.dtype.isnative else values.astype(values.dtype.newbyteorder("="))

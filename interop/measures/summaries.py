@@ -2,6 +2,8 @@
 
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from interop.mapping import first_places
 from interop.measures.leaves import array_of, leaves_by_path
 from interop.rows import Rows
@@ -53,7 +55,8 @@ class Summary(Rows[Row]):
 def summary(nest: Any, /) -> Summary:
     """The dtype, shape, size, device, ties and statistics of an array, or of each array in a nest, of any framework.
 
-    >>> import numpy as np
+    A Python float counts as an array, since it can be a NaN.
+
     >>> row = summary({"weight": np.array([1, 3, np.nan])})[0]
     >>> row.path, row.min, row.max, row.mean, row.std, row.nans
     ("['weight']", 1.0, 3.0, 2.0, 1.0, 1)
@@ -63,7 +66,7 @@ def summary(nest: Any, /) -> Summary:
     for at, ((path, leaf), first) in enumerate(zip(leaves.items(), first_places(list(leaves.values())), strict=True)):
         if first != at and first in rows:
             rows[at] = rows[first]._replace(path=path, tied_to=rows[first].path)
-        elif (array := array_of(leaf)) is not None:
+        elif (array := array_of(np.asarray(leaf) if type(leaf) in (float, complex) else leaf)) is not None:
             *facts, values, problem = array
             statistics = () if values is None else statistics_of(values, BINS)[:-1]
             rows[at] = Row(path, *facts, *statistics, problem=problem)  # type: ignore[arg-type,misc]

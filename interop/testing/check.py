@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import functools
+import math
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, TypedDict, Unpack
@@ -119,6 +120,8 @@ def _check(
         raise TypeError(f"{_SUBJECT_NAMES[role]} must be a function, not an instance of {type(subject).__name__}")
     if example is not None and not isinstance(example, Recipe):
         raise TypeError(f"example= takes a Recipe, not an instance of {type(example).__name__}")
+    if not 0 < timeout < math.inf or max_examples < 0:
+        raise ValueError(f"timeout must be positive and max_examples a count, not {timeout} and {max_examples}")
     rules, expected = _chosen_rules(role, only), _expectations(role, expected_failures)
     with _attempts(subject, isolate, timeout) as attempt:
         if example is not None:

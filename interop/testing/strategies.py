@@ -46,6 +46,8 @@ class Constraints(TypedDict, total=False):
 def _one_of(choice: Choice) -> st.SearchStrategy[str]:
     if isinstance(choice, st.SearchStrategy):
         return choice
+    if not isinstance(choice, Sequence):
+        raise TypeError(f"expected a name, such as 'float32', a list of names or a strategy, not {choice!r}")
     return st.sampled_from([choice] if isinstance(choice, str) else choice)
 
 
@@ -85,8 +87,10 @@ def recipes(
     name = draw(dtypes(framework) if dtype is None else _one_of(dtype))
     choices = _one_of(layout_names(framework) if layout is None else layout)
     layouts = draw(st.lists(choices, min_size=1, max_size=3, unique=True))
-    if not isinstance(shape, tuple):
+    if shape is None or isinstance(shape, st.SearchStrategy):
         shape = draw(_shapes(layouts) if shape is None else shape)
+    if not isinstance(shape, tuple) or min(shape, default=0) < 0:
+        raise TypeError(f"shape= takes a tuple of extents, or a strategy of those, not {shape!r}")
     recipe = Recipe(name, shape, tuple(sorted(set(layouts) - set(SHAPE_LAYOUTS))))
     if isinstance(elements, st.SearchStrategy):
         numbers = draw_numbers(draw, elements, recipe.length)
@@ -95,7 +99,10 @@ def recipes(
         bits = bits_of_numbers(numbers, name)
     else:
         bits = draw_any_bits(draw, name) if elements == "bits" else draw_ordinary_bits(draw, name, recipe.length)
-    return dataclasses.replace(recipe, dtype=name, bits=tuple(bits))
+    layouts = list(recipe.layouts)
+    if framework == "torch" and name == "complex128" and "unaligned" in layouts:
+        layouts.remove("unaligned")  # on which torch's own kernels crash, even for `x + x`
+    return dataclasses.replace(recipe, dtype=name, layouts=tuple(layouts), bits=tuple(bits))
 
 
 @overload

@@ -112,13 +112,14 @@ def number_table(matrix: np.ndarray, scale: Scale, rows: Sequence[int] | None, c
         label = "" if index is None else "…" if index == GAP else str(index)
         return cell("th", label, "font-size:10px;font-weight:normal;opacity:0.6")
 
+    digits = 4 if scale.is_modulus else scale.digits  # moduli that are nearly equal say nothing of the parts
     corner = [] if rows is None else [index_cell(None)]
     lines = [markup.plain_row([*corner, *map(index_cell, columns)])]
     for row, (values, places) in enumerate(zip(matrix.tolist(), scale.colours(matrix).tolist(), strict=True)):
         cells = [
             index_cell(GAP)
             if column == GAP
-            else cell("td", number(value, scale.digits), f"font-size:12px;{_fill(place, _BEHIND_TEXT)}")
+            else cell("td", number(value, digits), f"font-size:12px;{_fill(place, _BEHIND_TEXT)}")
             for column, value, place in zip(columns, values, places, strict=True)
         ]
         lines.append(markup.plain_row(cells if rows is None else [index_cell(rows[row]), *cells]))

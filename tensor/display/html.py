@@ -20,6 +20,7 @@ from tensor.host.statistics import Statistics, histogram_of, pooled, statistics_
 _MAX_NUMBERED_SIDE = 12  # larger matrices are images
 _MAX_NUMBERS = 288
 _MAX_MATRICES = 6
+_MAX_CHANNELS = 4
 _MAX_CELLS = 160  # along an axis, and half as many when there are several matrices
 _ROOM = 448  # pixels
 _BINS = 48
@@ -97,27 +98,39 @@ def _vector(elements: Elements) -> list[markup.Markup]:
     ]
 
 
-def _chosen_matrices(leading: Sequence[int], statistics: Statistics) -> list[tuple[int, ...]]:
-    """Those with a NaN, an infinity or an extreme, and the first ones."""
-    starts = itertools.product(*[range(min(extent, _MAX_MATRICES)) for extent in leading])
-    notable = [position[: len(leading)] for position in statistics.positions.values()]
+def _matrix_axes(elements: Elements) -> tuple[int, int]:
+    """The last two, or the two before the channels of an image that has those last."""
+    shape, rank = elements.shape, len(elements.shape)
+    is_image = rank > 2 and shape[-1] <= _MAX_CHANNELS and min(shape[-3:-1]) > _MAX_NUMBERED_SIDE
+    return (rank - 3, rank - 2) if is_image and not elements.is_packed else (rank - 2, rank - 1)
+
+
+def _chosen_matrices(shape: Sequence[int], others: Sequence[int], statistics: Statistics) -> list[tuple[int, ...]]:
+    """Those with a NaN, an infinity or an extreme, and the first ones, by their indices along the other axes."""
+    starts = itertools.product(*[range(min(shape[axis], _MAX_MATRICES)) for axis in others])
+    notable = [tuple(position[axis] for axis in others) for position in statistics.positions.values()]
     return sorted(list(dict.fromkeys([*notable, *itertools.islice(starts, _MAX_MATRICES)]))[:_MAX_MATRICES])
 
 
 def _matrices(elements: Elements, statistics: Statistics) -> list[markup.Markup]:
-    """A few matrices over the last two axes, on one scale."""
-    *leading, height, width = elements.shape
-    places = _chosen_matrices(leading, statistics)
+    """A few matrices, on one scale."""
+    axes = _matrix_axes(elements)
+    others = [axis for axis in range(len(elements.shape)) if axis not in axes]
+    *leading, height, width = (elements.shape[axis] for axis in (*others, *axes))
+    places = _chosen_matrices(elements.shape, others, statistics)
     shrink = 1 if len(places) == 1 else 2
     has_numbers = max(height, width) <= _MAX_NUMBERED_SIDE and len(places) * height * width <= _MAX_NUMBERS
-    matrices = [elements.whole(place) for place in places]
+    matrices = [elements.whole(place[: axes[0]]) for place in places]
+    if axes[0] < len(others):
+        matrices = [np.asarray(image)[..., place[-1]] for image, place in zip(matrices, places, strict=True)]
     whole, cells = (slice(0, height), slice(0, width)), _MAX_CELLS // shrink
     stack = np.stack([matrix[whole] if has_numbers else pooled(matrix, (0, 1), cells) for matrix in matrices])
     scale = Scale(stack, is_integer="int" in elements.dtype.name)
 
     panels = []
     for place, matrix in zip(places, stack, strict=True):
-        label = note(markup.code(abridged(f"[{', '.join(map(str, place))}, :, :]", 36))) if place else ""
+        index = ", ".join(map(str, [*place[: axes[0]], ":", ":", *place[axes[0] :]]))
+        label = note(markup.code(abridged(f"[{index}]", 36))) if place else ""
         if has_numbers:
             panels.append(markup.block(label, heat_map.number_table(matrix, scale, range(height), range(width))))
         else:

@@ -13,7 +13,7 @@ from typing import Any
 import cython
 import numpy as np
 from cython.cimports import numpy as cnp
-from cython.cimports.libc.math import INFINITY, fabs
+from cython.cimports.libc.math import INFINITY, fabs, frexp, ldexp
 from cython.cimports.libc.stdint import int64_t
 from cython.cimports.tensor.core.dtypes import as_dtype
 from cython.cimports.tensor.host.cast_loops import Cast, Vectorised, find_cast
@@ -130,11 +130,13 @@ def _screen_extremes(found: Extremes, values: cython.p_double, count: cython.int
 class Spread:
     """A histogram of the values from `low` to `high`, which must differ, and their first two moments.
 
-    The moments are of the values' places in that range, from 0 to 1, so that no square overflows or cancels.
+    The sums are of each value's distance from `origin`, times `scale`. The origin is zero or the nearer end of the
+    range, so that little cancels. The scale is a power of two, which rounds nothing and lets no square overflow.
     """
 
+    origin = cython.declare(cython.double, visibility="readonly")
+    scale = cython.declare(cython.double, visibility="readonly")
     _low: cython.double
-    _scale: cython.double
     _width: cython.double
     _bins: cython.int
     _counts: int64_t[COUNTS]  # for each bin and lane; the highest values have a bin more
@@ -144,9 +146,10 @@ class Spread:
     def __init__(self, low: cython.double, high: cython.double, bins: cython.int) -> None:
         if not 0 < bins <= MOST_BINS:
             raise ValueError(f"a histogram has 1 to {MOST_BINS} bins, not {bins}")
-        # A power of two keeps both the width of the range and its reciprocal finite.
-        self._scale = 0.25 if high - low > 1e300 else 2.0**200 if high - low < 1e-250 else 1
-        self._low, self._width, self._bins = low * self._scale, high * self._scale - low * self._scale, bins
+        exponent: cython.int = 0
+        frexp(max(-low, high), cython.address(exponent))
+        self.origin, self.scale = min(max(low, 0.0), high), ldexp(1, min(max(-exponent, -1000), 1000))
+        self._low, self._width, self._bins = low * self.scale, high * self.scale - low * self.scale, bins
 
     def add(self, block: Any) -> None:
         floats = as_floats(block)
@@ -168,23 +171,24 @@ class Spread:
 @cython.cfunc
 @cython.exceptval(check=False)
 def _add_to_spread(spread: Spread, values: cython.p_double, count: cython.int) -> Vectorised:
-    places, bins = cython.declare(cython.double[CHUNK]), cython.declare(cython.int[CHUNK])
+    distances, bins = cython.declare(cython.double[CHUNK]), cython.declare(cython.int[CHUNK])
     sums, squares = cython.declare(cython.double[LANES]), cython.declare(cython.double[LANES])
-    low, scale, width, bin_count = spread._low, spread._scale, spread._width, cython.cast(cython.double, spread._bins)
+    low, scale, width, bin_count = spread._low, spread.scale, spread._width, cython.cast(cython.double, spread._bins)
+    origin = spread.origin * scale
     for at in range(count):
-        place = (values[at] * scale - low) / width
-        is_inside: cython.bint = (place >= 0) & (place <= 1)
-        places[at] = place if is_inside else 0
-        scaled = place * bin_count
-        bins[at] = cython.cast(cython.int, scaled if is_inside else NO_BIN)
+        value = values[at] * scale
+        distance, place = value - origin, (value - low) * bin_count / width
+        is_inside: cython.bint = (value >= low) & (value - low <= width)
+        distances[at] = distance if is_inside else 0
+        bins[at] = cython.cast(cython.int, place if is_inside else NO_BIN)
     for at in range(count, (count + LANES - 1) // LANES * LANES):
-        places[at], bins[at] = 0, NO_BIN
+        distances[at], bins[at] = 0, NO_BIN
     for lane in range(LANES):
         sums[lane] = squares[lane] = 0
     for at in range(0, count, LANES):
         for lane in range(LANES):
-            sums[lane] += places[at + lane]
-            squares[lane] += places[at + lane] * places[at + lane]
+            sums[lane] += distances[at + lane]
+            squares[lane] += distances[at + lane] * distances[at + lane]
             spread._counts[bins[at + lane] * LANES + lane] += 1
     for lane in range(LANES):
         spread.total += sums[lane]

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tensor.host.blocks import Blocks, Position, Values, element_at
+from tensor.host.blocks import Blocks, Position, Sliceable, Values
 from tensor.host.measuring import Extremes, Spread, as_floats
 
 _EXACT_INTEGERS = 2**53  # in a float64
@@ -31,6 +31,15 @@ class Statistics(NamedTuple):
 
 
 def statistics_of(array: Values, bins: int) -> Statistics:
+    found = _of_floats(array, bins)
+    if found.min is None or not ("int" in array.dtype.name or array.dtype == np.bool_):
+        return found
+    if max(-found.min, found.max) < _EXACT_INTEGERS:
+        return found._replace(min=int(found.min), max=int(found.max))
+    return _of_large_integers(array, found, bins)
+
+
+def _of_floats(array: Values, bins: int) -> Statistics:
     blocks, extremes = Blocks(array), Extremes()
     for index in blocks:
         extremes.add(blocks.read(array, index), index)
@@ -43,12 +52,9 @@ def statistics_of(array: Values, bins: int) -> Statistics:
     mean, deviation, histogram = low, 0.0, [finite]
     if low < high:
         spread = _spread_of(array, blocks, low, high, bins)
-        place, histogram = spread.total / finite, list(spread.histogram())
-        mean = low * (1 - place) + high * place
-        deviation = math.sqrt(max(spread.total_of_squares / finite - place * place, 0))
-        deviation = deviation * high - deviation * low
-    if "int" in array.dtype.name or array.dtype == np.bool_:
-        low, high = _range_of_integers(array, blocks, positions)
+        distance, histogram = spread.total / finite, list(spread.histogram())
+        mean = spread.origin + distance / spread.scale
+        deviation = math.sqrt(max(spread.total_of_squares / finite - distance * distance, 0)) / spread.scale
     repeated = tuple(count * blocks.repeats for count in histogram)
     return Statistics(low, high, mean, deviation, *counts, repeated, positions)  # type: ignore[call-arg]
 
@@ -66,13 +72,19 @@ def _spread_of(array: Values, blocks: Blocks, low: float, high: float, bins: int
     return spread
 
 
-def _range_of_integers(array: Values, blocks: Blocks, positions: dict[str, Position]) -> tuple[int, int]:
-    low, high = (int(element_at(array, positions[name])) for name in ("low", "high"))
-    if max(-low, high) >= _EXACT_INTEGERS:
-        for index in blocks:
-            block = blocks.read(array, index)
-            low, high = min(low, int(block.min())), max(high, int(block.max()))
-    return low, high
+def _of_large_integers(array: Values, rounded: Statistics, bins: int) -> Statistics:
+    """A float64 would round them, and make one value of nearby timestamps. Their distances from the least are kept."""
+    blocks, lows, highs = Blocks(array), [], []
+    for index in blocks:
+        block = blocks.read(array, index)
+        lows.append((int(block.min()), blocks.position(index, int(block.argmin()))))
+        highs.append((int(block.max()), blocks.position(index, int(block.argmax()))))
+    (low, low_at), (high, high_at) = min(lows), max(highs)
+    positions = {"low": low_at, "high": high_at}
+    if high - low >= _EXACT_INTEGERS:  # then the rounding is small beside their range
+        return rounded._replace(min=low, max=high, positions=positions)
+    found = _of_floats(Sliceable(array.shape, array.strides, array.dtype, lambda index: array[index] - low), bins)
+    return found._replace(min=low, max=high, mean=low + (found.mean or 0), zeros=rounded.zeros, positions=positions)
 
 
 def pooled(array: Values, axes: Sequence[int], most_cells: int) -> np.ndarray:

@@ -1,6 +1,8 @@
 """`compare`, and the command that calls it."""
 
 import dataclasses
+import types
+import warnings
 
 import jax
 import jax.numpy as jnp
@@ -103,6 +105,34 @@ def test_large_integers_keep_their_last_bit(a, b):
     assert interop.compare(np.array([a]), np.array([b]), rtol=0)[0][4:6] == (1, 1)
 
 
+def test_a_float_beside_a_negative_integer_keeps_its_last_bit():
+    assert interop.compare(np.array([-1 - 2**-52]), np.array([-1]), rtol=0, atol=0)[0][4:6] == (1, 2**-52)
+
+
+@pytest.mark.parametrize("dtype", ["f2", "f4", "f8", "i2", "i8", "c8"])
+@pytest.mark.parametrize("size", [5, 2**20 + 1])
+def test_another_byte_order(dtype, size):
+    native = (np.arange(size) % 100).astype(dtype)
+    swapped = native.astype(native.dtype.newbyteorder())
+    assert interop.compare(swapped, native)[0].status == "equal" and not interop.compare(swapped, swapped * 0)
+    assert not interop.compare(swapped, (native * 2).astype(swapped.dtype))
+    assert interop.summary(swapped)[0][5:] == interop.summary(native)[0][5:]
+
+
+def test_large_float4_pairs():
+    pairs = torch.randint(256, (1025, 1025), dtype=torch.uint8).view(torch.float4_e2m1fn_x2)
+    values = interop.to_numpy(pairs).astype("f4")
+    values[7, 9] = 100
+    (row,) = interop.compare(pairs, values)
+    assert (row.mismatches, row.absolute_at, row.values[0]) == (1, (7, 9), interop.to_numpy(pairs)[7, 9])
+
+
+def test_tiny_values_are_said_to_be_close_only_by_atol():
+    x = normal(10)
+    assert "close only by atol" in repr(interop.compare(x * 1e-6, x * -1e-6))
+    assert "atol" not in repr(interop.compare(x * 1e-6, x * 1.00001e-6)) + repr(interop.compare(x, x + 1e-6))
+
+
 def test_an_error_that_overflows_is_not_close():
     assert interop.compare(np.array([1.7e308]), np.array([-1.7e308]))[0][4:6] == (1, np.inf)
 
@@ -126,6 +156,39 @@ def test_leaves_that_are_no_arrays():
     assert interop.compare(meta, meta)[0].status == "unreadable" and not interop.compare(meta, meta).close
 
 
+def test_models_of_jax_match_a_state_dict():
+    eqx, nnx = pytest.importorskip("equinox"), pytest.importorskip("flax.nnx")
+    layer = eqx.tree_at(lambda layer: layer.weight, eqx.nn.Linear(2, 2, False, key=jax.random.key(0)), jnp.eye(2))
+    assert interop.compare({"fc": layer, "activation": jax.nn.relu}, {"fc.weight": torch.eye(2)})
+    assert not interop.compare({"fc": layer}, {"fc.weight": torch.eye(2), "fc.bias": torch.zeros(2)})
+    variables = {"fc": {"kernel": nnx.Param(jnp.eye(2))}}
+    assert interop.compare(variables, {"fc.kernel": torch.eye(2)})
+    assert not interop.compare({"fc": {"value": jnp.eye(2)}}, {"fc": torch.eye(2)})
+
+
+def test_objects_are_compared_by_equality_unless_they_hold_arrays():
+    state = np.random.default_rng(0).bit_generator.state  # with integers of 128 bits
+    assert interop.compare(state, np.random.default_rng(0).bit_generator.state)
+    assert not interop.compare(state, np.random.default_rng(1).bit_generator.state)
+    assert not interop.compare([b"a\0"], [b"a"])
+    holder = types.SimpleNamespace(weight=np.ones(2))
+    assert interop.compare([holder], [holder]) and not interop.compare([torch.nn.Linear(1, 1)], [])
+    assert interop.compare([holder], [types.SimpleNamespace(weight=np.ones(2))])[0].status == "unreadable"
+
+
+def test_arrays_that_will_not_even_describe_themselves():
+    deleted, ragged = jnp.ones(2), [torch.ones(2), torch.ones(3)]
+    deleted.delete()
+    with warnings.catch_warnings(action="ignore"):  # that they are a prototype
+        nest = [torch.nested.nested_tensor(ragged, layout=layout) for layout in (torch.strided, torch.jagged)]
+    nest += [
+        deleted,
+        torch.nn.UninitializedParameter(),
+        Recipe("complex128", (50,), ("unaligned",)).build("torch").conj(),
+    ]
+    assert "5 unreadable" in repr(interop.compare(nest, nest)) and "5 unreadable" in repr(interop.summary(nest))
+
+
 def test_the_command(tmp_path, capsys):
     a, b, folder = tmp_path / "a.safetensors", tmp_path / "b.safetensors", str(tmp_path)
     save_file({"w": np.ones(3, "f4"), "\x1b[2J": np.ones(1)}, a)
@@ -137,3 +200,15 @@ def test_the_command(tmp_path, capsys):
         with pytest.raises(SystemExit):
             main(["compare", *arguments])
         assert cause in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("file", ["2_Dense/model.safetensors", "value_head.safetensors"])
+def test_the_command_reads_all_of_a_folder(tmp_path, capsys, file):
+    for side, value in (("a", 1.0), ("b", 2.0)):
+        (tmp_path / side / "2_Dense").mkdir(parents=True)
+        (tmp_path / side / "model.safetensors.index.json").write_text('{"weight_map": {"w": "1.safetensors"}}')
+        save_file({"w": np.ones(1)}, tmp_path / side / "1.safetensors")
+        save_file({"w": np.full(1, value)}, tmp_path / side / file)
+    assert main(["compare", str(tmp_path / "a"), str(tmp_path / "b")]) == 1
+    assert "1 different, 1 equal" in capsys.readouterr().out
+    assert main(["compare", *[str(tmp_path / side / "model.safetensors.index.json") for side in "ab"]]) == 0

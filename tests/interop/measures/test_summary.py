@@ -67,7 +67,9 @@ def test_the_histogram_and_large_integers_are_exact():
     values = normal(300, 1000)
     assert list(interop.summary(values)[0].histogram) == np.histogram(values.astype(float), 16)[0].tolist()
     row = interop.summary(np.array([2**62 + 1, 2**62, 2**62 + 2]))[0]
-    assert (row.min, row.max) == (2**62, 2**62 + 2)
+    assert (row.min, row.max, row.zeros, row.histogram[8]) == (2**62, 2**62 + 2, 0, 1)
+    assert row.std == pytest.approx(np.std([1, 0, 2]))
+    assert interop.summary(np.array([0, 2**64 - 1, 2**64 - 2], np.uint64))[0][5:7] == (0, 2**64 - 1)
 
 
 def test_a_nest_of_all_frameworks_with_ties_and_what_cannot_be_read():
@@ -79,6 +81,16 @@ def test_a_nest_of_all_frameworks_with_ties_and_what_cannot_be_read():
     assert found.nbytes == 24 + 8 + 24 + 8 and not found.finite and "meta tensor" in found[-1].problem
     for shown in (repr(found), text_of(found)):
         assert "1 not finite, 1 unreadable" in shown and "tied to ['a']" in shown and "1 infinite" in shown
+
+
+def test_a_mean_is_as_exact_as_a_sum():
+    assert [interop.summary(np.array(values))[0].mean for values in ([-3, 1, 2], [-1e30, 1e30, 6])] == [0, 2]
+
+
+def test_finite_overlooks_no_float_and_no_object_with_arrays():
+    assert interop.summary({"loss": 0.5, "step": 3, "name": "x", "function": jax.nn.relu, "none": None}).finite
+    assert not interop.summary({"loss": math.nan}).finite
+    assert "holds arrays" in interop.summary({"model": torch.nn.Linear(1, 1)})[0].problem
 
 
 def test_a_long_summary_shows_its_faulty_rows():

@@ -270,3 +270,8 @@ def test_one_line_gives_a_pytest_test_for_each_rule(tmp_path):
     assert "1 failed, 1 passed, 1 skipped, 1 xfailed" in output
     assert "test_consumer[copy_true]" in output
     assert "reproduce: check_consumer(from_dlpack, only='copy_true', example=Recipe())" in output
+
+
+def test_a_timeout_that_would_call_everything_a_hang_is_refused():
+    with pytest.raises(ValueError, match="timeout must be positive"):
+        check_consumer(np.from_dlpack, timeout=-1)

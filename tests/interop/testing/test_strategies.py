@@ -180,3 +180,15 @@ def test_an_illegal_descriptor_changes_only_what_its_fault_needs(fault):
     default = dataclasses.asdict(Descriptor())
     assert 1 <= sum(value != default[name] for name, value in dataclasses.asdict(descriptor).items()) <= 2
     assert eval(repr(descriptor)) == descriptor
+
+
+@settings(max_examples=5)
+@given(testing.recipes("torch", dtype="complex128", layout="unaligned"))
+def test_torch_gets_no_array_that_crashes_it(recipe):
+    assert recipe.build("torch").data_ptr() % 16 == 0
+
+
+@pytest.mark.parametrize("keywords", [{"dtype": np.float32}, {"shape": 3}, {"shape": (-1,)}])
+def test_a_keyword_of_the_wrong_kind_is_told_what_it_takes(keywords):
+    with pytest.raises(TypeError, match="or a strategy"):
+        find(testing.arrays(**keywords), lambda array: True)

@@ -172,3 +172,14 @@ def test_a_watched_tensor_is_neither_recorded_nor_lent():
     assert (memory_of(x).before_write, memory_of(x).export_count) == (keepers, 0)
     assert repr(tape).splitlines()[1:] == before.splitlines()[1:]
     assert "watched" not in text_of(x)
+
+
+def test_an_image_with_its_channels_last_is_shown_by_channel():
+    images = np.zeros((5, 20, 30, 3))
+    images[4, 7, 8, 2] = np.nan
+    shown = text_of(xp.from_dlpack(images))
+    assert "[4, :, :, 2]" in shown and "6 of 15 matrices" in shown and shown.count("NaN") >= 2
+
+
+def test_the_extremes_of_large_integers_are_in_their_places():
+    assert f"{2**62 + 2} at [1]" in text_of(xp.from_dlpack(2**62 + np.array([1, 2, 0])))

@@ -161,6 +161,8 @@ class Torch(Framework):
             view = self.read_bytes(torch.zeros((), dtype=array.dtype, device=array.device).expand(array.shape))
         else:
             view = self.read_bytes(array)
+            if view.element_type.itemsize == 16 and cython.cast(cython.size_t, view.dl.data) & 15 and view.count():
+                raise refusal("torch crashes on complex128 that is not aligned", "copy it before you conjugate it")
         return defer(view, causes.LAZY, partial(self.resolve, array), (array.is_conj(), array.is_neg()))
 
     def resolve(self, lazy: Any) -> View:
