@@ -40,6 +40,17 @@ __all__ = [
 SQRT_TAU = math.sqrt(2 * math.pi)
 NORMAL_TAIL = 6.0  # standard deviations, beyond which `hazard_excess` has converged in float64
 _FRACTION_TERMS = 22
+_TRIGAMMA_TERMS = 10
+_BERNOULLI = (
+    1 / 6,
+    -1 / 30,
+    1 / 42,
+    -1 / 30,
+    5 / 66,
+    -691 / 2730,
+    7 / 6,
+    -3617 / 510,
+)  # the even ones, from the second
 _SQRT_HALF = math.sqrt(0.5)
 _MODULES = {"jax": "jax.scipy.special", "torch": "torch.special"}  # CuPy's arrays take SciPy's ufuncs to their own
 
@@ -115,9 +126,23 @@ def _zeta(xp: Any, power: Any, x: Any) -> Any:
     return xp.where((x <= 0) & (x == xp.floor(x)), math.inf, xp.where(x == math.inf, 0, total))
 
 
+def _trigamma(x: Any) -> Any:
+    """For positive `x`: the first terms of `zeta(2, x)`, and the asymptotic series of the rest."""
+    inverse = 1 / (x + _TRIGAMMA_TERMS)
+    square, series = inverse * inverse, 0.0
+    for number in reversed(_BERNOULLI):
+        series = (series + number) * square
+    total = inverse * (1 + series) + square * 0.5
+    for term in reversed(range(_TRIGAMMA_TERMS)):
+        total += (1 / (x + term)) ** 2
+    return total
+
+
 def _polygamma(xp: Any, n: Any, x: Any) -> Any:
     """By Hurwitz's zeta function, since only that takes an array of orders on every backend."""
     order, point = xp.astype(n, xp.float64), xp.astype(x, xp.float64)  # the factorial soon overflows float32
+    if _is_scipys(xp) and not order.ndim and order == 1 and xp.all(point > 0):  # SciPy's zeta is several times slower
+        return xp.astype(xp.asarray(_trigamma(point)), x.dtype)
     factor = xp.exp(_own(xp, "gammaln")(order + 1)) * (order % 2 * 2 - 1)
     return xp.astype(xp.where(order == 0, _digamma(xp, point), factor * _zeta(xp, order + 1, point)), x.dtype)
 

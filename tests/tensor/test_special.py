@@ -164,3 +164,10 @@ print("checked", len(calls))
 @pytest.mark.skipif(np.lib.NumpyVersion(scipy.__version__) < "1.17.0", reason="it looks up fewer functions, or none")
 def test_scipys_array_api_mode_differentiates():
     assert "checked 17" in run_isolated(THROUGH_SCIPY, SCIPY_ARRAY_API="1")
+
+
+@pytest.mark.parametrize(
+    "x", [np.logspace(-150, 150, 301), np.linspace(0.01, 30, 500), np.array(2.5), np.array([np.inf])]
+)
+def test_the_series_for_the_derivative_of_digamma_keeps_all_digits(x):
+    np.testing.assert_allclose(special.polygamma(1, x), scipy.special.polygamma(1, x), rtol=2e-15)
