@@ -1,5 +1,6 @@
 """Products of vectors, matrices and tensors."""
 
+import math
 import string
 from typing import Any
 
@@ -15,12 +16,13 @@ from tensor.ops import linalg, linear_algebra, statistical, utility
 from tensor.ops.checks import CHECKED
 from tensor.ops.convolution import conv
 from tensor.ops.creation import ones_like
-from tensor.ops.elementwise import isfinite
+from tensor.ops.elementwise import imag, isfinite, real
 from tensor.ops.linear_algebra import MATMUL
-from tensor.ops.manipulation import moveaxis, reshape
+from tensor.ops.manipulation import concat, moveaxis, reshape
 from tensor.ops.padding import pad
 from tensor.ops.searching import WHERE
 
+_MOST_WINDOW_ELEMENTS = 1 << 20
 _LABELS = string.ascii_uppercase + string.ascii_lowercase  # in the order of the numbers that stand for them
 
 
@@ -88,8 +90,23 @@ def _sliding_products(signal: Tensor, weights: Tensor, mode: str) -> Tensor:
             is_inside = sliding_window_view(pad(ones_like(signal, dtype=BOOL), widths[mode]), count)
             return statistical.sum(sliding_window_view(padded, count) * WHERE(is_inside, weights, 0), axis=1)
     if signal.dtype.kind == "real floating":
-        return conv(padded[None], weights[None, None])[0]
+        return _real_products(padded, weights)
+    if is_floating(signal.dtype):
+        (a, b), (c, d) = ((real(x), imag(x)) for x in (padded, weights))
+        return _real_products(a, c) - _real_products(b, d) + 1j * (_real_products(a, d) + _real_products(b, c))
     return sliding_window_view(padded, count) @ weights
+
+
+def _real_products(signal: Tensor, weights: Tensor) -> Tensor:
+    """`conv` holds all the windows of an example at once, so a long signal becomes a batch of overlapping segments."""
+    count = signal.size - weights.size + 1
+    if count * weights.size <= _MOST_WINDOW_ELEMENTS:
+        return conv(signal[None], weights[None, None])[0]
+    step = math.isqrt(count)
+    end = count - count % step
+    segments = signal[np.arange(0, end, step)[:, None, None] + np.arange(step + weights.size - 1)]
+    products = flat(conv(segments, weights[None, None]))
+    return products if end == count else concat([products, conv(signal[None, end:], weights[None, None])[0]])
 
 
 def _vectors(a: Any, v: Any) -> list[Tensor]:

@@ -129,7 +129,9 @@ def _reversed(window: Window) -> Window | None:
 def _conv_transpose(y: Tensor, weight: Tensor, window: Window) -> Tensor:
     axis = _batch_axis(weight, window)
     count, channels = weight.shape[axis : axis + 2]
-    if count <= channels and (backwards := _reversed(window)):  # reading windows takes half as long as adding them
+    # Reading windows takes half as long as adding them, but there is one for each place of the input.
+    is_read = count <= channels and math.prod(window.extents) <= 2 * math.prod(window.counts)
+    if is_read and (backwards := _reversed(window)):
         return _conv(y, _swapped(weight, axis)[(..., *[REVERSED] * len(window.size))], window=backwards)
     filters = _as_matrices(weight, axis)
 

@@ -172,3 +172,13 @@ def test_in_the_body_of_a_scan():
     assert autodiff.gradcheck(rollout, xs)
     gradient = autodiff.grad(rollout)
     np.testing.assert_allclose(autodiff.jit(autodiff.vmap(gradient))(np.stack([xs, -xs]))[1], gradient(-xs))
+
+
+@pytest.mark.parametrize(("length", "dtype"), [(4000, float), (4096 - 299, float), (4000, complex)])
+def test_a_long_convolution_goes_by_segments(length, dtype):
+    random = np.random.default_rng(0)
+    signal, weights, seed = (random.normal(size=2 * n).view(dtype)[:n] for n in (length, 300, length + 299))
+    result, pull_back = autodiff.vjp(np.convolve, signal, weights)
+    assert np.allclose(result, np.convolve(signal, weights))
+    for gradient, other in zip(pull_back(seed), (weights, signal), strict=True):
+        assert np.allclose(gradient, np.correlate(seed, other))
