@@ -125,14 +125,13 @@ def comes_back_unread(array: Any, source: Framework, target: Framework, request:
 
 @cython.cfunc
 def needs_no_plan(view: View, target: Framework, request: Request) -> cython.bint:
-    """Whether nothing is asked for and the target has no objection, so that `make_plan` would share the view."""
+    """Whether nothing is asked for and the target has no objection, so that it would get the view as it is."""
     if request is not _DEFAULT or view.flags & (DEFERRED | SHARD):
         return False
-    return (
-        target.choose_dtype(view, None) is view.element_type
-        and target.choose_device(view, None) is None
-        and target.obstacle(view) is None
-    )
+    if target.choose_dtype(view, None) is not view.element_type or target.choose_device(view, None) is not None:
+        return False
+    obstacle = target.obstacle(view)
+    return obstacle is None or obstacle is causes.COPIED_BY_LIBRARY
 
 
 @cython.cfunc
