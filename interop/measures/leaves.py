@@ -20,7 +20,7 @@ from tensor.core.view import View
 from tensor.engine.array import Tensor
 from tensor.engine.storage import alias_of
 from tensor.exchange.frameworks.base import Framework
-from tensor.host.blocks import Index, Sliceable, Values
+from tensor.host.blocks import Index, Position, Sliceable, Values
 
 _FETCHED_WHOLE = 1 << 20  # elements
 NUMBERS = (bool, int, float, complex)
@@ -91,6 +91,8 @@ def _values_of(leaf: Any, view: View, source: Framework) -> Any:
     shape = view.shape
     if math.prod(shape) <= _FETCHED_WHOLE or source.name not in ("torch", "jax", "numpy"):
         return _fetched(leaf)
+    if source.name == "jax" and len(leaf.devices()) > 1:
+        return _from_shards(leaf, shape, dtype)
     return _pairs_in_slices(leaf, shape) if dtype is None else _in_slices(leaf, shape, dtype)
 
 
@@ -99,6 +101,29 @@ def _in_slices(leaf: Any, shape: tuple[int, ...], dtype: np.dtype) -> Sliceable:
         return _fetched(leaf[index])
 
     return Sliceable(shape, range(len(shape), 0, -1), dtype, read)
+
+
+def _from_shards(leaf: Any, shape: tuple[int, ...], dtype: np.dtype) -> Values:
+    """JAX will not slice an array across the explicit axes of a mesh, and is slow to across the others."""
+    if getattr(getattr(leaf.sharding, "spec", None), "unreduced", None):  # its shards have yet to be added up
+        return _fetched(leaf)
+    by_corner = {tuple([part.start or 0 for part in shard.index]): shard.data for shard in leaf.addressable_shards}
+    shards: dict[Position, Any] = {corner: array_of(data).values for corner, data in by_corner.items()}  # type: ignore[union-attr]
+
+    def read(index: Index) -> np.ndarray:
+        first, last = np.array([(part.start, part.stop) for part in index]).T
+        block = np.empty(last - first, dtype)
+        for corner, values in shards.items():
+            start, stop = np.maximum(first, corner), np.minimum(last, np.add(corner, values.shape))
+            if (start < stop).all():
+                block[_between(start - first, stop - first)] = values[_between(start - corner, stop - corner)]
+        return block
+
+    return Sliceable(shape, range(len(shape), 0, -1), dtype, read)
+
+
+def _between(start: np.ndarray, stop: np.ndarray) -> Index:
+    return tuple(map(slice, start.tolist(), stop.tolist()))
 
 
 def _pairs_in_slices(leaf: Any, shape: tuple[int, ...]) -> Sliceable:

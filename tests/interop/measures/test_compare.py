@@ -20,6 +20,7 @@ from interop.command import main
 from interop.testing import Recipe, dtype_names
 from tensor.host import blocks
 from tests.displays import normal, port, text_of, weights
+from tests.isolation import run_isolated
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -125,6 +126,22 @@ def test_large_float4_pairs():
     values[7, 9] = 100
     (row,) = interop.compare(pairs, values)
     assert (row.mismatches, row.absolute_at, row.values[0]) == (1, (7, 9), interop.to_numpy(pairs)[7, 9])
+
+
+def test_a_large_array_on_an_explicit_mesh():
+    run_isolated("""
+        import interop, jax, numpy as np
+
+        jax.config.update("jax_num_cpu_devices", 2)
+        mesh = jax.make_mesh((2,), ("x",), (jax.sharding.AxisType.Explicit,))
+        for spec in (jax.P("x"), jax.P(None, "x"), jax.P()):
+            values = np.random.default_rng(0).random((1030, 1100), np.float32)
+            sharded = jax.device_put(values.copy(), jax.NamedSharding(mesh, spec))
+            assert interop.compare(sharded, values.T)[0].axes == (1, 0)
+            values[600, 700] += 1
+            (row,) = interop.compare(sharded, values)
+            assert (row.mismatches, row.absolute_at) == (1, (600, 700))
+    """)
 
 
 def test_tiny_values_are_said_to_be_close_only_by_atol():
