@@ -22,7 +22,8 @@ from tensor.host import blocks
 from tests.displays import normal, port, text_of, weights
 from tests.isolation import run_isolated
 
-pytestmark = pytest.mark.filterwarnings("error")
+# An old hypothesis warns about its own generator, in whichever test is the first to use it.
+pytestmark = pytest.mark.filterwarnings("error", "ignore:It looks like `register_random`")
 
 
 @settings(max_examples=150, deadline=None)

@@ -20,7 +20,8 @@ from tensor.exchange.frameworks.torch.copy_on_write import is_copy_on_write
 from tensor.host import blocks
 from tests.displays import normal, text_of
 
-pytestmark = pytest.mark.filterwarnings("error")
+# An old hypothesis warns about its own generator, in whichever test is the first to use it.
+pytestmark = pytest.mark.filterwarnings("error", "ignore:It looks like `register_random`")
 
 
 def assert_agrees(array, values=None):
