@@ -60,6 +60,7 @@ def test_no_alias_writes_to_a_mapped_file(tmp_path):
 
 
 @with_the_hook
+@pytest.mark.skipif(sys.platform != "linux", reason="limits the address space as only Linux can")
 def test_threads_may_start_the_move_together_even_after_one_has_failed():
     program = """
         import concurrent.futures, resource, signal, threading, numpy as np, torch, interop
