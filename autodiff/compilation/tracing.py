@@ -20,7 +20,7 @@ from tensor.core.dtypes import DTYPES
 from tensor.engine import backends, storage
 from tensor.engine.array import Tensor, values_of
 from tensor.engine.backends import TraceBackend
-from tensor.engine.batches import outside_all_scopes
+from tensor.engine.batches import innermost_scope, outside_all_scopes
 from tensor.engine.outer_writes import OuterWrites
 from tensor.engine.promotion import is_floating
 from tensor.engine.recording import notify, opened_recorders, seen_only_by, traced_by
@@ -89,6 +89,7 @@ class Trace(TraceBackend):
         if x._key in self.finished_keys:
             raise RuntimeError(_ESCAPED)
         if storage.is_traced(x):
+            innermost_scope((x,))  # which refuses a Tensor that is batched outside the trace
             return self.resolved(storage.backend_array(x))
         if id(x) in self.substitutes:
             return self.substitutes[id(x)]

@@ -312,6 +312,7 @@ def test_a_jitted_function_stays_compiled_and_may_read_a_row_from_outside():
     assert_close(vmap(doubled)(ROWS + 1), ROWS * 2 + 2)
     assert not calls
     assert_close(vmap(lambda x: jit(lambda w: w @ x)(WEIGHT))(ROWS), ROWS @ WEIGHT.T)
+    assert_close(vmap(lambda x: jit(lambda: x)())(ROWS), ROWS)
 
     layer = Layer(xp.ones(3), None)
     scaled = jit(lambda scale: layer.weight * scale)
