@@ -67,10 +67,10 @@ class Executable:
             avals = traced.jaxpr.in_avals[: len(inputs)]
             self._compiled, self._constants = cache.compile(function, avals, compiler, tuple(small))
 
-    def __call__(self, inputs: Sequence[Tensor]) -> list[Any]:
+    def run(self, inputs: Sequence[Tensor]) -> list[Any]:
         if not is_eager():  # the inputs are constants of a JAX trace, but the caller needs values
             with jax.core.eval_context():
-                return self(inputs)
+                return self.run(inputs)
         with jax.enable_x64(True):
             results = self._compiled.run(*map(operator.call, self._converters, inputs), *self._constants)
         if self._errors:

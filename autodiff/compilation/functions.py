@@ -16,7 +16,7 @@ from tensor.core.devices import Device
 from tensor.core.dtypes import DTYPES
 from tensor.engine.array import Tensor
 from tensor.engine.batches import innermost_scope
-from tensor.engine.recording import current_trace, tell_other_threads
+from tensor.engine.recording import current_trace, has_recorders, tell_other_threads
 from tensor.nests.specs import Spec
 from tensor.nests.splitting import Positions, selected
 from tensor.ops.creation import zeros
@@ -49,11 +49,13 @@ class CompiledFunction:
         self._executables: dict[tuple[int, int], Executable] = {}
         self._derivatives: dict[tuple[Any, ...], CompiledFunction] = {}
 
-    def __call__(self, inputs: Sequence[Tensor], statics: list[Any], start: int = 0) -> list[Any]:
+    def run(self, inputs: Sequence[Tensor], statics: list[Any], start: int = 0) -> list[Any]:
         """The outputs from number `start` on. A recorded call keeps `statics` alive, for traces of its derivatives."""
         scope = innermost_scope(inputs)
+        if scope is None and not has_recorders():
+            return self._executable_for(inputs, start, len(self.traced.output_specs)).run(inputs)
         if scope is not None and not scope.is_followed_inside(inputs):
-            return call_with_rows(lambda rows, *batch: self._over_rows(*batch)(rows, statics, start), inputs, scope)
+            return call_with_rows(lambda rows, *batch: self._over_rows(*batch).run(rows, statics, start), inputs, scope)
         followed = followed_among(inputs)
         if not followed:
             outputs = self._run(inputs, start, len(self.traced.output_specs))
@@ -68,12 +70,12 @@ class CompiledFunction:
 
         def vjp(inputs: Any, gradients: Derivatives, _wanted: Positions) -> Derivatives:
             seeds = [gradients[place] if place in gradients else _zeros(specs[place]) for place in floats]
-            pulled = reverse([*inputs, *seeds], statics, len(specs))
+            pulled = reverse.run([*inputs, *seeds], statics, len(specs))
             return dict(zip(followed, pulled, strict=True))
 
         def jvp(inputs: Any, tangents: Derivatives) -> Derivatives:
             forward = self._derived(self._forward, start, tuple(tangents))
-            return by_position(forward([*inputs, *tangents.values()], statics))
+            return by_position(forward.run([*inputs, *tangents.values()], statics))
 
         return Operation(vjp, jvp, name="jit").record(inputs, outputs)
 
@@ -82,11 +84,14 @@ class CompiledFunction:
         scope = innermost_scope(inputs)
         if scope is not None:
             return call_with_rows(lambda rows, *batch: self._over_rows(*batch)._run(rows, start, stop), inputs, scope)
+        return self._executable_for(inputs, start, stop).run(inputs)
+
+    def _executable_for(self, inputs: Sequence[Tensor], start: int, stop: int) -> Executable:
         executable = self._executables.get((start, stop))
         if executable is None:
             executable = Executable(self.traced, self.device, inputs, start, stop, self._cache)
             self._executables[start, stop] = executable
-        return executable(inputs)
+        return executable
 
     def _derived(self, define: Callable[..., Any], *details: Any) -> CompiledFunction:
         """The function that one of the methods below defines, with the specs of its inputs."""

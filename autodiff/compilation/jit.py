@@ -89,7 +89,7 @@ class _Jitted:
             found = traces.find(statics) or self._specialize(traces, args, kwargs, inputs)
         except EscapedBatchError:  # it reads from outside a Tensor that a `vmap` has batched, which cannot be an input
             found = None
-        if found is None or any(map(is_batched, found[1])):
+        if found is None or (found[1] and any(map(is_batched, found[1]))):
             return self._call_uncompiled(args, kwargs)
         specialization, outer_tensors = found
         inputs += outer_tensors
@@ -97,7 +97,7 @@ class _Jitted:
             # A compiled derivative runs the function again, and a bridge in it would draw another dropout mask.
             return self._call_uncompiled(args, kwargs)
         try:
-            return specialization(inputs, statics)
+            return specialization.run(inputs, statics)
         except RuntimeError:
             if not specialization.is_outdated:
                 raise

@@ -79,9 +79,9 @@ class Specialization:
             outer.append(x)
         return self, outer
 
-    def __call__(self, inputs: list[Tensor], statics: list[Any]) -> Any:
+    def run(self, inputs: list[Tensor], statics: list[Any]) -> Any:
         try:
-            return self._results.fill(self.compiled(inputs, statics))
+            return self._results.fill(self.compiled.run(inputs, statics))
         finally:
             self._has_run = True
 
