@@ -1,7 +1,8 @@
 """`scan`: the checks of its arguments and results, and the plain loop that it is outside `jit`."""
 
+import math
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from autodiff.tape.batching.mapping import map_rows
@@ -12,7 +13,7 @@ from tensor.engine.array import Tensor
 from tensor.engine.dispatch import as_operand, as_values
 from tensor.engine.promotion import DEFAULT_DTYPES, promote_with_scalar
 from tensor.engine.recording import current_trace
-from tensor.nests.splitting import Layout, is_scalar, selected, split
+from tensor.nests.splitting import Layout, Positions, is_scalar, replaced, selected, split
 from tensor.nests.walk import flatten
 from tensor.ops.creation import FULL
 from tensor.ops.data_types import ASTYPE, astype
@@ -171,13 +172,21 @@ def _as_if_number(early: Tensor, later: Tensor) -> Tensor:
     return astype(early, later.dtype, copy=False) if _takes_dtype(early, later.dtype) else early
 
 
+def _rows_of(sequences: list[Tensor], length: int, reverse: bool) -> Iterator[list[Tensor]]:
+    """By way of blocks, since under `vmap` the gradient of a row is as large as the array that it was taken from."""
+    size, order = math.isqrt(length), -1 if reverse else 1
+    for start in range(0, length, size)[::order]:
+        blocks = [x[start : start + size] for x in sequences]
+        for index in range(min(size, length - start))[::order]:
+            yield [block[index, ...] for block in blocks]
+
+
 def _in_python(step: _Step, carry: list[Any], sequences: list[Tensor], length: int, reverse: bool) -> tuple[list, list]:
-    sequences = list(map(_read_only, sequences))
     steps: list[list[Tensor]] = []
     early_count = 0  # of the steps up to the last one in which a number in the carry took a dtype
-    for index in reversed(range(length)) if reverse else range(length):
+    for rows in _rows_of(list(map(_read_only, sequences)), length, reverse):
         before = carry
-        carry, outputs = step(list(map(_read_only, carry)), [x[index, ...] for x in sequences])
+        carry, outputs = step(list(map(_read_only, carry)), rows)
         steps.append(list(map(_copy, outputs)))  # a later step may write to the same array
         if _has_new_types(before, carry):
             early_count = len(steps)
@@ -220,12 +229,24 @@ class _Promoted(Exception):
         self.types = types  # of each leaf, its dtype and whether it is still a number
 
 
-def _staged(step: _Step, carry: list[Any], sequences: list[Tensor], length: int, reverse: bool) -> tuple[list, list]:
+class _Unchanged(Exception):
+    """The step hands on some leaves of the carry as it got them, so the loop must be traced again without those."""
+
+    def __init__(self, changed: Positions) -> None:
+        self.changed = changed
+
+
+def _staged(
+    step: Callable[..., Any], carry: list[Any], sequences: list[Tensor], length: int, reverse: bool
+) -> tuple[list, list]:
     from autodiff.compilation.loop_derivatives import run_loop  # these import JAX
     from autodiff.compilation.loops import Loop
 
     def typed_step(before: list[Tensor], rows: list[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
         after, outputs = step(before, rows)
+        changed = tuple([place for place, x in enumerate(after) if x is not before[place] or x.size == 1])
+        if len(changed) < len(after):
+            raise _Unchanged(changed)
         after = list(map(_as_traced, after))
         types = [_joined_type(old, new) for old, new in zip(before, after, strict=True)]
         if types != [(x.dtype, _is_number(x)) for x in before]:
@@ -240,6 +261,19 @@ def _staged(step: _Step, carry: list[Any], sequences: list[Tensor], length: int,
             return run_loop(Loop(length, reverse), typed_step, carry, sequences)
         except _Promoted as promoted:
             carry = [_retyped(x, *wanted) for x, wanted in zip(carry, promoted.types, strict=True)]
+        except _Unchanged as unchanged:
+            changed = unchanged.changed
+            break
+
+    # A derivative would keep such a leaf, the weights for instance, once for each step.
+    fixed = list(map(_read_only, carry))
+
+    def shorter_step(before: list[Tensor], rows: list[Tensor]) -> tuple[list[Any], list[Tensor]]:
+        after, outputs = step(replaced(fixed, changed, before), rows)
+        return selected(after, changed), outputs
+
+    last, outputs = _staged(shorter_step, selected(carry, changed), sequences, length, reverse)
+    return replaced(list(map(_copy, carry)), changed, last), outputs
 
 
 def _as_traced(value: Any) -> Tensor:

@@ -9,6 +9,7 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from tensor.engine.array import Tensor
 from tensor.engine.axes import as_axes, as_shape
+from tensor.engine.storage import is_traced
 from tensor.numpy_api.operands import array, constant, flat, in_dtype, promoted
 from tensor.numpy_api.table import Fixed, Function, implements
 from tensor.ops import manipulation as ops
@@ -35,7 +36,8 @@ def ravel(a: Any, order: str | None = "C") -> Tensor:
 @implements(np.copy)
 def copy(a: Any, order: str = "K", subok: bool = False) -> Tensor:
     x = array(a)
-    if order == "K" or (order in ("C", "F") and x.ndim < 2):
+    # A traced copy is row-major anyway, and a write to a view of one would take the whole array's time.
+    if order == "K" or (order in ("C", "F") and x.ndim < 2) or (order == "C" and is_traced(x)):
         return astype(x, x.dtype)
     return reshape(reshape(x, -1, order, copy=True), x.shape, order)
 

@@ -10,7 +10,7 @@ import autodiff
 import interop
 import tensor as xp
 from autodiff import grad, jit, scan, vmap
-from autodiff.compilation import tracing
+from autodiff.compilation import loop_derivatives, tracing
 
 RNG = np.random.default_rng(0)
 WEIGHT, STATE, INPUTS = RNG.normal(size=(3, 3)) / 2, RNG.normal(size=3), RNG.normal(size=(4, 3))
@@ -209,6 +209,36 @@ def test_an_op_that_writes_to_its_own_result_may_be_the_same_in_all_steps():
 
     found = jit(vmap(grad(lambda x: function(scan, x))))(INPUTS)
     assert_close(found, vmap(grad(lambda x: function(loop, x)))(INPUTS))
+
+
+def test_weights_that_ride_in_the_carry_are_not_kept_for_each_step(monkeypatch):
+    def function(scan, weight, state, inputs):
+        def step(carry, x):
+            return (carry[0], xp.tanh(carry[0] @ carry[1] + x)), carry[1]
+
+        (weight, _), states = scan(step, (weight, state), inputs)
+        weight = weight * 1 if scan is loop else weight
+        weight[0] = states[1]
+        return xp.sum(states * weight[0]) + xp.sum(weight**2)
+
+    carried, stage = [], loop_derivatives.stage
+
+    def noting_stage(*given):
+        last, outputs = stage(*given)
+        carried.append([x.shape for x in last])
+        return last, outputs
+
+    monkeypatch.setattr(loop_derivatives, "stage", noting_stage)
+    found = jit(reverse(lambda *point: function(scan, *point)))(*POINT)
+    assert_close(found, reverse(lambda *point: function(loop, *point))(*POINT))
+    assert carried[0] == [(3,)]
+
+
+@pytest.mark.parametrize("length", [1, 5, 9, 11])
+@pytest.mark.parametrize("backwards", [False, True])
+def test_an_eager_loop_visits_each_row_in_order(length, backwards):
+    counts = scan(lambda count, x: (count + 1, xp.asarray([count, x])), 0, np.arange(length), reverse=backwards)[1]
+    assert counts.T.tolist() == [[*range(length)][:: -1 if backwards else 1], [*range(length)]]
 
 
 def test_a_random_bridge_runs_once_for_each_step():
