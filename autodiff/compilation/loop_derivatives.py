@@ -156,7 +156,8 @@ class _LoopOperation(Operation):
         self.scanned_count = count + len(sequences)
 
         def logged_step(carry: Tensors, rows: Tensors) -> tuple[Tensors, Tensors]:
-            self.log, self.results = _Log(self.recorders, carry, rows, sequences), []
+            self.log = _Log(self.recorders, carry, rows, sequences)
+            self.results: Tensors = []
             try:
                 with seen_only_by((self.log,)):
                     after, outputs = step(carry, rows)

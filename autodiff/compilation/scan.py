@@ -164,7 +164,7 @@ def _read_only(value: Any) -> Any:
 
 
 def _has_new_types(before: list[Any], after: list[Any]) -> bool:
-    return list(map(type, before)) != list(map(type, after))
+    return list(map(_is_number, before)) != list(map(_is_number, after))
 
 
 def _as_if_number(early: Tensor, later: Tensor) -> Tensor:
@@ -204,8 +204,8 @@ def _in_python(step: _Step, carry: list[Any], sequences: list[Tensor], length: i
 
 def _no_steps(step: _Step, carry: list[Any], sequences: list[Tensor]) -> tuple[list, list]:
     """The shapes of the outputs come from a batch of no rows, in which the function computes nothing."""
-    arrays = [place for place, x in enumerate(carry) if type(x) is Tensor]
-    operands = [BROADCAST_TO(x, (0, *x.shape)) if type(x) is Tensor else x for x in carry] + sequences
+    arrays = [place for place, x in enumerate(carry) if not _is_number(x)]
+    operands = [x if _is_number(x) else BROADCAST_TO(x, (0, *x.shape)) for x in carry] + sequences
     mapped = (*arrays, *range(len(carry), len(operands)))
     typed = list(carry)
 

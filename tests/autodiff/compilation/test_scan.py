@@ -61,7 +61,7 @@ def test_a_length_alone_and_no_steps(run):
 @both_ways
 @pytest.mark.parametrize(("start", "dtype", "length"), [(0.0, "float32", 3), (0, "uint8", 2), (0.0, "float16", 0)])
 def test_an_output_of_a_number_has_the_dtype_that_the_number_takes(run, start, dtype, length):
-    total, before = run(lambda xs: scan(lambda c, x: (c + x, c), start, xs))(np.ones(length, dtype))
+    total, before = run(lambda first, xs: scan(lambda c, x: (c + x, c), first, xs))(start, np.ones(length, dtype))
     assert (total.dtype.name, before.dtype.name, before.tolist()) == (dtype, dtype, [*range(length)])
 
 
