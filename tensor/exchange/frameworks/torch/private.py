@@ -26,7 +26,7 @@ from cython.cimports.libc.stdint import int64_t
 from cython.cimports.libc.stdlib import free, malloc
 from cython.cimports.libc.string import memcpy
 from cython.cimports.tensor.core.abi import DL_CPU, Deleter, DLDevice, DLTensor
-from cython.cimports.tensor.core.capi import PyObject_GC_UnTrack, atomic_fetch_add, atomic_store, madvise
+from cython.cimports.tensor.core.capi import PyObject_GC_UnTrack, atomic_fetch_add, atomic_store
 from cython.cimports.tensor.core.devices import is_host
 from cython.cimports.tensor.core.memory import foreign_memory
 from cython.cimports.tensor.core.validation import validate_into
@@ -42,6 +42,7 @@ from cython.cimports.tensor.exchange.frameworks.torch.private import (
     has_access_check,
     impl_of,
 )
+from cython.cimports.tensor.host.pages import is_writable
 from torch.autograd import forward_ad
 
 from tensor.core.dtypes import DType, find_dtype
@@ -52,7 +53,6 @@ from tensor.core.view import View
 # `share_memory_` and `torch.multiprocessing` end in one of these, which moves a storage and frees its block.
 _SHARING_METHODS = ("_share_fd_cpu_", "_share_filename_cpu_")
 _PAGE_SIZE = cython.declare(cython.size_t, mmap.PAGESIZE)
-_MADV_POPULATE_WRITE = cython.declare(cython.int, 23)  # Linux's advice that fails for pages that cannot be written
 
 # The only deleters that we replace. torch recognises shared, pinned, CUDA and copy-on-write memory by its deleter.
 _allocator_deleter = cython.declare(Deleter)
@@ -289,16 +289,8 @@ def _move_once(storage: cython.p_void) -> cython.void:
 @cython.nogil
 @cython.exceptval(check=False)
 def _move_if_unwritable(storage: cython.p_void) -> cython.void:
-    if not _is_writable(cython.cast(cython.pointer[StorageImpl], storage).data):
+    if not is_writable(cython.cast(cython.pointer[StorageImpl], storage).data, _PAGE_SIZE):
         _move_once(storage)
-
-
-@cython.cfunc
-@cython.nogil
-@cython.exceptval(check=False)
-def _is_writable(address: cython.p_void) -> cython.bint:
-    page: cython.size_t = cython.cast(cython.size_t, address) & ~(_PAGE_SIZE - 1)
-    return madvise(cython.cast(cython.p_void, page), _PAGE_SIZE, _MADV_POPULATE_WRITE) == 0
 
 
 @cython.cfunc
@@ -327,7 +319,7 @@ def is_unwritable(view: View) -> cython.bint:
     """Whether the view is on a read-only mapping. It takes a system call, which the hook puts off until a write."""
     if not _can_test_pages or view.dl.device.device_type != DL_CPU or not view.count():
         return False
-    return not _is_writable(view.dl.data)
+    return not is_writable(view.dl.data, _PAGE_SIZE)
 
 
 def _make_move_lock() -> None:
@@ -340,7 +332,7 @@ def _make_move_lock() -> None:
 def self_check() -> bool:
     """Compares each field that we use with what torch itself reports, following no pointer before it is confirmed."""
     global _can_test_pages, _has_hook
-    _can_test_pages = _is_writable(cython.address(_can_test_pages))
+    _can_test_pages = is_writable(cython.address(_can_test_pages), _PAGE_SIZE)
     if not _passes(_find_metadata, _find_deleters, _geometry_matches):
         return False
     _has_hook = True  # for the last check, which uses it
