@@ -8,6 +8,7 @@ import torch
 
 import interop
 from tensor.exchange.frameworks.torch.copy_on_write import copy_on_write_source, is_copy_on_write
+from tests.isolation import run_python
 
 pytestmark = pytest.mark.needs("torch", "2.13")
 WRITES = {
@@ -59,3 +60,9 @@ def test_a_dropped_source_materializes_its_clones():
 @pytest.mark.parametrize("source", [np.ones(4)[::-1], np.ones(0), np.ones(2, ">f4"), np.ones(9, "u1")[1:].view("f4")])
 def test_what_torch_cannot_describe_can_only_be_copied(source):
     assert copy_on_write_source(source) is None
+
+
+def test_the_hook_is_found_whatever_a_storages_padding_holds():
+    program = "import interop, numpy; interop.to_torch(numpy.frombuffer(bytes(8)), copy=False)"
+    finished = run_python("-c", program, GLIBC_TUNABLES="glibc.malloc.perturb=254:glibc.malloc.tcache_count=0")
+    assert finished.returncode == 0, finished.stderr

@@ -60,11 +60,7 @@ cdef inline TensorImpl* impl_of(object tensor) noexcept:
     return (<TensorObject*><void*>tensor).impl
 
 
-cdef inline bint has_access_check(StorageImpl* storage) noexcept:
-    cdef uint8_t* flags = storage.access_flags
-    return flags[0] | flags[1] | flags[2] | flags[3] | flags[4]
-
-
+cdef bint has_access_check(StorageImpl* storage) noexcept
 cdef TensorMetadata* metadata_of(object tensor) noexcept
 cdef bint describe(object tensor, View view)
 cdef bint wraps_outside_memory(StorageImpl* storage) noexcept nogil

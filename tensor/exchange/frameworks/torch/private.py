@@ -39,7 +39,6 @@ from cython.cimports.tensor.exchange.frameworks.torch.private import (
     RefCount,
     StorageImpl,
     TensorMetadata,
-    has_access_check,
     impl_of,
 )
 from cython.cimports.tensor.host.pages import is_writable
@@ -295,6 +294,14 @@ def _move_if_unwritable(storage: cython.p_void) -> cython.void:
 
 @cython.cfunc
 @cython.exceptval(check=False)
+def has_access_check(storage: cython.pointer[StorageImpl]) -> cython.bint:
+    """The fifth byte is padding, which can hold anything, unless it has been found to be the hook's flag."""
+    flags: cython.p_uchar = storage.access_flags
+    return flags[0] | flags[1] | flags[2] | flags[3] | flags[_hook_flag]
+
+
+@cython.cfunc
+@cython.exceptval(check=False)
 def _set_hook(storage: cython.pointer[StorageImpl], hook: Deleter) -> cython.void:
     storage.materialize, storage.access_flags[_hook_flag] = hook, True
 
@@ -427,10 +434,11 @@ def _find_hook() -> bool:
     after_fork(_make_move_lock)  # the thread that holds it is not in the child
     clone = torch._lazy_clone(original := torch.empty(4, device="cpu"))
     storage: cython.pointer[StorageImpl] = impl_of(clone).storage
-    (_hook_flag,) = [index for index in range(5) if storage.access_flags[index]]
-    was_set = storage.access_flags[_hook_flag] == 1 and storage.materialize != cython.NULL
+    flags = [storage.access_flags[index] for index in range(5)]
+    was_set = storage.materialize != cython.NULL
     clone.data_ptr()
     del original
+    (_hook_flag,) = [index for index in range(5) if (flags[index], storage.access_flags[index]) == (1, 0)]
     return was_set and not has_access_check(storage) and not storage.materialize
 
 
