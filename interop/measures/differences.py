@@ -37,6 +37,8 @@ def differences(a: Values, b: Values, tolerance: Tolerance, stops_early: bool = 
     unequal = nans_of_a = nans_of_b = 0
     for index in blocks:
         x, y = blocks.read(a, index), blocks.read(b, index)
+        if subtract is _integer_errors and x.dtype == y.dtype and np.array_equal(x, y):
+            continue  # as they mostly are, and their exact errors take several passes
         if not errors.add(x if subtract is None else subtract(x, y), y, index, subtract is not None):
             is_nan_in_x, is_nan_in_y, differs = _unequal_where_not_finite(x, y, tolerance.equal_nan)
             nans_of_a += int(np.count_nonzero(is_nan_in_x))
