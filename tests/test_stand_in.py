@@ -4,7 +4,7 @@ from tests.isolation import run_python
 
 PROGRAM = """
 import sys, pytest
-status = pytest.main(["-q", "--tb=short", "-p", "no:cacheprovider", "tests/gpu"])
+status = pytest.main(["-q", "-o", "pythonpath=", "--tb=short", "-p", "no:cacheprovider", "tests/gpu"])
 from benchmarks import bench_gpu
 bench_gpu.main()
 sys.exit(status)

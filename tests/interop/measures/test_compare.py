@@ -175,7 +175,7 @@ def test_leaves_that_are_no_arrays():
 
 
 def test_models_of_jax_match_a_state_dict():
-    eqx, nnx = pytest.importorskip("equinox"), pytest.importorskip("flax.nnx")
+    eqx, nnx = pytest.importorskip("equinox"), pytest.importorskip("flax.nnx", exc_type=ImportError)
     layer = eqx.tree_at(lambda layer: layer.weight, eqx.nn.Linear(2, 2, False, key=jax.random.key(0)), jnp.eye(2))
     assert interop.compare({"fc": layer, "activation": jax.nn.relu}, {"fc.weight": torch.eye(2)})
     assert not interop.compare({"fc": layer}, {"fc.weight": torch.eye(2), "fc.bias": torch.zeros(2)})
