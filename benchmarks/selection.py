@@ -30,7 +30,10 @@ _CONVERSIONS = [
     Line("16 MB of read-only memory to torch", "`torch.tensor`", "exchange", "16 MB, read-only"),
     Line("a million rows of pandas or Polars to torch", "`to_numpy`, unchecked", "exchange", "million mixed"),
     Line("a checked cast of 6 million elements", "`.to(dtype)`, unchecked", "exchange_survey", "^large .*dtype="),
-    Line("all kinds of dtype, layout, keyword and nest", "the quickest call without checks", "exchange_survey", ""),
+    Line(
+        "all kinds of dtype, layout, keyword and nest", "the quickest unchecked call", "exchange_survey", "^(?!first)"
+    ),
+    Line("the first conversion in a process", "the first `from_dlpack`", "exchange_survey", "^first"),
     Line("into six other libraries", "the library's `from_dlpack`", "libraries", ""),
     Line("`x * 2` under `aligned_numpy`, into JAX", "`jax.device_put`, outside it", "aligned_numpy", "device_put"),
     Line("NumPy's arithmetic under `aligned_numpy`", "outside it", "aligned_numpy", r"^x \* x"),
@@ -97,7 +100,8 @@ _COMPILED = [
 ]
 _OPS = [
     Line("each op on 5 by 5", "NumPy", "ops", "^small"),
-    Line("each op on 1000 by 1000, or 160 by 160 in `linalg`", "NumPy", "ops", "^large"),
+    Line("each op on 1000 by 1000, or 160 by 160 in `linalg`", "NumPy", "ops", "^large (?!real|imag)"),
+    Line("`real` and `imag` on the same, which copy", "NumPy's views", "ops", "^large (real|imag)"),
     Line("a million normal numbers", "NumPy's `Generator`", "layers", "million normal"),
     Line("a million uniform numbers or integers", "NumPy's `Generator`", "layers", "uniform|integers"),
     Line("whole programs", "the same without one group of fast paths", "fast_paths", ""),

@@ -14,6 +14,8 @@ def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
 
 def ratio(value: float) -> str:
     """With two significant digits, since runs differ in the third."""
+    if value < 0.1:
+        return f"{value:.2g}"
     return f"{value:.2f}" if value < 0.995 else f"{value:.1f}" if value < 9.95 else f"{value:.0f}"
 
 
