@@ -157,6 +157,15 @@ def trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Tensor:
     return reductions.total(call(np.multiply, dx, sides) / 2.0, axis)
 
 
+def _share_of_interval(x: Tensor, low: Tensor, high: Tensor) -> Tensor:
+    """From 0 at `low` to 1 at `high`. An infinite interval has no slope, so all inside it count as its finite end."""
+    has_slope = ops.isfinite(high - low) & (high != low)
+    share = WHERE(has_slope, x - low, 0) / WHERE(has_slope, high - low, 1)
+    is_at_high = (x == high) | ((x > low) & ops.isfinite(high))
+    is_at_low = (x == low) | ((x < high) & ops.isfinite(low))
+    return WHERE(has_slope, share, WHERE(is_at_high, 1, WHERE(is_at_low, share, math.nan)))
+
+
 @implements(np.interp)
 def interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, period: Fixed = None) -> Tensor:
     x, knots, heights = in_dtype(array(x), "float64"), in_dtype(array(xp), "float64"), array(fp)
@@ -166,10 +175,11 @@ def interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, period
     last = knots.size - 1
     below = ops.clip(searchsorted(knots, x, side="right") - 1, 0, max(last - 1, 0))
     above = ops.minimum(below + 1, last)
-    width = knots[above] - knots[below]
-    share = (ops.clip(x, knots[0], knots[last]) - knots[below]) / WHERE(width == 0, 1, width)
+    share = (
+        _share_of_interval(ops.clip(x, knots[0], knots[last]), knots[below], knots[above]) if last else zeros_like(x)
+    )
     start, end = heights[below], heights[above]
-    result = WHERE(width == 0, end, start + share * (end - start))
+    result = WHERE(share == 1, end, start) + WHERE(share == 1, share - 1, share) * (end - start)  # exact at the knots
     beside_infinity = WHERE(share == 0, start, WHERE(share == 1, end, (1 - share) * start + share * end))
     result = WHERE(ops.isnan(result), beside_infinity, result)
     result = WHERE(x < knots[0], heights[0] if left is None else filled(x, operand(left), heights.dtype), result)

@@ -99,6 +99,9 @@ def test_special_points():
     "function",
     [
         lambda x: np.interp([0, 0.5, 1, 1.5, 2], [0, 1, 2], x * [1, np.inf, 1]),
+        lambda x: np.interp([-np.inf, -5, 0, 5, np.inf, np.nan], [-np.inf, 0, np.inf], x),
+        lambda x: np.interp([0, 1, 2, np.nan], [0, 1, 1], x),
+        lambda x: np.interp([0, 1, 2], [0, 1, 2], x * [1e20, 1e20, 1]),
         lambda x: np.nanvar(x + np.array([0, np.nan, 0]), ddof=2),
         lambda x: np.median(x * [1, np.nan, 1]),
         lambda x: np.gradient(x * [1, np.nan, 1]),
@@ -111,6 +114,12 @@ def test_special_points():
 def test_values_that_are_not_finite(function):
     with warnings.catch_warnings(action="ignore"):
         np.testing.assert_array_equal(autodiff.vjp(function, POINT)[0], function(POINT))
+
+
+def test_an_infinite_knot_spoils_no_gradient():
+    knots = np.array([0, 1, np.inf])
+    assert gradient_of(lambda x: np.interp(x, knots, [0, 2, 7]), np.array([0.5, 3])) == [2, 0]
+    assert gradient_of(lambda knots: np.interp([0.5, 3], knots, [0, 2, 7]), knots) == [-1, -1, 0]
 
 
 def test_a_traced_convolution_refuses_weights_that_would_spoil_its_edges():
