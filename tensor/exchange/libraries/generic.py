@@ -5,7 +5,6 @@ Three things keep its results right. It gets only the layouts and flags that it 
 any work is done. And each result is compared with the probe's, and read back if it differs.
 """
 
-import mmap
 from typing import Any
 
 import cython
@@ -32,8 +31,6 @@ from tensor.exchange.transfers import library_for
 
 _BOOL = cython.declare(DType, DTYPES["bool"])
 _CopyOnWriteView = cython.declare(object, CopyOnWriteView)
-_PAGE_SIZE = cython.declare(cython.size_t, mmap.PAGESIZE)
-_CAN_TEST_PAGES = cython.declare(cython.bint, is_writable(cython.address(_PAGE_SIZE), _PAGE_SIZE))
 _NEAREST = {"bool": "uint8", "uint16": "int32", "uint32": "int64", "uint64": "int64", "int64": "int32"}
 _NEAREST |= {"float16": "float32", "float64": "float32"}
 
@@ -307,8 +304,8 @@ def _start_of(view: View) -> cython.size_t:
 
 @cython.cfunc
 def _must_not_be_written(view: View) -> cython.bint:
-    if view.flags & JAX_OWNED and _CAN_TEST_PAGES and is_host(view.dl.device):
-        return not is_writable(view.dl.data, _PAGE_SIZE)
+    if view.flags & JAX_OWNED and is_host(view.dl.device):
+        return not is_writable(view.dl.data)
     return view.is_protected()
 
 

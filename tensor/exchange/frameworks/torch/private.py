@@ -12,7 +12,6 @@ Older versions of torch have no such hook, and get a copy.
 """
 
 import ctypes
-import mmap
 import sys
 import weakref
 from functools import partial
@@ -51,7 +50,6 @@ from tensor.core.view import View
 
 # `share_memory_` and `torch.multiprocessing` end in one of these, which moves a storage and frees its block.
 _SHARING_METHODS = ("_share_fd_cpu_", "_share_filename_cpu_")
-_PAGE_SIZE = cython.declare(cython.size_t, mmap.PAGESIZE)
 
 # The only deleters that we replace. torch recognises shared, pinned, CUDA and copy-on-write memory by its deleter.
 _allocator_deleter = cython.declare(Deleter)
@@ -60,7 +58,6 @@ _slice_deleter = cython.declare(Deleter)  # of a part of another storage, as in 
 _torch_allocate = cython.declare(Allocate)  # throws torch's own exception when memory runs out
 _torch_free = cython.declare(Deleter)
 _move_lock = cython.declare(pythread.PyThread_type_lock)
-_can_test_pages = cython.declare(cython.bint, False)
 _has_hook = cython.declare(cython.bint, False)
 _hook_flag = cython.declare(cython.Py_ssize_t, 0)  # which of a storage's access flags turns its hook on
 _metadata_word = cython.declare(cython.Py_ssize_t, 7)  # where a TensorImpl's metadata starts
@@ -288,7 +285,7 @@ def _move_once(storage: cython.p_void) -> cython.void:
 @cython.nogil
 @cython.exceptval(check=False)
 def _move_if_unwritable(storage: cython.p_void) -> cython.void:
-    if not is_writable(cython.cast(cython.pointer[StorageImpl], storage).data, _PAGE_SIZE):
+    if not is_writable(cython.cast(cython.pointer[StorageImpl], storage).data):
         _move_once(storage)
 
 
@@ -317,16 +314,14 @@ def make_copy_on_write(tensor: Any) -> cython.void:
 @cython.exceptval(check=False)
 def make_copy_on_write_if_unwritable(tensor: Any) -> cython.void:
     """For memory that may be a read-only mapping, as JAX borrows one without saying so. The first write finds out."""
-    if _has_hook and _can_test_pages and impl_of(tensor).storage.nbytes:
+    if _has_hook and impl_of(tensor).storage.nbytes:
         _set_hook(impl_of(tensor).storage, _move_if_unwritable)
 
 
 @cython.cfunc
 def is_unwritable(view: View) -> cython.bint:
     """Whether the view is on a read-only mapping. It takes a system call, which the hook puts off until a write."""
-    if not _can_test_pages or view.dl.device.device_type != DL_CPU or not view.count():
-        return False
-    return not is_writable(view.dl.data, _PAGE_SIZE)
+    return view.dl.device.device_type == DL_CPU and view.count() > 0 and not is_writable(view.dl.data)
 
 
 def _make_move_lock() -> None:
@@ -338,8 +333,7 @@ def _make_move_lock() -> None:
 
 def self_check() -> bool:
     """Compares each field that we use with what torch itself reports, following no pointer before it is confirmed."""
-    global _can_test_pages, _has_hook
-    _can_test_pages = is_writable(cython.address(_can_test_pages), _PAGE_SIZE)
+    global _has_hook
     if not _passes(_find_metadata, _find_deleters, _geometry_matches):
         return False
     _has_hook = True  # for the last check, which uses it
