@@ -353,6 +353,22 @@ def custom_gradient(
     ...     return x, lambda gradient: -gradient
     >>> autodiff.grad(reverse_gradient)(3.0).item()
     -1.0
+
+    Forward mode and higher orders are derived from the gradient function. They raise TypeError as follows, if it:
+
+    - is not linear in its argument, as when it clips: forward mode raises, and higher orders work in reverse mode;
+    - takes its argument off the tape, to NumPy for instance: both raise;
+    - takes the function's arguments or results off the tape: higher orders raise;
+    - can reach, through its closure or globals, an array or float that the function made or changed after it took
+      values off the tape, handed them to another thread, or called `stop_gradient`: higher orders raise.
+
+    A result that the gradient function reads has the custom derivative, however it was computed. `stop_gradient` inside
+    the gradient function declares a constant.
+
+    Two checks make an extra call. If values have left the tape and the gradient function reaches only older arrays or
+    floats, those could be a cache or a refilled buffer, so the first higher derivative calls the function at nearby
+    arguments. And a gradient function that adds a constant array, or calls a function with a gradient of its own, also
+    runs on a scaled argument to show that it is linear; under `jit` that is part of the compiled program.
     """
     name = getattr(function, "__name__", "this function")
 

@@ -1,4 +1,7 @@
-"""Derivatives of functions, with JAX's interface. Arguments are nests of any framework's arrays, or of floats."""
+"""Derivatives of functions, with JAX's interface. Arguments are nests of any framework's arrays, or of floats.
+
+Text, functions and other settings ride along in a nest.
+"""
 
 import functools
 from collections.abc import Callable, Sequence
@@ -172,6 +175,10 @@ def jacobian(function: Function, argnums: Argnums = 0) -> Function:
     >>> import autodiff, tensor
     >>> autodiff.jacobian(lambda x: x * x[0])(tensor.asarray([2.0, 3.0])).tolist()
     [[4.0, 0.0], [3.0, 2.0]]
+
+    It takes many rows in one backward pass, or many columns in forward mode if the arguments are much smaller than the
+    result. Outside `jit`, through a `custom_gradient`, a bridge or a jitted function, it takes one pass for each
+    element of the result. The same holds for `hessian` and `tape.jacobian`.
     """
 
     @functools.wraps(function)

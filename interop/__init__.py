@@ -1,4 +1,11 @@
-"""Moves arrays and gradients between NumPy, PyTorch, JAX and Tensor."""
+"""Moves arrays and gradients between NumPy, PyTorch, JAX and Tensor.
+
+A conversion raises `BufferError` for an array that cannot cross, and its subclass `DLPackError` for an illegal
+descriptor. It raises `TypeError` for what is no array or nest, for a list of numbers, and for an object whose only
+arrays are not among its leaves. It raises `ValueError` for a nest with a cycle, or more than 200 deep. An array has at
+most 64 dimensions. An array of text, dates or JAX's float0, or a table of only text or dates, passes through a nest,
+and is refused by itself.
+"""
 
 import importlib
 from typing import TYPE_CHECKING, Any

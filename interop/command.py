@@ -1,4 +1,8 @@
-"""The `tensorferry` command, which is also `python -m interop`."""
+"""The `tensorferry` command, which is also `python -m interop`.
+
+A sharded checkpoint goes round one shard at a time. Without a checkpoint, and with torch, the command also compares our
+gradients with torch's.
+"""
 
 import argparse
 import contextlib

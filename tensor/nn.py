@@ -1,4 +1,8 @@
-"""The functions of neural networks. They are stable on large logits, and compute in float32 or wider."""
+"""The functions of neural networks. They are stable on large logits, and compute in float32 or wider.
+
+The gradient of `conv` keeps only its input and its weights. A label of `cross_entropy` that is out of range, and is not
+`ignore_index`, raises IndexError.
+"""
 
 import tensor.wiring as _wiring  # noqa: F401
 from tensor.ops.convolution import conv

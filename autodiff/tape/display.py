@@ -1,4 +1,7 @@
-"""A tape as text, and as a drawing of its graph."""
+"""A tape as text, and as a drawing of its graph.
+
+The drawing lasts after `gradient`, but keeps no array. An outer tape shows the inner one's backward pass too.
+"""
 
 import statistics
 from collections import Counter

@@ -35,6 +35,20 @@ def jax_function(fn: Callable[..., Any]) -> BridgedFunction:
     >>> jax_function(lambda x: jnp.sum(x**2))(x).backward()
     >>> x.grad
     tensor([2., 4.])
+
+    These hold for every bridge:
+
+    - Called with its own framework's arrays, it just calls the function. NumPy callers get values.
+    - Arrays of NumPy, CuPy, pandas, Polars, Arrow, xarray and Pillow can come along as constants. Any other library's
+      are refused, since they might carry a gradient, as a Keras or TensorFlow variable does.
+    - Leaves that are no arrays are static. It keeps the 64 signatures that were used last, and so their static
+      arguments, a torch or Tensor method's `self` among them. A copy of a bridge compiles afresh.
+    - Inside `torch.compile`, arguments and results are tensors, numbers, None, tuples, lists and dicts. An argument may
+      also be a string or a named tuple, and a positional one a module.
+
+    A JAX function shares its large inputs and its results with the caller, and the bridge waits for JAX before it
+    returns. A Python float that changes becomes an input of its program, and arithmetic among Python numbers keeps
+    double precision. It has no reverse mode through `lax.while_loop`, and no forward mode through `jax.custom_vjp`.
     """
     require("jax")
     from interop.bridges.wrappers import BridgedFunction
@@ -65,6 +79,15 @@ def torch_function(fn: Any, result: Callable[..., Any] | None = None) -> Bridged
 
     >>> jax.jit(torch_function(torch.linalg.inv, result=lambda matrix: matrix))(2 * jnp.eye(1))
     Array([[0.5]], dtype=float32)
+
+    Those objects have `shape`, `dtype` and `ndim`. Each call is checked against them, and so is a module's `apply`.
+
+    The function may keep and write to what it is given, in both passes. That is a copy if it is under 64 KB or on a
+    GPU, and otherwise a copy-on-write tensor, which cannot grow by `resize_`. Results are copied. If the first run
+    writes to an argument that was passed as a torch tensor, it raises, since the write would be lost.
+
+    Forward mode transposes the backward pass, or is torch's own if that is not linear, as with a hook that clips.
+    Forward mode and second derivatives raise for an `autograd.Function` whose backward is not differentiable.
     """
     require("torch")
     import torch
@@ -83,6 +106,8 @@ def tensor_function(fn: Callable[..., Any], result: Callable[..., Any] | None = 
     >>> import jax, jax.numpy as jnp, tensor as xp
     >>> jax.grad(tensor_function(lambda x: xp.sum(x * x)))(jnp.array([1.0, 2.0]))
     Array([2., 4.], dtype=float32)
+
+    The function gets copies of its inputs and cotangents, and its results are copied.
     """
     from interop.bridges.wrappers import BridgedFunction
 

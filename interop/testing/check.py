@@ -47,6 +47,18 @@ def check_producer(make: Callable[[np.ndarray], Any], **options: Unpack[Options]
 
     >>> check_producer(lambda array: array, only="lifetime").passed
     True
+
+    A rule tries the smallest array of each dtype and layout, and then random ones. The rules on values, copies and
+    lifetime go on to ranks 5, 9 and 32, and to 270,000 elements. The first input, and any that imports a module, has 60
+    seconds. `make` may be a lambda, a class from a notebook or a compiled function.
+
+    A refusal is a BufferError, a ValueError from `from_dlpack(x, copy=False)`, or a TypeError for a keyword that the
+    library is too old to know. Any other exception for a legal array fails the rule on its dtype or layout. The other
+    rules skip that array, unless the exception is plainly a bug, such as a NameError. A library that exchanges no array
+    at all fails `values`.
+
+    No rule asks for 256-byte alignment, which DLPack tells consumers not to rely on, or for a null pointer in an empty
+    array.
     """
     return _check("producer", make, **options)
 
@@ -57,7 +69,11 @@ def check_consumer(from_dlpack: Callable[..., Any], **options: Unpack[Options]) 
 
 
 def producer_tests(make: Callable[[np.ndarray], Any], **options: Unpack[Options]) -> Callable[[str], None]:
-    """A pytest test for each rule of `check_producer`. Write `test_producer = producer_tests(make)`."""
+    """A pytest test for each rule of `check_producer`. Write `test_producer = producer_tests(make)`.
+
+    The options are those of `check_producer`. A rule that is not supported is skipped, and an expected failure is an
+    xfail.
+    """
     return _as_pytest_tests("producer", make, options)
 
 

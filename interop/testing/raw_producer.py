@@ -85,6 +85,9 @@ class RawProducer:
     [2.0, 3.0]
     >>> producer.deleter_calls
     1
+
+    The fields are `shape`, `strides`, `ndim`, `dtype` as (code, bits, lanes), `byte_offset`, `device`, `version`,
+    `flags`, `has_deleter`, `start` and `data`; `Descriptor` explains them. By default it has the float32 values 0 to 3.
     """
 
     def __init__(

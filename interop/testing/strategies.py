@@ -81,6 +81,18 @@ def recipes(
 
     `elements` is a strategy of numbers, or "ordinary" for mostly numbers between 0.01 and 100 in size, or "bits" for
     any bit patterns.
+
+    A large array repeats its numbers: after 251 ordinary ones, 7 bit patterns or 61 of a strategy's at most. A
+    strategy's float is rounded to the dtype, and a number that does not fit raises ValueError. Without `dtype`, the
+    array has a standard dtype of the numbers' kind.
+
+    An array has up to three of these layouts at once:
+
+    - "contiguous", "0-d", "empty": C order, at a 64-byte aligned address. JAX has only these.
+    - "transposed", "broadcast": the first axis varies fastest; it has a zero stride.
+    - "stepped", "sliced": every second element of the last axis; all columns but the last.
+    - "offset", "unaligned": one element, or one byte, past an aligned address. torch gets no unaligned complex128.
+    - "reversed", "read-only": a negative stride; not writable. torch has neither.
     """
     if not isinstance(elements, st.SearchStrategy) and not (isinstance(elements, str) and elements in _NAMED_ELEMENTS):
         raise TypeError(f"elements= takes a strategy of numbers, 'ordinary' or 'bits', not {elements!r}")
@@ -160,7 +172,11 @@ def nests(draw: st.DrawFn, leaves: st.SearchStrategy[Any] | None = None, *, max_
 
 @st.composite
 def legal_descriptors(draw: st.DrawFn, **constraints: Unpack[Constraints]) -> Descriptor:
-    """Descriptors of CPU memory that use every freedom that DLPack gives. The keywords are those of `recipes`."""
+    """Descriptors of CPU memory that use every freedom that DLPack gives. The keywords are those of `recipes`.
+
+    They have null pointers, a `byte_offset`, any 1.x or legacy version, and packed or padded sub-byte types. By default
+    their `elements` are "bits".
+    """
     constraints.setdefault("elements", "bits")
     recipe = draw(recipes(**constraints))
     descriptor = recipe.descriptor()

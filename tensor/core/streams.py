@@ -1,4 +1,13 @@
-"""Keeps the work on a block of device memory in order, across the streams of all who share it."""
+"""Keeps the work on a block of device memory in order, across the streams of all who share it.
+
+torch's tensors are taken on its current stream, and any other producer is asked to order its work before the default
+stream. When the last view of a block goes, its owner waits for each other stream that was given it: by `record_stream`
+for memory that torch allocated, and by an event for JAX's, CuPy's, or a torch tensor on another's. If a stream is
+hidden or may be gone, all later work on the device waits for all earlier work.
+
+For `stream=`, None is the default stream, -1 asks for no ordering, and above 2 is a handle. On CUDA, 1 and 2 are the
+legacy and the per-thread default stream, and 0 is illegal. On ROCm, 0 is the default stream, and 1 and 2 are illegal.
+"""
 
 import sys
 from collections.abc import Callable, Mapping

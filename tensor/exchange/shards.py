@@ -1,4 +1,7 @@
-"""How an array is spread over processes, in terms of neither framework."""
+"""How an array is spread over processes, in terms of neither framework.
+
+A mesh axis that splits dimension `d` is torch's `Shard(d)`, and any other is `Replicate()`.
+"""
 
 import math
 from typing import NamedTuple

@@ -5,6 +5,8 @@ the buffers of XLA's callbacks. Streams, events and captures are simulated behin
 is queued with `later` runs only when something waits for it, so a missing wait always gives a wrong value.
 
 It changes the libraries for good, so it needs a process of its own, and comes before the first conversion.
+
+It has no CuPy, and does not tell torch's host tensors from its others when an op mixes them.
 """
 
 import contextlib

@@ -1,4 +1,11 @@
-"""Learns the outputs of a function that cannot be traced, by running it on made-up values."""
+"""Learns the outputs of a function that cannot be traced, by running it on made-up values.
+
+Each trace probes. An eager transform, such as `jax.grad` outside `jit`, probes once per signature, on the real values
+where it has them. Plain calls, the tape and `backward` need no probe.
+
+The run is undone within what `reach.py` finds. Of torch's tensors, that puts back any that a torch op wrote to, and
+those in reach that were given new `.data` or a gradient, or are under 16 KB.
+"""
 
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar

@@ -1,4 +1,9 @@
-"""Notices any change to the arrays that a function reads from its closure."""
+"""Notices any change to the arrays that a function reads from its closure.
+
+A forward pass that will be differentiated hashes them, and its derivatives check the hash. So any write shows: in
+place, through `.data` or through a NumPy alias. Other outside memory that torch's graph saves, such as a NumPy array
+that the function converts, is copied.
+"""
 
 import sys
 import weakref

@@ -1,4 +1,7 @@
-"""Runs an `nn.Module` as a pure function: its buffers go in and come out, and its random numbers follow a key."""
+"""Runs an `nn.Module` as a pure function: its buffers go in and come out, and its random numbers follow a key.
+
+torch's generator is seeded from the key, of which the CPU's takes 32 bits.
+"""
 
 from collections.abc import Callable, Mapping
 from typing import Any

@@ -33,6 +33,17 @@ def torch_module(model: Any, variables: Any = None, call: Callable[..., Any] | N
     >>> module(torch.ones(5, 3)).sum().backward()
     >>> module.layers[1].bias.grad
     tensor([5.])
+
+    `call` gets a linen model bound. An Equinox model with state returns `(result, state)`. An optional `key` or `rngs`
+    is left out in eval mode, and a call that uses no random numbers leaves torch's generator alone. The model that you
+    pass is never written to.
+
+    `module.norm.eval()` switches one layer. It raises where the mode is an argument, or for a linen layer that is made
+    during the call. A name that torch forbids, such as `type`, gets a trailing underscore. To load a whole saved
+    module, the model's class must be defined or importable.
+
+    The rerun of `torch.utils.checkpoint` does not update the state again. It raises if the result depends on state that
+    the call changes, as with spectral normalization or Equinox's `BatchNorm(mode="ema")`, also under `torch.compile`.
     """
     require("torch")
     require("jax")

@@ -36,6 +36,24 @@ def translate(fn: Callable[..., Any]) -> Translation:
     {'weight': Array([[1., 1.]], dtype=float32)}
 
     Gradients are torch's. What cannot be translated raises `NotImplementedError` at the first call.
+
+    These derivatives raise when they are asked for:
+
+    - any, if the backward pass cannot be translated, as a reentrant `checkpoint`'s cannot, or if it keeps state;
+    - that of a weight with a hook that is not linear, since JAX could not hand the hook the sum over several calls;
+    - forward mode, which is the transpose of the backward pass, if that is not linear; also through a Function that has
+      a `jvp` of its own, or that has several outputs in a translation with several results;
+    - the second, through `once_differentiable`.
+
+    An inner `autograd.grad` works, as does a reversible layer that calls `backward` itself. `fork_rng` and `checkpoint`
+    repeat their draws. Recurrent layers become a `scan`. 16-bit floats are computed in float32 within an op, and 64-bit
+    intermediates keep all their bits even without x64.
+
+    Arguments and results are nests. A call is torch's on clones, and a floating-point one requires grad. Leaves that
+    are no arrays are static, and the 64 most recent signatures are kept. Hugging Face's `BatchEncoding` and
+    `ModelOutput` get through `jax.jit`; a language model's cache does not. A translated method, such as
+    `translate(module.encode)`, has its module's weights and buffers. The guards on closures and globals also cover
+    torch's default dtype and its global module hooks.
     """
     require("torch")
     require("jax")

@@ -1,4 +1,8 @@
-"""Acts on the outcome of a trace's checks: by raising wherever that can be done, and otherwise by giving NaN."""
+"""Acts on the outcome of a trace's checks: by raising wherever that can be done, and otherwise by giving NaN.
+
+StableHLO has no op that fails, so an exported program cannot raise. Nor can one on several devices, since a device that
+stopped would leave the others waiting in their next collective.
+"""
 
 import functools
 from collections.abc import Sequence

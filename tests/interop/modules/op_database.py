@@ -2,6 +2,8 @@
 
 Each differentiable float32 entry is tried on some of its samples: the values, and the gradients for a random cotangent,
 under `jit`. An entry is *right* if all of them agree with torch, *wrong* if any differs, and otherwise *refused*.
+
+An entry is left out only if all its samples are. A result may agree with torch's in float32 or in float64.
 """
 
 import argparse

@@ -1,4 +1,8 @@
-"""NumPy expressions that between them reach every entry of the table, and the arrays that they name."""
+"""NumPy expressions that between them reach every entry of the table, and the arrays that they name.
+
+The tests compare each with NumPy's own: its values, dtypes and views on float, mixed, integer and complex operands, and
+both modes of its derivative with finite differences.
+"""
 
 import itertools
 
