@@ -63,6 +63,8 @@ def _subtraction_for(a: np.dtype, b: np.dtype) -> Any:
 
 
 def _wide(block: np.ndarray) -> np.ndarray:
+    if block.dtype.char in "fd":
+        return block
     return block.astype(np.complex128) if "complex" in block.dtype.name else as_floats(block).reshape(block.shape)
 
 

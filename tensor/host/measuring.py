@@ -1,4 +1,4 @@
-# distutils: extra_compile_args = -ftree-vectorize -funroll-loops
+# distutils: extra_compile_args = -ftree-vectorize -funroll-loops -fno-trapping-math
 # cython: infer_types=True, cdivision=True
 """The loops behind statistics and comparisons. Each class takes an array's blocks one after another.
 
@@ -14,7 +14,8 @@ import cython
 import numpy as np
 from cython.cimports import numpy as cnp
 from cython.cimports.libc.math import INFINITY, fabs, frexp, ldexp
-from cython.cimports.libc.stdint import int64_t
+from cython.cimports.libc.stdint import int64_t, uint64_t
+from cython.cimports.libc.string import memcpy, memset
 from cython.cimports.tensor.core.dtypes import as_dtype
 from cython.cimports.tensor.host.cast_loops import Cast, Vectorised, find_cast
 from cython.cimports.tensor.host.measuring import CHUNK, COUNTS, LANES, MOST_BINS, NO_BIN
@@ -46,6 +47,13 @@ def _widened(block: cnp.ndarray, dtype: Any) -> cnp.ndarray:
     floats: cnp.ndarray = np.empty(cnp.PyArray_SIZE(block), np.float32)
     cast.loop(cnp.PyArray_DATA(block), cnp.PyArray_DATA(floats), cnp.PyArray_SIZE(block), cython.address(cast.lookup))
     return floats
+
+
+@cython.cfunc
+@cython.exceptval(check=False)
+def _chunk_count(size: cython.Py_ssize_t) -> cython.Py_ssize_t:
+    """To loop over, since Cython leaves a `range` whose step is no literal to Python."""
+    return (size + CHUNK - 1) // CHUNK
 
 
 @cython.cfunc
@@ -86,8 +94,8 @@ class Extremes:
         size = cnp.PyArray_SIZE(floats)
         low_at: cython.Py_ssize_t = -1
         high_at: cython.Py_ssize_t = -1
-        start: cython.Py_ssize_t
-        for start in range(0, size, CHUNK):
+        for chunk in range(_chunk_count(size)):
+            start = chunk * CHUNK
             count: cython.int = min(size - start, CHUNK)
             values = _chunk(floats, start, count, room)
             _screen_extremes(self, values, count)
@@ -155,8 +163,8 @@ class Spread:
         floats = as_floats(block)
         room = cython.declare(cython.double[CHUNK])
         size = cnp.PyArray_SIZE(floats)
-        start: cython.Py_ssize_t
-        for start in range(0, size, CHUNK):
+        for chunk in range(_chunk_count(size)):
+            start = chunk * CHUNK
             count: cython.int = min(size - start, CHUNK)
             _add_to_spread(self, _chunk(floats, start, count, room), count)
 
@@ -185,7 +193,8 @@ def _add_to_spread(spread: Spread, values: cython.p_double, count: cython.int) -
         distances[at], bins[at] = 0, NO_BIN
     for lane in range(LANES):
         sums[lane] = squares[lane] = 0
-    for at in range(0, count, LANES):
+    for group in range((count + LANES - 1) // LANES):
+        at = group * LANES
         for lane in range(LANES):
             sums[lane] += distances[at + lane]
             squares[lane] += distances[at + lane] * distances[at + lane]
@@ -193,6 +202,81 @@ def _add_to_spread(spread: Spread, values: cython.p_double, count: cython.int) -
     for lane in range(LANES):
         spread.total += sums[lane]
         spread.total_of_squares += squares[lane]
+
+
+@cython.final
+@cython.cclass
+class Peaks:
+    """The value of the largest magnitude in each of some cells, or NaN if it has one.
+
+    A cell holds its value's bits, rotated so that the sign comes last. Those compare as the magnitudes do, with NaN
+    above an infinity, and the largest of some integers can be found by a vectorised loop.
+    """
+
+    _cells: cnp.ndarray
+
+    def __init__(self, count: int) -> None:
+        self._cells = np.zeros(count, np.uint64)
+
+    def add(self, block: Any, row_cells: cnp.ndarray, run_cells: cnp.ndarray, run_ends: cnp.ndarray) -> None:
+        """An element's cell is the sum of that of its row and that of its run of columns. All three are int64."""
+        floats = as_floats(block)
+        height, width = cnp.PyArray_SIZE(row_cells), cython.cast(cython.Py_ssize_t, run_ends[-1])
+        if height * width != cnp.PyArray_SIZE(floats):
+            raise ValueError("the block has another size than its cells")
+        cells = cython.cast(cython.pointer[uint64_t], cnp.PyArray_DATA(self._cells))
+        row_cell, run_cell, run_end = _integers(row_cells), _integers(run_cells), _integers(run_ends)
+        room, peaks = cython.declare(cython.double[CHUNK]), cython.declare(uint64_t[CHUNK])
+        first_run: cython.Py_ssize_t = 0
+        for chunk in range(_chunk_count(width)):
+            start = chunk * CHUNK
+            count: cython.int = min(width - start, CHUNK)
+            while run_end[first_run] <= start:
+                first_run += 1
+            memset(peaks, 0, cython.sizeof(peaks))
+            for row in range(height):
+                _raise_peaks(peaks, _chunk(floats, row * width + start, count, room), count)
+                if row + 1 == height or row_cell[row + 1] != row_cell[row]:
+                    _move_peaks(peaks, start, count, cells + row_cell[row], run_cell + first_run, run_end + first_run)
+
+    def values(self) -> np.ndarray:
+        return (self._cells >> 1 | ~self._cells << 63).view(np.float64)
+
+
+@cython.cfunc
+@cython.exceptval(check=False)
+def _raise_peaks(peaks: cython.pointer[uint64_t], values: cython.p_double, count: cython.int) -> Vectorised:
+    bits = cython.declare(uint64_t)
+    for at in range(count):
+        memcpy(cython.address(bits), values + at, 8)
+        peaks[at] = max(peaks[at], bits << 1 | ~bits >> 63)
+
+
+@cython.cfunc
+@cython.exceptval(check=False)
+def _move_peaks(
+    peaks: cython.pointer[uint64_t],
+    start: int64_t,
+    count: cython.int,
+    cells: cython.pointer[uint64_t],
+    run_cell: cython.pointer[int64_t],
+    run_end: cython.pointer[int64_t],
+) -> Vectorised:
+    """Empties the peaks of the columns from `start` on into the cells of their runs."""
+    done: cython.int = 0
+    while done < count:
+        end: cython.int = min(run_end[0] - start, count)
+        peak = cells[run_cell[0]]
+        for at in range(done, end):
+            peak, peaks[at] = max(peak, peaks[at]), 0
+        cells[run_cell[0]], done = peak, end
+        run_cell, run_end = run_cell + 1, run_end + 1
+
+
+@cython.cfunc
+@cython.exceptval(check=False)
+def _integers(array: cnp.ndarray) -> cython.pointer[int64_t]:
+    return cython.cast(cython.pointer[int64_t], cnp.PyArray_DATA(array))
 
 
 @cython.final
@@ -222,8 +306,8 @@ class Errors:
         relative_at: cython.Py_ssize_t = -1
         are_finite: cython.bint = True
         weight: cython.double = 0 if is_error else 1
-        start: cython.Py_ssize_t
-        for start in range(0, size, CHUNK):
+        for chunk in range(_chunk_count(size)):
+            start = chunk * CHUNK
             count: cython.int = min(size - start, CHUNK)
             values, expected = _chunk(floats, start, count, room), _chunk(references, start, count, reference_room)
             _screen_errors(self, values, expected, count, weight)

@@ -1,5 +1,6 @@
 """Statistics over the whole of an array, and a reduced picture of it, in little memory."""
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -7,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tensor.host.blocks import Blocks, Position, Sliceable, Values
-from tensor.host.measuring import Extremes, Spread, as_floats
+from tensor.host.measuring import Extremes, Peaks, Spread
 
 _EXACT_INTEGERS = 2**53  # in a float64
 
@@ -92,31 +93,23 @@ def pooled(array: Values, axes: Sequence[int], most_cells: int) -> np.ndarray:
     blocks = Blocks(array)
     stored = [blocks.shape[axis] for axis in axes]
     shape = [min(extent, most_cells) for extent in stored]
-    lows, highs = np.full(shape, np.inf), np.full(shape, -np.inf)
-    others = tuple(axis for axis in range(len(array.shape)) if axis not in axes)
-    with np.errstate(invalid="ignore"):  # a signalling NaN
-        for index in blocks:
-            block = blocks.read(array, index)
-            block = as_floats(block).reshape(block.shape).transpose(np.argsort(blocks.order or range(block.ndim)))
-            (rows, row_starts), (columns, column_starts) = map(_cells, [index[axis] for axis in axes], stored, shape)
-            for extreme, cells in ((np.minimum, lows[rows, columns]), (np.maximum, highs[rows, columns])):
-                matrix = extreme.reduce(block, others) if others else block
-                extreme(cells, _reduced(extreme, matrix, row_starts, column_starts), out=cells)
-        picture = np.where(-lows > highs, lows, highs)
-    return np.broadcast_to(picture, [min(array.shape[axis], most_cells) for axis in axes])
+    peaks = Peaks(math.prod(shape))
+    order = [axis for axis in blocks.order or range(len(blocks.shape)) if blocks.shape[axis] > 1] or [axes[0]]
 
+    @functools.lru_cache(16)  # along most axes, each block has the same part
+    def runs_along(axis: int, start: int, stop: int) -> tuple[np.ndarray, np.ndarray]:
+        """For each run of places that fall in one cell, what it adds to the cell's number, and its length."""
+        if axis not in axes:
+            return np.zeros(1, np.int64), np.array([stop - start])
+        side = axes.index(axis)
+        extent, count = stored[side], shape[side]
+        cells = np.arange(start * count // extent, (stop - 1) * count // extent + 2)
+        bounds = -(-cells * extent // count)
+        bounds[0], bounds[-1] = start, stop
+        return cells[:-1] * (1 if side else shape[1]), bounds[1:] - bounds[:-1]
 
-def _cells(part: slice, extent: int, count: int) -> tuple[slice, list[int]]:
-    """The cells that part of an axis falls in, and where in that part each of them starts."""
-    first, last = part.start * count // extent, (part.stop - 1) * count // extent
-    starts = [-(-cell * extent // count) - part.start for cell in range(first + 1, last + 1)]
-    return slice(first, last + 1), [0, *starts]
-
-
-def _reduced(extreme: np.ufunc, matrix: np.ndarray, row_starts: list[int], column_starts: list[int]) -> np.ndarray:
-    """`reduceat` along both axes. Across the rows of memory it is slow, so those are reduced a run at a time."""
-    if abs(matrix.strides[0]) < abs(matrix.strides[1]) and len(matrix) > 1:
-        return _reduced(extreme, matrix.T, column_starts, row_starts).T
-    if len(row_starts) < len(matrix):
-        matrix = np.array([extreme.reduce(rows) for rows in np.split(matrix, row_starts[1:])])
-    return extreme.reduceat(matrix, column_starts, axis=1)
+    for index in blocks:
+        *outer, (cells, lengths) = [runs_along(axis, index[axis].start, index[axis].stop) for axis in order]
+        rows = functools.reduce(np.add.outer, [np.ndarray.repeat(*runs) for runs in outer] or [np.zeros(1, np.int64)])
+        peaks.add(blocks.read(array, index), rows, cells, lengths.cumsum())
+    return np.broadcast_to(peaks.values().reshape(shape), [min(array.shape[axis], most_cells) for axis in axes])
