@@ -11,6 +11,7 @@ from tensor.ops.manipulation import RESHAPE
 from tensor.ops.operands import cast, with_extent
 from tensor.ops.pooling import WINDOW_MAX, tap_axis, taps_of
 from tensor.ops.searching import WHERE
+from tensor.ops.sequences import CONVOLVE
 from tensor.ops.statistical import MAX
 from tensor.ops.windows import ADD_WINDOWS, WINDOWS, Window
 
@@ -27,6 +28,12 @@ def _to_first_maximum(g: Tensor, taps: Tensor, out: Tensor, window: Window) -> T
     return WHERE(claims == MAX(claims, (axis,), True), RESHAPE(g, kept_shape), 0)
 
 
+def _correlated(g: Tensor, other: Tensor, shape: tuple[int, ...], mode: str) -> Tensor:
+    """The gradient for the operand of `shape`, in a convolution with `other`."""
+    is_longer = shape[-1] >= other.shape[-1]
+    return CONVOLVE(g, other.conj()[..., ::-1], "full" if mode == "valid" and is_longer else "valid")
+
+
 define(WINDOWS, lambda g, window: ADD_WINDOWS(g, window))  # not linear, unless its padding is zero
 define_linear(ADD_WINDOWS, lambda g, window: WINDOWS(g, window, 0))
 define(WINDOW_MAX, _to_first_maximum)
@@ -37,3 +44,8 @@ define_product(
     CONV_TRANSPOSE, lambda g, weight, window: CONV(g, weight, window), lambda g, y, window: CONV_WEIGHT(g, y, window)
 )
 define_product(CONV_WEIGHT, lambda g, y, window: CONV_TRANSPOSE(y, g, window), lambda g, x, window: CONV(x, g, window))
+define_product(
+    CONVOLVE,
+    lambda g, v, a_shape, mode: _correlated(g, v, a_shape, mode),
+    lambda g, a, v_shape, mode: _correlated(g, a, v_shape, mode),
+)

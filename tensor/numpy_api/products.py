@@ -1,28 +1,21 @@
 """Products of vectors, matrices and tensors."""
 
-import math
 import string
 from typing import Any
 
 import numpy as np
 
 from tensor.engine.array import Tensor
-from tensor.engine.promotion import BOOL, is_floating
-from tensor.engine.storage import is_traced
+from tensor.engine.promotion import is_floating
 from tensor.numpy_api.indexing import diagonal, sliding_window_view
 from tensor.numpy_api.operands import array, flat, in_dtype, promoted
 from tensor.numpy_api.table import Fixed, implements
-from tensor.ops import linalg, linear_algebra, statistical, utility
-from tensor.ops.checks import CHECKED
-from tensor.ops.convolution import conv
-from tensor.ops.creation import ones_like
-from tensor.ops.elementwise import imag, isfinite, real
+from tensor.ops import linalg, linear_algebra, statistical
 from tensor.ops.linear_algebra import MATMUL
-from tensor.ops.manipulation import concat, moveaxis, reshape
+from tensor.ops.manipulation import moveaxis, reshape
 from tensor.ops.padding import pad
-from tensor.ops.searching import WHERE
+from tensor.ops.sequences import CONVOLVE
 
-_MOST_WINDOW_ELEMENTS = 1 << 20
 _LABELS = string.ascii_uppercase + string.ascii_lowercase  # in the order of the numbers that stand for them
 
 
@@ -73,56 +66,37 @@ def cross(a: Any, b: Any, axisa: int = -1, axisb: int = -1, axisc: int = -1, axi
     return moveaxis(linalg.cross(moveaxis(a, axisa, -1), moveaxis(b, axisb, -1)), -1, axisc)
 
 
-def _sliding_products(signal: Tensor, weights: Tensor, mode: str) -> Tensor:
-    """The products of `weights` with each window of `signal`, which is at least as long."""
-    if signal.ndim != 1 or weights.ndim != 1 or not weights.size:
-        raise ValueError(f"it needs two vectors that are not empty, not the shapes {signal.shape} and {weights.shape}")
-    count = weights.size
-    widths = {"valid": (0, 0), "same": (count // 2, (count - 1) // 2), "full": (count - 1, count - 1)}
-    if mode not in widths:
-        raise ValueError(f"mode must be 'valid', 'same' or 'full', not {mode!r}")
-    padded = pad(signal, widths[mode])
-    if mode != "valid" and is_floating(weights.dtype):  # the padding's zeros must not meet an infinity or a NaN
-        is_finite = isfinite(weights)
-        if is_traced(is_finite):
-            weights = CHECKED(weights, is_finite, f"under jit or vmap, mode {mode!r} needs a finite shorter array")
-        elif not utility.all(is_finite):
-            is_inside = sliding_window_view(pad(ones_like(signal, dtype=BOOL), widths[mode]), count)
-            return statistical.sum(sliding_window_view(padded, count) * WHERE(is_inside, weights, 0), axis=1)
-    if signal.dtype.kind == "real floating":
-        return _real_products(padded, weights)
-    if is_floating(signal.dtype):
-        (a, b), (c, d) = ((real(x), imag(x)) for x in (padded, weights))
-        return _real_products(a, c) - _real_products(b, d) + 1j * (_real_products(a, d) + _real_products(b, c))
-    return sliding_window_view(padded, count) @ weights
-
-
-def _real_products(signal: Tensor, weights: Tensor) -> Tensor:
-    """`conv` holds all the windows of an example at once, so a long signal becomes a batch of overlapping segments."""
-    count = signal.size - weights.size + 1
-    if count * weights.size <= _MOST_WINDOW_ELEMENTS:
-        return conv(signal[None], weights[None, None])[0]
-    step = math.isqrt(count)
-    end = count - count % step
-    segments = signal[np.arange(0, end, step)[:, None, None] + np.arange(step + weights.size - 1)]
-    products = flat(conv(segments, weights[None, None]))
-    return products if end == count else concat([products, conv(signal[None, end:], weights[None, None])[0]])
-
-
 def _vectors(a: Any, v: Any) -> list[Tensor]:
-    return [x if x.ndim else flat(x) for x in promoted((a, v))]
+    vectors = [x if x.ndim else flat(x) for x in promoted((a, v))]
+    if any(x.ndim != 1 or not x.size for x in vectors):
+        shapes = " and ".join(str(x.shape) for x in vectors)
+        raise ValueError(f"it needs two vectors that are not empty, not the shapes {shapes}")
+    return vectors
+
+
+def _convolved(signal: Tensor, weights: Tensor, mode: str) -> Tensor:
+    """`signal` is at least as long as `weights`."""
+    if mode not in ("valid", "same", "full"):
+        raise ValueError(f"mode must be 'valid', 'same' or 'full', not {mode!r}")
+    if mode == "same":
+        start = (weights.size - 1) // 2
+        return _convolved(signal, weights, "full")[start : start + signal.size]
+    if is_floating(signal.dtype):
+        return CONVOLVE(signal, weights, mode)
+    padded = pad(signal, weights.size - 1) if mode == "full" else signal
+    return sliding_window_view(padded, weights.size) @ weights[::-1]
 
 
 @implements(np.convolve)
 def convolve(a: Any, v: Any, mode: str = "full") -> Tensor:
     signal, weights = sorted(_vectors(a, v), key=len, reverse=True)
-    return _sliding_products(signal, weights[::-1], mode)
+    return _convolved(signal, weights, mode)
 
 
 @implements(np.correlate)
 def correlate(a: Any, v: Any, mode: str = "valid") -> Tensor:
     a, v = _vectors(a, v)
-    return _sliding_products(a, v.conj(), mode) if len(a) >= len(v) else _sliding_products(v.conj(), a, mode)[::-1]
+    return _convolved(a, v.conj()[::-1], mode) if len(a) >= len(v) else _convolved(v.conj(), a[::-1], mode)[::-1]
 
 
 @implements(np.trace)

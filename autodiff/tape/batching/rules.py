@@ -217,7 +217,7 @@ _MATRICES = (
     "tril triu diagonal det slogdet inv solve solve_triangular cofactors cholesky eig eigh eigvals eigvalsh qr svd "
     "svdvals"
 )
-_IMAGES = "conv conv_transpose conv_weight windows add_windows window_max"
+_IMAGES = "conv conv_transpose conv_weight convolve windows add_windows window_max"
 _REDUCTIONS = "sum prod max min mean all any count_nonzero cumulative_sum cumulative_prod"
 _ALONG_AXES = "sort argsort roll repeat softmax log_softmax logsumexp standardize fft ifft rfft irfft weigh_mirrored"
 

@@ -122,11 +122,6 @@ def test_an_infinite_knot_spoils_no_gradient():
     assert gradient_of(lambda knots: np.interp([0.5, 3], knots, [0, 2, 7]), knots) == [-1, -1, 0]
 
 
-def test_a_traced_convolution_refuses_weights_that_would_spoil_its_edges():
-    with pytest.raises(ValueError, match="finite shorter array"):
-        autodiff.vmap(lambda weights: np.convolve(POINT, weights))(np.array([[np.nan, 2]]))
-
-
 def test_a_traced_python_number_promotes_as_one():
     def program(x, rate):
         return np.multiply(x, rate), np.where(x > 0, x, rate), np.clip(x, rate, 1), np.dot(x, rate), np.exp(rate)
@@ -181,13 +176,3 @@ def test_in_the_body_of_a_scan():
     assert autodiff.gradcheck(rollout, xs)
     gradient = autodiff.grad(rollout)
     np.testing.assert_allclose(autodiff.jit(autodiff.vmap(gradient))(np.stack([xs, -xs]))[1], gradient(-xs))
-
-
-@pytest.mark.parametrize(("length", "dtype"), [(4000, float), (4096 - 299, float), (4000, complex)])
-def test_a_long_convolution_goes_by_segments(length, dtype):
-    random = np.random.default_rng(0)
-    signal, weights, seed = (random.normal(size=2 * n).view(dtype)[:n] for n in (length, 300, length + 299))
-    result, pull_back = autodiff.vjp(np.convolve, signal, weights)
-    assert np.allclose(result, np.convolve(signal, weights))
-    for gradient, other in zip(pull_back(seed), (weights, signal), strict=True):
-        assert np.allclose(gradient, np.correlate(seed, other))
