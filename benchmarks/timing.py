@@ -4,6 +4,7 @@ import gc
 import json
 import os
 import statistics
+import sys
 import time
 from pathlib import Path
 
@@ -38,6 +39,10 @@ def peak_growth(work):
         with open("/proc/self/status") as status:
             return next(int(line.split()[1]) for line in status if line.startswith("VmHWM")) * 1024
 
+    if tensor := sys.modules.get(
+        "tensor"
+    ):  # idle blocks would hide what `work` takes, and so large an array frees them
+        tensor.empty(1 << 28, dtype=tensor.uint8)
     with open("/proc/self/clear_refs", "w") as control:
         control.write("5")
     before = peak()
