@@ -4,12 +4,13 @@ import gc
 import json
 import os
 import statistics
-import sys
 import time
 from pathlib import Path
 
 from rich.console import Console
 from rich.table import Table
+
+import tensor
 
 RECORDS = Path(__file__).parents[1] / "build" / "benchmarks"
 RECORD_VARIABLE = "BENCHMARK_RECORD"  # names the file to which this process adds its figures
@@ -39,10 +40,8 @@ def peak_growth(work):
         with open("/proc/self/status") as status:
             return next(int(line.split()[1]) for line in status if line.startswith("VmHWM")) * 1024
 
-    if tensor := sys.modules.get(
-        "tensor"
-    ):  # idle blocks would hide what `work` takes, and so large an array frees them
-        tensor.empty(1 << 28, dtype=tensor.uint8)
+    # The pool's idle blocks would hide what `work` takes. It frees them to make room for so large an array.
+    tensor.empty(1 << 28, dtype=tensor.uint8)
     with open("/proc/self/clear_refs", "w") as control:
         control.write("5")
     before = peak()
