@@ -110,6 +110,14 @@ def _positions(xp: Any, x: Any) -> Any:
     return xp.reshape(xp.arange(math.prod(x.shape), device=device_of(x)), x.shape)
 
 
+def _is_whole(index: tuple, shape: tuple[int, ...]) -> bool:
+    """Whether the index keeps every element in its place."""
+    return all(
+        part is None or part is Ellipsis or (type(part) is slice and part.indices(shape[axis]) == (0, shape[axis], 1))
+        for part, axis in _with_axes(index, len(shape))
+    )
+
+
 def write(xp: Any, x: Any, index: tuple, values: Any) -> Any:
     """`x[index] = values`, in place where the backend's arrays allow that. Returns the array that holds the result."""
     library = library_of(xp)
@@ -117,6 +125,9 @@ def write(xp: Any, x: Any, index: tuple, values: Any) -> Any:
         if len(index) == 1 and getattr(index[0], "dtype", None) == xp.bool and values.size == 1:
             mask = index[0]  # a trace cannot count its elements, and need not for one value
             return xp.where(xp.reshape(mask, mask.shape + (1,) * (x.ndim - mask.ndim)), xp.reshape(values, ()), x)
+        if _is_whole(index, x.shape):  # XLA aborts the process if it has to reverse such a scatter
+            values = xp.broadcast_to(values, np.broadcast_to(0, x.shape)[index].shape)
+            return xp.where(True, xp.reshape(xp.astype(values, x.dtype), x.shape), x)
         return x.at[_for_jax(index, x.shape)].set(values)
     if library == "torch":
         positions = _read(xp, _positions(xp, x), index)

@@ -65,6 +65,8 @@ def _select(x: Array, axis: int, index: int) -> Array:
 
 @translates("slice_scatter")
 def _slice_scatter(x: Array, source: Array, axis: int, start: int | None, end: int | None, step: int) -> Array:
+    if source.shape == x.shape:  # XLA aborts the process if it has to reverse a scatter to the whole of an array
+        return cast(source, x.dtype)
     return x.at[_at(axis, slice(*slice(start, end, step).indices(x.shape[axis])), x)].set(cast(source, x.dtype))
 
 
