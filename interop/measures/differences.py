@@ -73,6 +73,7 @@ def _complex_errors(x: np.ndarray, y: np.ndarray) -> np.ndarray:
         return np.asarray(np.abs(_wide(x).astype(np.complex128) - _wide(y)))
 
 
+@np.errstate(invalid="ignore")  # of a signalling NaN
 def _integer_errors(x: np.ndarray, y: np.ndarray) -> np.ndarray:
     """Each number is split in two that a float64 holds exactly, so that an error of 1 in 2**63 is not lost."""
 

@@ -230,3 +230,10 @@ def test_the_command_reads_all_of_a_folder(tmp_path, capsys, file):
     assert main(["compare", str(tmp_path / "a"), str(tmp_path / "b")]) == 1
     assert "1 different, 1 equal" in capsys.readouterr().out
     assert main(["compare", *[str(tmp_path / side / "model.safetensors.index.json") for side in "ab"]]) == 0
+
+
+@pytest.mark.parametrize("bits", [np.uint32(0x7F800001), np.uint64(0x7FF0000000000001)])
+def test_a_signalling_nan_beside_an_integer_gives_no_warning(bits):
+    with np.errstate(all="raise"):
+        row = interop.compare(np.array([bits]).view(f"f{bits.itemsize}"), np.ones(1, np.int64))[0]
+    assert (row.mismatches, row.nans) == (1, (1, 0))
