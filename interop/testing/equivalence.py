@@ -70,6 +70,9 @@ def _is_float_tensor(leaf: Any) -> bool:
 
 def _on_copies(function: Function, name: str) -> Function:
     """A function may write to its arguments. One that returns no Tensors would seem to have no derivative."""
+    from interop.bridges.wrappers import BridgedFunction  # not for a process that only runs the conformance kit
+
+    is_bridge = isinstance(getattr(function, "func", function), BridgedFunction)  # a bound one is a `partial`
 
     def call(*arguments: Any) -> Any:
         try:
@@ -77,6 +80,8 @@ def _on_copies(function: Function, name: str) -> Function:
         except (TypeError, AttributeError) as error:
             error.add_note(f"{name} is called with Tensors. If it is no bridge, {_CURE}.")
             raise
+        if is_bridge:  # NumPy code in a `tensor_function` gives ndarrays for the Tensors that no tape follows
+            return map_leaves(to_tensor, result, lambda leaf: _is_numeric_array(leaf) and type(leaf) is not Tensor)
         for leaf in flatten(result)[0]:
             if _is_numeric_array(leaf) and type(leaf) is not Tensor:
                 raise TypeError(f"{name} was called with Tensors and returned a {type(leaf).__name__}; {_CURE}")

@@ -81,6 +81,18 @@ def test_complex_functions_agree_whatever_their_conventions():
     assert_equivalent(torch_function(lambda z: z * z.abs()), jax_function(lambda z: z * jnp.abs(z)), z)
 
 
+def test_a_tensor_function_that_is_written_in_numpy():
+    class Filter:
+        @tensor_function
+        def smooth(self, x):
+            return np.convolve(x, x), np.linalg.norm(x)
+
+    in_jax = jax_function(lambda x: (jnp.convolve(x, x), jnp.linalg.norm(x)))
+    assert_equivalent(Filter().smooth, in_jax, X, order=2)
+    with pytest.raises(AssertionError, match="derivatives of order 1"):
+        assert_equivalent(tensor_function(lambda x: interop.to_numpy(x) ** 2), square, X)
+
+
 def test_a_module_and_its_translation():
     module = torch.nn.Linear(3, 2)
     bridged, translated = torch_function(module), interop.translate(module)
