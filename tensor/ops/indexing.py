@@ -16,6 +16,7 @@ from tensor.engine.backends import device_of, library_of
 from tensor.engine.dispatch import Primitive, as_tensor
 from tensor.engine.operand_rules import VIEWED, WIDENED
 from tensor.engine.promotion import INT64, is_floating
+from tensor.engine.recording import current_trace
 from tensor.ops.data_types import ASTYPE, to_device
 from tensor.ops.operands import along, integer_array
 
@@ -25,7 +26,10 @@ __all__ = ["take", "take_along_axis"]
 def split_index(x: Tensor, index: Any) -> tuple[list[Tensor], tuple]:
     """The arrays of an index into `x`, and the rest of it."""
     arrays, parts = [], []
-    for part in index if isinstance(index, tuple) else (index,):
+    index = index if isinstance(index, tuple) else (index,)
+    if current_trace() is not None and any(map(_is_constant_mask, index)):
+        index = _with_masks_counted(x, index)
+    for part in index:
         if type(part) is slice:
             if not is_basic_index(part):
                 bounds = (part.start, part.stop, part.step)
@@ -37,6 +41,24 @@ def split_index(x: Tensor, index: Any) -> tuple[list[Tensor], tuple]:
             part = ARRAY
         parts.append(part)
     return arrays, tuple(parts)
+
+
+def _is_constant_mask(part: Any) -> bool:
+    return type(part) is np.ndarray and part.dtype == bool and part.ndim > 0
+
+
+def _with_masks_counted(x: Tensor, index: tuple) -> tuple:
+    """Each ndarray mask as the positions that it selects, since a trace cannot count it once it is an operand."""
+    index = tuple([_index_array(x, part) if isinstance(part, (list, bool)) else part for part in index])
+    parts = []
+    for part, axis in _with_axes(index, x.ndim):
+        if not _is_constant_mask(part):
+            parts.append(part)
+        elif part.shape == x.shape[axis : axis + part.ndim]:
+            parts.extend(part.nonzero())
+        else:
+            raise IndexError(f"a mask of shape {part.shape} does not match the shape {x.shape} from axis {axis} on")
+    return tuple(parts)
 
 
 def _index_array(x: Tensor, part: Any) -> Tensor:

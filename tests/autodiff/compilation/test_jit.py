@@ -229,3 +229,34 @@ def test_an_index_that_takes_everything_next_to_a_flip(index):
     x = np.arange(6.0).reshape(2, 3)
     np.testing.assert_allclose(jit(grad(read))(x), np.cos(x))
     np.testing.assert_allclose(jit(write)(x), np.flip(x) + 1)
+
+
+MASK = np.array([[True, False, True], [False, False, True]])
+
+
+@pytest.mark.parametrize(
+    "index",
+    [MASK, MASK[:, 0], np.zeros(2, bool), (..., MASK[0]), (1, None, MASK[0]), (MASK, [2, 0, 1]), (MASK[:, 2], ..., 0)],
+)
+def test_a_constant_mask(index):
+    def program(x):
+        y = x * 2
+        y[index] = np.sin(x[index])
+        y[index] *= 3
+        np.add.at(y, index, 1.0)
+        return y, x[index]
+
+    x = np.arange(18.0).reshape(2, 3, 3)
+    assert interop.compare(jit(program)(x), program(x)).close
+    gradient = grad(lambda x: np.sum(program(x)[0] ** 2))
+    np.testing.assert_allclose(jit(autodiff.vmap(gradient))(np.stack([-x, x]))[1], gradient(x))
+
+
+def test_a_constant_mask_is_guarded_and_has_to_fit():
+    mask = np.array([True, False, False])
+    select = jit(lambda x: x[mask])
+    assert select(np.arange(3)).tolist() == [0]
+    mask[2] = True
+    assert select(np.arange(3)).tolist() == [0, 2]
+    with pytest.raises(IndexError, match="does not match"):
+        select(np.arange(4))
