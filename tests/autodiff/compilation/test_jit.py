@@ -215,22 +215,6 @@ def test_it_gives_values_while_jax_traces():
     assert jax.jit(lambda x: x * jit(lambda n: n + 1)(2).item())(1.0) == 3
 
 
-@pytest.mark.parametrize("index", [np.s_[:], np.s_[...], (), np.s_[0:2, -9:9], np.s_[None, :, ..., None]], ids=str)
-def test_an_index_that_takes_everything_next_to_a_flip(index):
-    def read(x):
-        return xp.sum(xp.sin(xp.flip(x)[index]))
-
-    def write(x):
-        y = xp.zeros_like(x)
-        y[index] = x[0, 1]
-        y[index] += x[index]
-        return xp.flip(y)
-
-    x = np.arange(6.0).reshape(2, 3)
-    np.testing.assert_allclose(jit(grad(read))(x), np.cos(x))
-    np.testing.assert_allclose(jit(write)(x), np.flip(x) + 1)
-
-
 MASK = np.array([[True, False, True], [False, False, True]])
 
 

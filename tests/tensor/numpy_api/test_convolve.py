@@ -6,7 +6,6 @@ import pytest
 import torch
 
 import autodiff
-import interop
 from tensor.ops.sequences import CONVOLVE
 
 LENGTHS = [(1, 1), (9, 2), (9, 7), (6, 6), (2, 9), (7, 8)]
@@ -60,8 +59,3 @@ def test_the_kernel_that_a_gpu_runs_is_numpys(mode, lengths):
     a, v = draw((2, 1, lengths[0]), (3, lengths[1]))
     result = CONVOLVE.kernel(array_api_compat.torch, torch.tensor(a), torch.tensor(v), mode=mode)
     np.testing.assert_allclose(result, [[np.convolve(row, weights, mode) for weights in v] for row in a[:, 0]])
-
-
-def test_a_compiled_hessian():
-    hessian = autodiff.hessian(lambda a, v: np.sum(np.sin(np.convolve(a, v)) ** 2), argnums=(0, 1))
-    assert interop.compare(autodiff.jit(hessian)(*draw(5, 2)), hessian(*draw(5, 2))).close

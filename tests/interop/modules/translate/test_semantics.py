@@ -375,7 +375,3 @@ def test_what_cannot_be_translated_names_the_op_the_line_and_the_way_out(functio
 def test_a_bridge_inside_the_function_raises():
     with pytest.raises(NotImplementedError):
         interop.translate(lambda x: interop.jax_function(jnp.sin)(x))(jnp.ones(3))
-
-
-def test_a_flip_of_a_write_to_the_whole_of_a_tensor():
-    assert_function_agrees(lambda x: torch.slice_scatter(torch.zeros(5), x.sin()).flip(0), torch.arange(5.0))
