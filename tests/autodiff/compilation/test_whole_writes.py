@@ -36,11 +36,9 @@ def test_under_jit():
 
 def test_in_a_translation():
     program = """
-        import jax
         import torch
-        import interop
+        from tests.interop.modules.translate.comparing import assert_function_agrees
 
-        translated = interop.translate(lambda x: torch.slice_scatter(torch.zeros(3), x * 2).flip(0))
-        print(jax.jit(translated)(jax.numpy.arange(3.0)).tolist())
+        assert_function_agrees(lambda x: torch.slice_scatter(torch.zeros(5), x.sin()).flip(0), torch.arange(5.0))
     """
-    assert run_isolated(program, **XLA_DEFAULTS) == "[4.0, 2.0, 0.0]"
+    run_isolated(program, **XLA_DEFAULTS)
