@@ -1,21 +1,19 @@
 """All the derivatives of a target, from its backward pass: many rows at a time, or many columns if those are fewer."""
 
-import math
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
-
-import numpy as np
 
 from autodiff.tape.batching.axes import aligned, moved
 from autodiff.tape.batching.mapping import map_rows
 from autodiff.tape.forward import Transpose
 from autodiff.tape.leaves import unshared
-from autodiff.tape.linearity import raise_if
+from autodiff.tape.row_mixing import in_rows, rows_reached_by_others
 from tensor.engine.array import Tensor
 from tensor.engine.promotion import is_complex
 from tensor.engine.recording import current_trace, seen_only_by
-from tensor.ops.creation import FULL_LIKE, RANGE_LIKE, asarray
-from tensor.ops.data_types import ASTYPE, astype, finfo
+from tensor.ops.creation import FULL_LIKE, RANGE_LIKE
+from tensor.ops.data_types import ASTYPE, astype
 from tensor.ops.manipulation import BROADCAST_TO, CONCAT, PERMUTE_DIMS, RESHAPE, STACK
 from tensor.ops.searching import WHERE
 
@@ -23,11 +21,6 @@ Linear = Callable[[Tensor], Sequence[Any]]
 
 _FEWEST_BATCHED_ROWS = 5
 _ELEMENTS_IN_A_BATCH = 1 << 19  # of its largest value, which bounds the memory that batching adds
-_EXACT_FACTORS = np.outer([1, -1], 2.0 ** np.arange(-4, 4)).ravel()
-_ROWS_DEPEND = (
-    "batch_jacobian needs each row of the target to depend only on the same row of the source, and here the rows mix, "
-    "as they do in a mean over the first axis; use jacobian"
-)
 
 
 class BackwardPass(NamedTuple):
@@ -48,44 +41,25 @@ def jacobians_of(target: Tensor, sources: list[Any], backward: BackwardPass, zer
 
 
 def jacobians_by_row(target: Tensor, sources: list[Any], backward: BackwardPass, zeros: bool) -> list[Any]:
-    """The blocks on the diagonal of each Jacobian. If there are no others, all rows can share a backward pass."""
+    """The blocks on the diagonal of each Jacobian. Rows that no other one reaches can share a backward pass."""
+
+    def blocks(seed_of_all_rows: Callable[[Tensor], Tensor]) -> list[Any]:
+        like = FULL_LIKE(target, target.shape[1:], 0, target.dtype)
+        shared = backward._replace(pull_back=lambda seed: backward.pull_back(seed_of_all_rows(seed)))
+        return [None if matrix is None else moved(matrix, 1, 1, 0) for matrix in _with_imaginary_parts(like, shared)]
+
     matrices: list[Any] = [None] * len(sources)
     if target.size:
-        like = FULL_LIKE(target, target.shape[1:], 0, target.dtype)
-        shared = backward._replace(pull_back=lambda seed: backward.pull_back(BROADCAST_TO(seed, target.shape)))
-        matrices = _with_imaginary_parts(like, shared)
         with seen_only_by():
-            _require_independent_rows(target, backward.pull_back)
-        matrices = [None if matrix is None else moved(matrix, 1, 1, 0) for matrix in matrices]
+            reached = rows_reached_by_others(target, backward.pull_back)
+        matrices = blocks(lambda seed: BROADCAST_TO(seed, target.shape))
+        for row in reached:
+            is_row = RANGE_LIKE(target, len(target)) == row
+            alone = blocks(functools.partial(in_rows, is_row))
+            for place, own in enumerate(alone):
+                if own is not None:
+                    matrices[place] = WHERE(aligned(is_row, own.ndim - 1), own, matrices[place])
     return _finished(matrices, sources, lambda source: target.shape + source.shape[1:], zeros or not target.size)
-
-
-def _require_independent_rows(target: Tensor, pull_back: Linear) -> None:
-    """If each row of the target is scaled by a factor of its own, so must the same row of each gradient be.
-
-    The factors are powers of two, so independent rows round just as before, even where their terms cancel. Each pass
-    takes them from one digit of the rows' numbers, so any two rows differ in some pass.
-    """
-    rng, count, base = np.random.default_rng(0), len(target), len(_EXACT_FACTORS)
-    weights = rng.uniform(0.5, 1, target.shape[1:]) * (1 + 0.7j if is_complex(target.dtype) else 1)
-
-    def gradients_for(factors: np.ndarray) -> Sequence[Any]:
-        return pull_back(asarray(np.multiply.outer(factors, weights), dtype=target.dtype, device=target.device))
-
-    unscaled, numbers = gradients_for(np.ones(count)), rng.permutation(count)
-    while numbers.any():
-        numbers, digits = np.divmod(numbers, base)
-        factors = _EXACT_FACTORS[digits]
-        for before, after in zip(unscaled, gradients_for(factors), strict=True):
-            if before is None or not before.size:
-                continue
-            expected = before * aligned(asarray(factors, dtype=before.dtype, device=before.device), before.ndim - 1)
-            error = abs(after - expected)
-            is_finite = error < math.inf
-            limits = max((finfo(x.dtype) for x in (before, target)), key=lambda limits: limits.eps)
-            # Rows may meet in terms that cancel, as when the largest of all logits is subtracted before a softmax.
-            allowed = WHERE(is_finite, abs(expected), 0).max() * limits.eps**0.5 + base * limits.smallest_normal
-            raise_if(is_finite & (error > allowed), ValueError(_ROWS_DEPEND))
 
 
 def _with_imaginary_parts(target: Tensor, backward: BackwardPass) -> list[Any]:

@@ -1,5 +1,8 @@
 """Jacobians taken many rows or columns at a time are those of one backward pass for each row."""
 
+import functools
+import itertools
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -137,3 +140,30 @@ def test_batch_jacobian_accepts_a_derivative_that_cancels():
     assert abs(found).max() < 0.01
     (shifted,) = batch_jacobian(lambda x: xp.nn.softmax(x - xp.max(x)), rows)
     assert abs(shifted - batch_jacobian(xp.nn.softmax, rows)[0]).max() < 1e-5
+
+
+@pytest.mark.parametrize("large", [1e5, 1e30])
+def test_a_large_derivative_does_not_hide_rows_that_mix(large):
+    x, matrix = np.ones((3, 1), "float32"), xp.asarray([[large, 0, 0], [0, 1, 1], [0, 1, 1]], dtype="float32")
+    for function, expected in (
+        (lambda x: matrix @ x, [large, 1, 1]),
+        (lambda x: xp.concat([x * large, x + xp.roll(x, 1, axis=0)], axis=1), [large, 1] * 3),
+    ):
+        np.testing.assert_array_equal(batch_jacobian(function, x)[0].ravel(), np.float32(expected))
+        mapped = autodiff.vmap(functools.partial(batch_jacobian, function))(np.stack([x, x]))[0]
+        np.testing.assert_array_equal(mapped.ravel(), np.float32(expected * 2))
+        with pytest.raises(ValueError, match="rows mix"):
+            autodiff.jit(batch_jacobian)(function, x)
+
+
+@pytest.mark.parametrize("count", [2, 3, 7])
+def test_batch_jacobian_finds_any_one_pair_of_rows_that_mix(count):
+    for row, other in itertools.permutations(range(count), 2):
+        matrix = np.eye(count)
+        matrix[row, other] = 1
+        with pytest.raises(ValueError, match="rows mix"):
+            batch_jacobian(functools.partial(xp.matmul, matrix), np.ones((count, 2)))
+
+
+def test_an_infinite_slope_is_no_mixing_of_rows():
+    assert batch_jacobian(xp.sqrt, np.array([0.0, 4.0, 1.0]))[0].tolist() == [np.inf, 0.25, 0.5]
