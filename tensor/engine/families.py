@@ -47,3 +47,9 @@ def members_of(x: Tensor) -> list[Tensor]:
     """The base of `x` and all its living views, in the order in which they were made."""
     base: Tensor = base_of(x)
     return [base, *[view for reference in base._views or () if (view := reference()) is not None]]
+
+
+def newest_views(x: Tensor, count: int) -> list[Tensor | None]:
+    """The last views that were made in the family of `x`, in that order, with None for one that has died."""
+    base: Tensor = base_of(x)
+    return [reference() for reference in (base._views or [])[-count:]]

@@ -26,6 +26,7 @@ from tensor.ops.data_types import ASTYPE, astype
 from tensor.ops.indexing import GATHER, POSITIONS, SCATTER, SCATTER_ADD, SLICE, split_index, write
 from tensor.ops.manipulation import BROADCAST_TO, PERMUTE_DIMS, RESHAPE
 from tensor.ops.searching import WHERE
+from tensor.ops.shuffling import refuse_shuffle
 
 Change = tuple[Tensor, Tensor]  # a member of the written family, and the value that it becomes
 
@@ -36,6 +37,8 @@ _SPARSE_FROM = 32  # elements of a total for each one that is added; with fewer,
 def assign(x: Tensor, index: Any, values: Any) -> None:
     """`x[index] = values`."""
     values = as_operand(values)
+    if type(index) is int and type(values) is Tensor and values._base is base_of(x):
+        refuse_shuffle(x, values)
     arrays: list[Tensor] = []
     if not is_basic_index(index):
         arrays, index = split_index(x, index)

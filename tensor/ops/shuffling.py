@@ -1,0 +1,28 @@
+"""Stops `np.random.shuffle` and `random.shuffle` before they lose a row. Neither dispatches to a Tensor.
+
+They swap by `x[i], x[j] = x[j], x[i]`. Rows are views, so the first write would destroy what the second one stores.
+"""
+
+import opcode
+import random
+import sys
+
+from tensor.engine.array import Tensor
+from tensor.engine.families import newest_views
+
+_SUBSCRIPT_ASSIGNMENT = opcode.opmap["STORE_SUBSCR"]
+
+
+def refuse_shuffle(x: Tensor, row: Tensor) -> None:
+    """Before `x[i] = row`, where `row` is a view of `x`. An assignment that the user has written is never refused."""
+    views = newest_views(x, 2)
+    if len(views) < 2 or views[0] is not row or views[1] is None or not row.shape == views[1].shape == x.shape[1:]:
+        return
+    # Compiled code has no frames, neither NumPy's nor ours, so under NumPy's shuffle this frame is at a call.
+    frame = sys._getframe().f_back
+    is_written_out = frame is not None and frame.f_code.co_code[frame.f_lasti] == _SUBSCRIPT_ASSIGNMENT
+    if not is_written_out or (frame is not None and frame.f_globals is vars(random)):
+        raise TypeError(
+            "shuffle would lose rows of a Tensor, since it swaps them through views; "
+            "write x = x[np.random.permutation(len(x))], or use tensor.random.permutation"
+        )
