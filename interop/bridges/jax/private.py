@@ -10,6 +10,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.experimental import checkify
 from jax.experimental.buffer_callback import buffer_callback
 from jax.extend.core import Primitive, primitives
 from jax.interpreters import mlir, partial_eval
@@ -83,6 +84,20 @@ def _hoists() -> bool:
     with jax.core.eval_context():
         traces = [jax.make_jaxpr(jax.value_and_grad(f))(scalar, scalar) for f in (loop, jax.checkpoint(loop))]
     return any(is_outside_loops(traced.jaxpr) for traced in traces)
+
+
+def replace_under_checkify(primitive: Primitive, function: Callable[..., Any]) -> None:
+    """Makes `checkify` run a function in place of the primitive. If JAX has no such table, the primitive stays."""
+
+    def rule(error: Any, enabled: Any, *operands: Any, **params: Any) -> tuple[Any, Any]:
+        def after_earlier_checks(error: Any, *operands: Any) -> Any:
+            checkify.check_error(error)
+            return function(*operands, **params)
+
+        return checkify.checkify(after_earlier_checks, enabled | checkify.user_checks)(error, *operands)
+
+    with contextlib.suppress(ImportError, AttributeError):
+        importlib.import_module("jax._src.checkify").error_checks[primitive] = rule
 
 
 def new_cpu_device() -> Any:

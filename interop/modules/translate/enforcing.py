@@ -1,7 +1,8 @@
 """Acts on the outcome of a trace's checks: by raising wherever that can be done, and otherwise by giving NaN.
 
 StableHLO has no op that fails, so an exported program cannot raise. Nor can one on several devices, since a device that
-stopped would leave the others waiting in their next collective.
+stopped would leave the others waiting in their next collective. Such a program is refused if no result that it uses
+could show a failure. Under `checkify`, a failure is a result of its own, wherever the program runs.
 """
 
 import functools
@@ -11,9 +12,11 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax import lax
+from jax.experimental import checkify
 from jax.extend.core import Primitive
-from jax.interpreters import batching, mlir
+from jax.interpreters import batching, mlir, partial_eval
 
+from interop.bridges.jax.private import replace_under_checkify
 from interop.modules.translate.checks import Check
 from interop.modules.translate.graph import Node, Value
 from interop.modules.translate.ops.table import Array
@@ -22,8 +25,16 @@ from interop.modules.translate.xla_errors import report
 
 Errors = tuple[tuple[type[Exception], str], ...]  # the type and the message for each check
 
-# Takes a boolean for each check, along the last axis, and gives whether all are true, unless it raises.
+_WOULD_BE_SILENT = (
+    "code that is exported, or runs on an accelerator or several devices, cannot raise. A translation there shows a "
+    "failed check as NaN or as the lowest int32 or int64, and this program uses no result of such a type. Have the "
+    "torch code return one, as by `.float()`, or use jax.experimental.checkify. Otherwise nothing would tell you if "
+)
+
+# Takes a boolean for each check, along the last axis, and gives whether all are true, unless it raises. It gives that
+# twice: for the results that can show a failure, and for the others. `is_shown` says whether the first is used.
 _require_p = Primitive("require")
+_require_p.multiple_results = True
 
 
 def errors_of(checks: Sequence[Check]) -> Errors:
@@ -42,8 +53,15 @@ def enforced(outputs: list[Array], passed: Any, errors: Errors) -> list[Array]:
     if not isinstance(passed, jax.core.Tracer):
         _raise_first(passed.tolist(), errors)
         return outputs
-    has_passed = _require_p.bind(passed, errors=errors)
-    return [_spoilt(*varying_alike([output, has_passed])) for output in outputs]
+    can_show = list(map(_can_show_failure, outputs))
+    shown, hidden = _require_p.bind(passed, errors=errors, is_shown=any(can_show))
+    return [_spoilt(*varying_alike([x, shown if can else hidden])) for x, can in zip(outputs, can_show, strict=True)]
+
+
+def _can_show_failure(array: Array) -> bool:
+    """The lowest boolean, unsigned integer or short integer is an everyday value."""
+    is_wide_integer = jnp.issubdtype(array.dtype, jnp.signedinteger) and array.dtype.itemsize >= 4
+    return array.size > 0 and (is_wide_integer or jnp.issubdtype(array.dtype, jnp.inexact))
 
 
 def _raise_first(passed: Sequence[bool], errors: Errors) -> None:
@@ -64,9 +82,15 @@ def _of_all_rows(passed: Array) -> Array:
     return passed.all(tuple(range(passed.ndim - 1)))
 
 
-def _require_now(passed: Array, errors: Errors) -> Array:
+def _require_now(passed: Array, errors: Errors, is_shown: bool) -> list[Array]:
     _raise_first(_of_all_rows(passed).tolist(), errors)
-    return passed.all(-1)
+    return [passed.all(-1)] * 2
+
+
+def _require_by_checkify(passed: Array, errors: Errors, is_shown: bool) -> list[Array]:
+    for has_passed, (error_type, message) in zip(_of_all_rows(passed), errors, strict=True):
+        checkify.check(has_passed, f"{error_type.__name__}: {message}".replace("{", "{{").replace("}", "}}"))
+    return [passed.all(-1)] * 2
 
 
 def _require_compiled(passed: Array, errors: Errors, can_raise: bool) -> Array:
@@ -80,27 +104,37 @@ def _require_compiled(passed: Array, errors: Errors, can_raise: bool) -> Array:
     return passed.all(-1) == lax.switch(branch, branches, varying_alike([jnp.array(True)], [passed])[0])
 
 
-def _lower(context: Any, passed: Any, errors: Errors) -> Any:
-    """An exported program must run without us, and a device that stopped would leave the others waiting for it."""
-    module = context.module_context
-    function: Any = functools.partial(jnp.all, axis=-1)
-    if tuple(module.platforms) == ("cpu",) and not module.lowering_parameters.for_export:
-        devices = module.axis_context
-        is_alone = (devices.mesh.size if hasattr(devices, "mesh") else getattr(devices, "num_devices", None)) == 1
-        function = functools.partial(_require_compiled, errors=errors, can_raise=is_alone)
-    return mlir.lower_fun(function, multiple_results=False)(context, passed)
+def _lower(context: Any, passed: Any, errors: Errors, is_shown: bool) -> Any:
+    module, devices = context.module_context, context.module_context.axis_context
+    can_report = tuple(module.platforms) == ("cpu",) and not module.lowering_parameters.for_export
+    is_alone = (devices.mesh.size if hasattr(devices, "mesh") else getattr(devices, "num_devices", None)) == 1
+    if not is_shown and not (can_report and is_alone):
+        raise NotImplementedError(_WOULD_BE_SILENT + errors[0][1])
+
+    def require(passed: Array) -> list[Array]:
+        return [_require_compiled(passed, errors, can_raise=is_alone) if can_report else passed.all(-1)] * 2
+
+    return mlir.lower_fun(require)(context, passed)
 
 
-def _batch(operands: Sequence[Array], axes: Sequence[int], errors: Errors) -> tuple[Array, int]:
-    return _require_p.bind(jnp.moveaxis(operands[0], axes[0], 0), errors=errors), 0
+def _without_unused(used: Sequence[bool], equation: Any) -> tuple[list[bool], Any]:
+    if not any(used):
+        return [False], None
+    return [True], equation.replace(params={**equation.params, "is_shown": used[0]})
 
 
-def _type_of_result(passed: Any, errors: Errors) -> Any:
+def _batch(operands: Sequence[Array], axes: Sequence[int], **params: Any) -> tuple[list[Array], list[int]]:
+    return _require_p.bind(jnp.moveaxis(operands[0], axes[0], 0), **params), [0, 0]
+
+
+def _types_of_results(passed: Any, **_: Any) -> list[Any]:
     sharding = passed.sharding.update(spec=jax.P(*passed.sharding.spec[:-1]))
-    return passed.update(shape=passed.shape[:-1], sharding=sharding)
+    return [passed.update(shape=passed.shape[:-1], sharding=sharding)] * 2
 
 
 _require_p.def_impl(_require_now)
-_require_p.def_abstract_eval(_type_of_result)
+_require_p.def_abstract_eval(_types_of_results)
 mlir.register_lowering(_require_p, _lower)
 batching.primitive_batchers[_require_p] = _batch
+partial_eval.dce_rules[_require_p] = _without_unused
+replace_under_checkify(_require_p, _require_by_checkify)

@@ -4,6 +4,7 @@ import jax
 import numpy as np
 import pytest
 import torch
+from jax.experimental import checkify
 from jax.sharding import AxisType, NamedSharding
 from jax.sharding import PartitionSpec as P
 from torch import nn
@@ -63,6 +64,10 @@ def check_a_bad_index():
     for function, spoilt in ((lookup, [0, 1, 2, 3]), (jax.vmap(lookup), [3]), (each_alone, [3])):
         with pytest.warns(RuntimeWarning, match=r"(?s)out of range for size 3.*torch.ones\(3\)\[i\]"):
             assert np.isnan(jax.jit(function)(indices)).nonzero()[0].tolist() == spoilt
+        error, _ = jax.jit(checkify.checkify(function))(indices)
+        assert "out of range for size 3" in error.get()
+    with pytest.raises(NotImplementedError, match="cannot raise"):
+        jax.jit(interop.translate(lambda i: torch.ones(3)[i] > 0))(indices)
     with jax.set_mesh(jax.make_mesh((4,), ("data",), (AxisType.Explicit,))):
         assert jax.jit(jax.vmap(lookup))(jax.device_put(np.zeros(4, np.int32), P("data"))).all()
 

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
+from jax.experimental import checkify
 from torch import nn
 
 import interop
@@ -271,6 +272,37 @@ def test_a_bad_index_raises_under_each_transform_and_is_nan_once_exported():
     assert "callback" not in jax.jit(lookup).lower(x, good).as_text()
     exported = jax.export.export(jax.jit(lookup))(x, good)
     assert np.isfinite(exported.call(x, good)).all() and np.isnan(exported.call(x, bad)).all()
+
+
+@pytest.mark.parametrize("dtype", [torch.bool, torch.uint8, torch.int8], ids=str)
+def test_code_that_cannot_raise_needs_a_result_that_shows_a_failure(dtype):
+    both, x, bad = interop.translate(lambda x, i: (x[i].to(dtype), x[i])), jnp.ones(3), jnp.array([1, 9])
+    for function in (interop.translate(lambda x, i: x[i].to(dtype)), lambda x, i: jax.vmap(both, (None, 0))(x, i)[0]):
+        with pytest.raises(NotImplementedError, match=r"cannot raise.*out of range for size 3"):
+            jax.export.export(jax.jit(function))(x, bad)
+        with pytest.raises(NotImplementedError, match="cannot raise"):
+            jax.jit(function).trace(x, bad).lower(lowering_platforms=("tpu",))
+        with pytest.raises(XLA_ERRORS, match="out of range"):
+            jax.jit(function)(x, bad).block_until_ready()
+    assert np.isnan(jax.export.export(jax.jit(both))(x, bad).call(x, bad)[1]).all()
+
+
+def test_checkify_returns_the_first_failed_check_even_from_exported_code():
+    lookup, x = interop.translate(lambda x, i: {"row": x[i]}["row"]), jnp.ones(3)
+    is_set = interop.translate(lambda x, i: x[i] > 0)
+
+    def scanned(x, indices):
+        checkify.check(indices[0] >= 0, "the user's own")
+        return jax.lax.scan(lambda total, i: (total + lookup(x, i), None), 0.0, indices)[0]
+
+    good, bad = jnp.array([0, 2]), jnp.array([0, 3])
+    for function in (is_set, jax.vmap(lookup, (None, 0)), jax.grad(scanned)):
+        checked = jax.jit(checkify.checkify(function))
+        for call in (checked, jax.export.export(checked)(x, good).call):
+            error, result = call(x, good)
+            assert error.get() is None and np.array_equal(result, function(x, good))
+            assert "IndexError: an index of aten.index" in call(x, bad)[0].get()
+    assert "the user's own" in checked(x, jnp.array([-1, 3]))[0].get()
 
 
 def test_a_row_that_a_tensor_selects_cannot_miss_a_write():
