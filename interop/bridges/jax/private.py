@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import importlib
+import itertools
 import types
 from collections.abc import Callable
 from typing import Any
@@ -89,7 +90,10 @@ def _hoists() -> bool:
 def replace_under_checkify(primitive: Primitive, function: Callable[..., Any]) -> None:
     """Makes `checkify` run a function in place of the primitive. If JAX has no such table, the primitive stays."""
 
-    def rule(error: Any, enabled: Any, *operands: Any, **params: Any) -> tuple[Any, Any]:
+    def rule(*arguments: Any, **params: Any) -> tuple[Any, Any]:
+        # JAX 0.12 passes a context first.
+        error, enabled, *operands = itertools.dropwhile(lambda x: not isinstance(x, checkify.Error), arguments)
+
         def after_earlier_checks(error: Any, *operands: Any) -> Any:
             checkify.check_error(error)
             return function(*operands, **params)

@@ -117,7 +117,8 @@ def _lower(context: Any, passed: Any, errors: Errors, is_shown: bool) -> Any:
     return mlir.lower_fun(require)(context, passed)
 
 
-def _without_unused(used: Sequence[bool], equation: Any) -> tuple[list[bool], Any]:
+def _without_unused(used: Sequence[bool], *others: Any) -> tuple[list[bool], Any]:
+    equation = others[-1]  # JAX 0.12 passes one more argument before it
     if not any(used):
         return [False], None
     return [True], equation.replace(params={**equation.params, "is_shown": used[0]})
