@@ -60,11 +60,26 @@ def cnn():
     return nn.Sequential(*sum(blocks, ()), nn.Flatten(), nn.Linear(1024, 10))
 
 
+def mobile_net():
+    """Its blocks widen the channels, filter each one alone, and narrow them again."""
+    blocks = [
+        (
+            nn.Conv2d(a, 4 * a, 1),
+            nn.Conv2d(4 * a, 4 * a, size, 2, size // 2, groups=4 * a),
+            nn.SiLU(),
+            nn.Conv2d(4 * a, b, 1),
+        )
+        for a, b, size in ((16, 24, 3), (24, 40, 5), (40, 64, 3))
+    ]
+    return nn.Sequential(*sum(blocks, ()))
+
+
 def training_steps(results):
     for name, module, shape in (
         ("a transformer's step, width 64", transformer(64), (8, 32, 64)),
         ("a transformer's step, width 256", transformer(256), (8, 128, 256)),
         ("a CNN's step", cnn(), (32, 3, 32, 32)),
+        ("a MobileNet's step", mobile_net(), (16, 16, 48, 48)),
     ):
         translated = interop.translate(module)
         contenders = {"translate": translated.apply, "torch_function": interop.torch_function(module).apply}

@@ -54,8 +54,10 @@ _MODELS = [
     Line("`translate`: a transformer's step, width 64", "torchax", "translate", "64 / torchax", True),
     Line("`translate`: a transformer's step, width 256", "torchax", "translate", "256 / torchax", True),
     Line("`translate`: a CNN's step", "torchax", "translate", "CNN.* / torchax", True),
+    Line("`translate`: a MobileNet's step", "torchax", "translate", "MobileNet.* / torchax", True),
     Line("`translate`: the transformers", "`torch_function`", "translate", "transformer.* / torch_function"),
     Line("`translate`: the CNN", "`torch_function`", "translate", "CNN.* / torch_function"),
+    Line("`translate`: the MobileNet", "`torch_function`", "translate", "MobileNet.* / torch_function"),
     Line("`torch_module`: an MLP, a transformer, a CNN", "the model's own jitted step", "torch_module", "own jitted"),
     Line("`torch_module`: small models", "a hand-made `autograd.Function`", "torch_module", "hand-made"),
 ]

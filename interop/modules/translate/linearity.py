@@ -29,7 +29,10 @@ _MULTIPLICATIVE = {
     "div": (0,),
     "triangular_solve": (1,),
 }
-_CALLS = {"jit": "jaxpr", "in_64_bits": "jaxpr", "custom_jvp_call": "call_jaxpr", "closed_call": "call_jaxpr"}
+# The parameter that has each one's body.
+_CALLS = dict.fromkeys(["jit", "in_64_bits", "remat2"], "jaxpr") | dict.fromkeys(
+    ["custom_jvp_call", "closed_call"], "call_jaxpr"
+)
 
 
 def is_linear(traced: Any, are_cotangents: Sequence[bool]) -> bool:
@@ -38,7 +41,7 @@ def is_linear(traced: Any, are_cotangents: Sequence[bool]) -> bool:
 
 
 def _kinds_of_outputs(traced: Any, inputs: Sequence[int]) -> list[int]:
-    jaxpr = traced.jaxpr
+    jaxpr = getattr(traced, "jaxpr", traced)  # a checkpoint's has no constants around it
     kinds = dict.fromkeys(jaxpr.constvars, INDEPENDENT) | dict(zip(jaxpr.invars, inputs, strict=True))
 
     def kind_of(variable: Any) -> int:

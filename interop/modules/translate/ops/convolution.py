@@ -5,11 +5,15 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
 from interop.modules.translate.ops.table import Array, Axes, gradients, per_axis, translates
+
+_MOST_SEPARATE_GROUPS = 64  # each takes XLA some hundredths of a second to compile
+_LARGEST_SEPARATE_KERNEL = 64  # elements; with more, XLA's own grouped convolution is the quicker one
 
 
 @translates("convolution", widens=True)
@@ -25,11 +29,39 @@ def _convolution(x: Array, weight: Array, bias: Array, *options: Any) -> Array:
         weight = jnp.flip(grouped.reshape(-1, *grouped.shape[2:]), range(2, weight.ndim))
         strides, spread = spread, strides
     # With the channels last, XLA needs no transposes between one layer and the next.
+    x, weight = jnp.moveaxis(x, 1, -1), jnp.moveaxis(weight, (0, 1), (-1, -2))
     axes = (0, count + 1, *range(1, count + 1))
     layout = lax.ConvDimensionNumbers(axes, (count + 1, count, *range(count)), axes)
-    x, weight = jnp.moveaxis(x, 1, -1), jnp.moveaxis(weight, (0, 1), (-1, -2))
-    result = lax.conv_general_dilated(x, weight, strides, pairs, spread, dilation, layout, groups)
+
+    def convolve(x: Array, weight: Array, groups: int = 1) -> Array:
+        return lax.conv_general_dilated(x, weight, strides, pairs, spread, dilation, layout, groups)
+
+    # On the CPU, a training step of XLA's own grouped convolution takes up to hundreds of times as long as these.
+    is_slow = groups > 1 and jax.default_backend() == "cpu"
+    if is_slow and weight.shape[-2] == 1:
+        widths = [(*pair, step - 1) for pair, step in zip(pairs, spread, strict=True)]
+        x = lax.pad(x, jnp.zeros((), x.dtype), [(0, 0, 0), *widths, (0, 0, 0)])
+        result = _depthwise(jnp.repeat(x, weight.shape[-1] // groups, -1), weight[..., 0, :], strides, dilation)
+    elif is_slow and groups <= _MOST_SEPARATE_GROUPS and math.prod(weight.shape[:count]) <= _LARGEST_SEPARATE_KERNEL:
+        result = jnp.concatenate(list(map(convolve, jnp.split(x, groups, -1), jnp.split(weight, groups, -1))), -1)
+    else:
+        result = convolve(x, weight, groups)
     return jnp.moveaxis(result if bias is None else result + bias, -1, 1)
+
+
+def _depthwise(padded: Array, weight: Array, strides: Axes, dilation: Axes) -> Array:
+    """The sum of a shifted slice for each element of the kernel. Both operands have the same channels, last."""
+    starts = (np.array(list(np.ndindex(weight.shape[:-1]))) * dilation).astype(np.int32)
+    shape = (len(padded), *(padded.shape[1:-1] - starts[-1]).tolist(), padded.shape[-1])
+
+    @functools.partial(jax.checkpoint, prevent_cse=False)  # or the gradient would hold all slices at once
+    def term(start: Array, factors: Array) -> Array:
+        shifted = lax.dynamic_slice(padded, (np.int32(0), *start, np.int32(0)), shape)
+        return lax.slice(shifted, [0] * len(shape), shape, (1, *strides, 1)) * factors
+
+    rows = weight.reshape(len(starts), weight.shape[-1])
+    first = term(starts[0], rows[0])
+    return lax.scan(lambda total, step: (total + term(*step), None), first, (starts[1:], rows[1:]))[0]
 
 
 @translates("convolution_backward", widens=True)

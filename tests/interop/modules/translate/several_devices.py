@@ -19,10 +19,10 @@ class Model(nn.Module):
     def __init__(self, hook, norm):
         super().__init__()
         self.embedding, self.gru, self.hook, self.norm = nn.Embedding(7, 3), nn.GRU(3, 4, batch_first=True), hook, norm
-        self.floor = nn.Parameter(torch.zeros(4))
+        self.floor, self.depthwise = nn.Parameter(torch.zeros(4)), nn.Conv1d(5, 5, 3, padding=1, groups=5)
 
     def forward(self, tokens):
-        x = self.norm(self.gru(nn.functional.elu(self.embedding(tokens + 1)))[0][:, -1])
+        x = self.norm(self.gru(nn.functional.elu(self.depthwise(self.embedding(tokens + 1))))[0][:, -1])
         x = (torch.maximum(x, self.floor).double() * self.floor.double().exp()).float()
         if self.hook:
             x.register_hook(self.hook)

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import distributions, nn
 
 import interop
-from tests.interop.modules.translate.comparing import assert_close, assert_module_agrees
+from tests.interop.modules.translate.comparing import assert_close, assert_function_agrees, assert_module_agrees
 
 
 @pytest.fixture(autouse=True)
@@ -37,6 +37,31 @@ def test_a_resnet(is_training):
     module = nn.Sequential(*stem, Residual(4, 8, 2), nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(8, 3))
     module(torch.randn(4, 3, 20, 20) + 1)
     assert_module_agrees(module.train(is_training), torch.randn(4, 3, 20, 20))
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: nn.Conv1d(4, 4, 1, groups=4),
+        lambda: nn.Conv2d(4, 8, (3, 2), (2, 1), (1, 3), (1, 2), groups=4),
+        lambda: nn.ConvTranspose2d(4, 12, 3, (2, 3), (3, 0), (1, 2), groups=4),
+        lambda: nn.Conv3d(4, 6, 2, 2, 1, groups=2),
+    ],
+    ids=["pointwise", "depthwise", "transposed", "grouped"],
+)
+def test_a_convolution_in_groups(make):
+    layer = make()
+    x = torch.randn(2, 4, *[4] * len(layer.kernel_size))
+    assert_module_agrees(layer, x)
+
+    def hooked(x):  # so that torch's backward pass is translated, and transposed for forward mode
+        x = x * 1
+        x.register_hook(lambda gradient: gradient * 2)
+        return layer(x)
+
+    assert_function_agrees(hooked, x, ("gradient", "jvp"))
+    x[0, 0] = torch.nan
+    assert_close(interop.translate(layer)(x), layer(x))
 
 
 class UNet(nn.Module):
