@@ -145,8 +145,9 @@ class GradientTape:
     def batch_jacobian(self, target: Any, source: Any, unconnected_gradients: Literal["none", "zero"] = "none") -> Any:
         """The Jacobian of each row of `target` by the same row of `source`, which may be a nest of Tensors.
 
-        For shapes `(rows, *a)` and `(rows, *b)` it has shape `(rows, *a, *b)`. It takes the time of one row's
-        `jacobian`, and raises ValueError if a row of the target depends on another row of the source.
+        For shapes `(rows, *a)` and `(rows, *b)` it has shape `(rows, *a, *b)`. All rows share their backward passes.
+        It raises ValueError if a row of the target depends on another row of the source, which takes about
+        `log2(rows) + 3` more passes to check.
 
         >>> import autodiff, tensor
         >>> x = tensor.asarray([[1.0, 2.0], [3.0, 4.0]])

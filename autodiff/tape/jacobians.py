@@ -1,21 +1,19 @@
 """All the derivatives of a target, from its backward pass: many rows at a time, or many columns if those are fewer."""
 
-import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from autodiff.tape.batching.axes import aligned, moved
+from autodiff.tape.batching.axes import moved
 from autodiff.tape.batching.mapping import map_rows
 from autodiff.tape.forward import Transpose
 from autodiff.tape.leaves import unshared
-from autodiff.tape.row_mixing import in_rows, rows_reached_by_others
+from autodiff.tape.row_mixing import require_independent_rows
 from tensor.engine.array import Tensor
 from tensor.engine.promotion import is_complex
-from tensor.engine.recording import current_trace, seen_only_by
+from tensor.engine.recording import current_trace
 from tensor.ops.creation import FULL_LIKE, RANGE_LIKE
 from tensor.ops.data_types import ASTYPE, astype
 from tensor.ops.manipulation import BROADCAST_TO, CONCAT, PERMUTE_DIMS, RESHAPE, STACK
-from tensor.ops.searching import WHERE
 
 Linear = Callable[[Tensor], Sequence[Any]]
 
@@ -41,24 +39,15 @@ def jacobians_of(target: Tensor, sources: list[Any], backward: BackwardPass, zer
 
 
 def jacobians_by_row(target: Tensor, sources: list[Any], backward: BackwardPass, zeros: bool) -> list[Any]:
-    """The blocks on the diagonal of each Jacobian. Rows that no other one reaches can share a backward pass."""
-
-    def blocks(seed_of_all_rows: Callable[[Tensor], Tensor]) -> list[Any]:
-        like = FULL_LIKE(target, target.shape[1:], 0, target.dtype)
-        shared = backward._replace(pull_back=lambda seed: backward.pull_back(seed_of_all_rows(seed)))
-        return [None if matrix is None else moved(matrix, 1, 1, 0) for matrix in _with_imaginary_parts(like, shared)]
-
+    """The blocks on the diagonal of each Jacobian. If there are no others, all rows can share a backward pass."""
     matrices: list[Any] = [None] * len(sources)
     if target.size:
-        with seen_only_by():
-            reached = rows_reached_by_others(target, backward.pull_back)
-        matrices = blocks(lambda seed: BROADCAST_TO(seed, target.shape))
-        for row in reached:
-            is_row = RANGE_LIKE(target, len(target)) == row
-            alone = blocks(functools.partial(in_rows, is_row))
-            for place, own in enumerate(alone):
-                if own is not None:
-                    matrices[place] = WHERE(aligned(is_row, own.ndim - 1), own, matrices[place])
+        require_independent_rows(target, backward.pull_back, backward.is_plain)
+        like = FULL_LIKE(target, target.shape[1:], 0, target.dtype)
+        shared = backward._replace(pull_back=lambda seed: backward.pull_back(BROADCAST_TO(seed, target.shape)))
+        matrices = [
+            None if matrix is None else moved(matrix, 1, 1, 0) for matrix in _with_imaginary_parts(like, shared)
+        ]
     return _finished(matrices, sources, lambda source: target.shape + source.shape[1:], zeros or not target.size)
 
 

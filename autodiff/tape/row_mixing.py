@@ -1,6 +1,7 @@
-"""Finds out whether each row of a target depends only on the same row of its sources, for `batch_jacobian`.
+"""Checks that each row of a target depends only on the same row of its sources, for `batch_jacobian`.
 
 A backward pass whose seed is zero in some rows must give exactly zero in those rows, whatever the size of the others.
+No tolerance would do: rounding in a large row can exceed all the derivatives of a small one.
 """
 
 import itertools
@@ -13,56 +14,38 @@ import numpy as np
 from autodiff.tape.batching.axes import aligned
 from autodiff.tape.linearity import raise_if
 from tensor.engine.array import Tensor
-from tensor.engine.batches import all_rows
 from tensor.engine.promotion import is_complex
-from tensor.engine.recording import current_trace
-from tensor.ops.creation import asarray
-from tensor.ops.data_types import finfo
+from tensor.engine.recording import current_trace, seen_only_by, thread_state
+from tensor.ops.creation import FULL_LIKE, asarray
 from tensor.ops.searching import WHERE
 
 _ROWS_MIX = (
     "batch_jacobian needs each row of the target to depend only on the same row of the source, and here the rows mix, "
-    "as they do in a mean or a maximum over the first axis; use jacobian, or reduce each row alone with axis="
+    "as they do in a mean or a maximum over the first axis; reduce each row alone with axis=, stop the gradient of a "
+    "term that cancels, or use jacobian"
 )
 
 
-def in_rows(is_chosen: Tensor, row: Tensor) -> Tensor:
-    """`row` in each of the chosen rows, and zeros in the others."""
-    return WHERE(aligned(is_chosen, row.ndim), row, 0)
+def require_independent_rows(target: Tensor, pull_back: Callable[[Tensor], Sequence[Any]], is_plain: bool) -> None:
+    """Raises ValueError if rows mix. `is_plain` says that the backward pass runs no gradient function of the user's."""
+    # Mixing through a factor that is zero, such as a new gate, would spoil only the Jacobian's own derivatives. A seed
+    # of NaN gets through such a factor. But a user's gradient function may replace NaN, so it also gets numbers.
+    may_be_differentiated = bool(thread_state().recorders) or current_trace() is not None
+    with seen_only_by():
+        seeds = [FULL_LIKE(target, target.shape, math.nan, target.dtype)] if may_be_differentiated else []
+        if not (seeds and is_plain):
+            weights = np.random.default_rng(0).uniform(0.5, 1, target.shape)
+            weights = weights * (1 + 0.7j) if is_complex(target.dtype) else weights
+            seeds.append(asarray(weights, dtype=target.dtype, device=target.device))
 
-
-def rows_reached_by_others(target: Tensor, pull_back: Callable[[Tensor], Sequence[Any]]) -> list[int]:
-    """The rows of the sources that other rows of the target reach with terms so small that they may be rounding.
-
-    Those come from terms that cancel, as when the largest of all logits is subtracted before a softmax. Larger ones
-    raise, and under a trace any do, since a compiled program cannot add a backward pass for such a row.
-    """
-    weights = np.random.default_rng(0).uniform(0.5, 1, target.shape) * (1 + 0.7j if is_complex(target.dtype) else 1)
-    seed = asarray(weights, dtype=target.dtype, device=target.device)
-    largest: dict[int, Tensor] = {}  # for each source, by row
-    leaked: dict[int, Tensor] = {}  # the same, in the passes that do not seed the row
-    for chosen in _separating_sets(len(target)):
-        is_seeded = asarray(chosen, device=target.device)
-        for place, gradient in enumerate(pull_back(WHERE(aligned(is_seeded, seed.ndim - 1), seed, 0))):
-            if gradient is not None and gradient.size:
-                sizes = abs(gradient).reshape(len(target), -1)
-                sizes = WHERE(sizes > 0, sizes, 0).max(1)  # a zero seed times an infinite slope is NaN
-                largest[place] = _larger(sizes, largest.get(place))
-                leaked[place] = _larger(WHERE(is_seeded, 0, sizes), leaked.get(place))
-
-    rows: set[int] = set()
-    for place, sizes in leaked.items():
-        if current_trace() is not None:
-            raise_if(sizes > 0, ValueError(_ROWS_MIX))
-        else:
-            epsilon = max(finfo(sizes.dtype).eps, finfo(target.dtype).eps)
-            raise_if(sizes > largest[place].max() * epsilon**0.5, ValueError(_ROWS_MIX))
-            rows.update(all_rows(sizes > 0).nonzero()[-1].tolist())
-    return sorted(rows)
-
-
-def _larger(sizes: Tensor, others: Tensor | None) -> Tensor:
-    return sizes if others is None else WHERE(sizes > others, sizes, others)
+        unseeded = pull_back(FULL_LIKE(target, target.shape, 0, target.dtype))  # NaN where a slope is infinite
+        for seed, rows in itertools.product(seeds, _separating_sets(len(target))):
+            is_seeded = asarray(rows, device=target.device)
+            gradients = pull_back(WHERE(aligned(is_seeded, seed.ndim - 1), seed, 0))
+            for gradient, baseline in zip(gradients, unseeded, strict=True):
+                if gradient is not None:
+                    is_reached = (gradient != 0) & (baseline == 0) & ~aligned(is_seeded, gradient.ndim - 1)
+                    raise_if(is_reached, ValueError(_ROWS_MIX))
 
 
 def _separating_sets(count: int) -> Iterator[np.ndarray]:

@@ -138,22 +138,40 @@ def test_batch_jacobian_accepts_a_derivative_that_cancels():
     rows = np.random.default_rng(0).normal(size=(64, 10)).astype("float32")
     (found,) = batch_jacobian(lambda x: xp.sum(xp.nn.softmax(x) * 1e4, axis=1), rows)
     assert abs(found).max() < 0.01
-    (shifted,) = batch_jacobian(lambda x: xp.nn.softmax(x - xp.max(x)), rows)
+    (shifted,) = batch_jacobian(lambda x: xp.nn.softmax(x - autodiff.stop_gradient(xp.max(x))), rows)
     assert abs(shifted - batch_jacobian(xp.nn.softmax, rows)[0]).max() < 1e-5
 
 
-@pytest.mark.parametrize("large", [1e5, 1e30])
-def test_a_large_derivative_does_not_hide_rows_that_mix(large):
-    x, matrix = np.ones((3, 1), "float32"), xp.asarray([[large, 0, 0], [0, 1, 1], [0, 1, 1]], dtype="float32")
-    for function, expected in (
-        (lambda x: matrix @ x, [large, 1, 1]),
-        (lambda x: xp.concat([x * large, x + xp.roll(x, 1, axis=0)], axis=1), [large, 1] * 3),
-    ):
-        np.testing.assert_array_equal(batch_jacobian(function, x)[0].ravel(), np.float32(expected))
-        mapped = autodiff.vmap(functools.partial(batch_jacobian, function))(np.stack([x, x]))[0]
-        np.testing.assert_array_equal(mapped.ravel(), np.float32(expected * 2))
+@pytest.mark.parametrize("run", [batch_jacobian, autodiff.jit(batch_jacobian)], ids=["eager", "jit"])
+def test_a_large_derivative_does_not_hide_rows_that_mix(run):
+    matrix = xp.asarray([[1e30, 0, 0], [0, 1, 1], [0, 1, 1]], dtype="float32")
+    for function in (lambda x: matrix @ x, lambda x: xp.concat([x * 1e30, x + xp.roll(x, 1, axis=0)], axis=1)):
         with pytest.raises(ValueError, match="rows mix"):
-            autodiff.jit(batch_jacobian)(function, x)
+            run(function, np.ones((3, 1), "float32"))
+
+
+def test_rows_that_mix_through_a_factor_of_zero_have_a_jacobian_but_not_its_derivative():
+    def total(gate):
+        return batch_jacobian(lambda x: x + gate * x.mean(0), np.ones((4, 3)))[0].sum()
+
+    assert total(0.0) == 12
+    for derivative in (
+        autodiff.grad(total),
+        autodiff.jit(autodiff.grad(total)),
+        autodiff.grad(autodiff.jit(total)),
+        lambda gate: autodiff.jvp(total, (gate,), (1.0,)),
+    ):
+        with pytest.raises(ValueError, match="rows mix"):
+            derivative(0.0)
+
+
+def test_a_gradient_function_that_replaces_nan_does_not_hide_rows_that_mix():
+    @autodiff.custom_gradient
+    def cleaned(x):
+        return x * 1, lambda gradient: xp.where(xp.isnan(gradient), 0, gradient)
+
+    with pytest.raises(ValueError, match="rows mix"):
+        autodiff.jit(batch_jacobian)(lambda x: cleaned(x - x.mean(0)), np.ones((4, 3)))
 
 
 @pytest.mark.parametrize("count", [2, 3, 7])
@@ -165,5 +183,6 @@ def test_batch_jacobian_finds_any_one_pair_of_rows_that_mix(count):
             batch_jacobian(functools.partial(xp.matmul, matrix), np.ones((count, 2)))
 
 
-def test_an_infinite_slope_is_no_mixing_of_rows():
-    assert batch_jacobian(xp.sqrt, np.array([0.0, 4.0, 1.0]))[0].tolist() == [np.inf, 0.25, 0.5]
+@pytest.mark.parametrize("run", [batch_jacobian, autodiff.jit(batch_jacobian)], ids=["eager", "jit"])
+def test_an_infinite_slope_is_no_mixing_of_rows(run):
+    assert run(xp.sqrt, np.array([0.0, 4.0, 1.0]))[0].tolist() == [np.inf, 0.25, 0.5]
