@@ -50,12 +50,13 @@ _PRIMITIVES = cython.declare(
 _FLOAT32 = cython.declare(DType, DTYPES["float32"])
 _FLOAT64 = cython.declare(DType, DTYPES["float64"])
 
-# NumPy hands the first of these to an array's own methods, and ours give Tensors. The last write to an ndarray only.
+# NumPy hands the first of these to an array's own methods, and ours give Tensors. The last write to an ndarray only,
+# and `tile` makes sure of a copy only for one.
 _GET_NDARRAYS = cython.declare(
     dict,
     _by_name(
         """all any argmax argmin argsort around clip cumprod cumsum imag moveaxis nonzero prod real repeat reshape round
-        squeeze std swapaxes take transpose var copyto fill_diagonal place put putmask"""
+        squeeze std swapaxes take tile transpose var copyto fill_diagonal place put putmask"""
     ),
 )
 # From these NumPy's result is an array even if it has no axes. From the others it is then a scalar.
@@ -197,4 +198,4 @@ def run_function(function: Any, types: Any, arguments: tuple, keywords: dict) ->
         result = function._implementation(*arguments, **keywords)  # what NumPy runs for an object without the protocol
     if thread_state().recorders or current_trace() is not None:  # `vmap` refuses a write to any shared memory
         _guard_views(result, function, arguments)
-    return result
+    return result if function in _GIVE_ARRAYS else _with_scalars(result, arguments, keywords)

@@ -201,7 +201,7 @@ def _is_operand(value: Any) -> cython.bint:
 @cython.cfunc
 def _update(name: str, x: Any, other: Any) -> Any:
     if _is_numpy_scalar(x):
-        return _operate(name, x, other)
+        return _scalar_like(_operate(name, x, other), x, 0) if _is_operand(other) else NotImplemented
     return x if primitive_named(name).update(x, other) else METHODS.update(x, primitive_named(name), other)
 
 

@@ -8,7 +8,7 @@ from cython.cimports.cpython.buffer import PyBUF_FORMAT, PyBUF_WRITABLE, PyObjec
 from cython.cimports.tensor.core.abi import DL_IS_COPIED, MAJOR_VERSION
 from cython.cimports.tensor.core.capi import PyEval_GetGlobals
 from cython.cimports.tensor.core.devices import is_host
-from cython.cimports.tensor.core.view import PACKED
+from cython.cimports.tensor.core.view import PACKED, TRACED
 from cython.cimports.tensor.exchange.conversion import convert_array, make_copy
 from cython.cimports.tensor.exchange.exporting import export_capsule
 from cython.cimports.tensor.exchange.frameworks.registry import framework_named
@@ -111,8 +111,13 @@ def _implicit_ndarray(view: View, copy: Any) -> Any:
     if view.is_tracked() and would_lose_gradient(cython.cast(object, view)._key):
         raise TypeError(
             "this Tensor is being differentiated, and an implicit conversion would drop its gradient; "
-            "write np.stack or tensor.asarray for np.array, np.asarray and np.r_, use a bridge for another "
-            "framework's function, or take just the values with interop.to_numpy(x)"
+            "write np.stack or tensor.asarray for np.array, np.asarray and np.r_, set SCIPY_ARRAY_API=1 for "
+            "SciPy, use a bridge for another framework's function, or take just the values with interop.to_numpy(x)"
+        )
+    if view.flags & TRACED and view.element_type.kind.endswith("integer"):
+        raise BufferError(
+            "NumPy needs the values of this Tensor, which it does not have under autodiff.jit or vmap; "
+            "to index an ndarray with it, write tensor.asarray(table)[indices], and to call another library, a bridge"
         )
     if not is_host(view.dl.device):
         raise TypeError(f"a Tensor on {view.device} is not copied to the host implicitly; use interop.to_numpy(x)")

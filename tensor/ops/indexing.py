@@ -5,6 +5,7 @@ A primitive takes an index in two parts: its arrays are operands, and `index` is
 
 import math
 import operator
+import sys
 from typing import Any
 
 import numpy as np
@@ -96,6 +97,11 @@ def _for_jax(index: tuple, shape: tuple[int, ...]) -> tuple:
     for part, axis in _with_axes(index, len(shape)):
         if type(part) is int and not -shape[axis] <= part < shape[axis]:
             raise IndexError(f"index {part} is out of bounds for axis {axis} with size {shape[axis]}")
+        if isinstance(part, sys.modules["jax"].core.Tracer) and part.dtype == bool:
+            raise IndexError(
+                "under autodiff.jit shapes cannot depend on values, as that of a selection by a mask does; "
+                "use tensor.where with the mask"
+            )
     return tuple(
         [part.astype(np.int64) if hasattr(part, "dtype") and part.dtype.kind != "b" else part for part in index]
     )

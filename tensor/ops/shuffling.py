@@ -13,10 +13,10 @@ from tensor.engine.families import newest_views
 _SUBSCRIPT_ASSIGNMENT = opcode.opmap["STORE_SUBSCR"]
 
 
-def refuse_shuffle(x: Tensor, row: Tensor) -> None:
-    """Before `x[i] = row`, where `row` is a view of `x`. An assignment that the user has written is never refused."""
+def refuse_shuffle(x: Tensor, index: int, row: Tensor) -> None:
+    """Before `x[index] = row`, where `row` is a view of `x`. A statement of that form in the user's code passes."""
     views = newest_views(x, 2)
-    if len(views) < 2 or views[0] is not row or views[1] is None or not row.shape == views[1].shape == x.shape[1:]:
+    if len(views) < 2 or views[0] is not row or views[1] is None or _place_of(views[1]) != _place_of(x[index]):
         return
     # Compiled code has no frames, neither NumPy's nor ours, so under NumPy's shuffle this frame is at a call.
     frame = sys._getframe().f_back
@@ -26,3 +26,10 @@ def refuse_shuffle(x: Tensor, row: Tensor) -> None:
             "shuffle would lose rows of a Tensor, since it swaps them through views; "
             "write x = x[np.random.permutation(len(x))], or use tensor.random.permutation"
         )
+
+
+def _place_of(view: Tensor) -> tuple:
+    if view._viewed_by is None:
+        return view.shape, view.address
+    _, (viewed, *parameters) = view._viewed_by
+    return view.shape, id(viewed), parameters

@@ -38,7 +38,7 @@ def assign(x: Tensor, index: Any, values: Any) -> None:
     """`x[index] = values`."""
     values = as_operand(values)
     if type(index) is int and type(values) is Tensor and values._base is base_of(x):
-        refuse_shuffle(x, values)
+        refuse_shuffle(x, index, values)
     arrays: list[Tensor] = []
     if not is_basic_index(index):
         arrays, index = split_index(x, index)

@@ -106,3 +106,34 @@ def test_an_ndarray_view_cannot_show_a_later_followed_write(transform):
     transform(lambda x: program(x, False))(POINT)
     with pytest.raises(TypeError, match=r"numpy\.transpose made an ndarray view|shares memory"):
         transform(lambda x: program(x, True))(POINT)
+
+
+def test_running_totals_of_constant_data_and_of_elements():
+    def totals(x, data):
+        of_data, of_elements, history = 0.0, np.sum(x), []
+        for row in range(len(x)):
+            of_data += np.sum(data[row:])
+            of_elements += x[row]
+            history += [of_data, of_elements]
+        return np.stack(history) * x[0]
+
+    def with_data(x):
+        return totals(x, data)
+
+    data = xp.asarray(POINT)
+    for run in (with_data, autodiff.jit(with_data), lambda x: autodiff.vjp(with_data, x)[0]):
+        np.testing.assert_allclose(run(xp.asarray(POINT)), totals(POINT, POINT))
+
+
+def test_one_tile_is_a_copy():
+    x = xp.ones(3)
+    np.tile(x, (1, 1))[:] = 0
+    assert x.tolist() == [1, 1, 1]
+
+
+def test_indices_that_a_trace_cannot_take_say_what_to_write():
+    for transform in (autodiff.jit, autodiff.vmap):
+        with pytest.raises(BufferError, match=r"asarray\(table\)"):
+            transform(lambda x: np.eye(2)[np.argmax(x)])(np.eye(2))
+    with pytest.raises(IndexError, match=r"tensor\.where"):
+        autodiff.jit(lambda x: x[x > 0])(POINT)

@@ -37,7 +37,8 @@ def test_assignments_of_rows_are_numpys():
         best, worst = x[2], x[0]
         x[0] = best
         x[1], x[2] = x[2], x[1]
-        x.__setitem__(3, x[1])
-        return x.tolist(), worst.tolist()
+        first, last = x[1], x[0]
+        x.__setitem__(3, first)
+        return x.tolist(), worst.tolist(), last.tolist()
 
     assert assign(xp.eye(4)) == assign(np.eye(4))
