@@ -35,8 +35,8 @@ def require_independent_rows(target: Tensor, pull_back: Callable[[Tensor], Seque
         seeds = [FULL_LIKE(target, target.shape, math.nan, target.dtype)] if may_be_differentiated else []
         if not (seeds and is_plain):
             weights = np.random.default_rng(0).uniform(0.5, 1, target.shape)
-            weights = weights * (1 + 0.7j) if is_complex(target.dtype) else weights
-            seeds.append(asarray(weights, dtype=target.dtype, device=target.device))
+            phase = 1 + 0.7j if is_complex(target.dtype) else 1
+            seeds.append(asarray(weights * phase, dtype=target.dtype, device=target.device))
 
         unseeded = pull_back(FULL_LIKE(target, target.shape, 0, target.dtype))  # NaN where a slope is infinite
         for seed, rows in itertools.product(seeds, _separating_sets(len(target))):

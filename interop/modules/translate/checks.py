@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 import torch
 
+from interop.modules.translate.bounds import is_surely_between
 from interop.modules.translate.errors import library_functions, place_of, users_line
 from interop.modules.translate.graph import Value, computed
 from interop.modules.translate.ops.table import Array
@@ -38,9 +39,10 @@ def checks_of(op: Any, arguments: dict[str, Any], results: list[Any]) -> list[Ch
     return [] if rule is None else list(rule(SimpleNamespace(**arguments, op=op, results=results)))
 
 
-def in_range(op: Any, index: Value, extent: int, lowest: int = 0, ignored: int | None = None) -> Check:
-    message = f"an index of {op} is out of range for size {extent}"
-    return _check(IndexError, message, _are_between, index, lowest, extent, ignored)
+def in_range(op: Any, index: Value, extent: int, lowest: int = 0, ignored: int | None = None) -> Iterator[Check]:
+    if not is_surely_between(index, lowest, extent):
+        message = f"an index of {op} is out of range for size {extent}"
+        yield _check(IndexError, message, _are_between, index, lowest, extent, ignored)
 
 
 def factorised(name: Any, info: Value) -> Check:
@@ -104,24 +106,24 @@ def _checks(names: str) -> Callable[[Rule], Rule]:
 @_checks("gather scatter scatter_add scatter_reduce index_select index_add index_copy index_reduce index_fill")
 def _along_an_axis(call: Any) -> Iterator[Check]:
     extent = call.self.shape[call.dim] if call.self.shape else 1
-    yield in_range(call.op, call.index, extent, -extent if call.op.overloadpacket.__name__ == "index_fill" else 0)
+    yield from in_range(call.op, call.index, extent, -extent if call.op.overloadpacket.__name__ == "index_fill" else 0)
 
 
 @_checks("index index_put _index_put_impl")
 def _on_each_axis(call: Any) -> Iterator[Check]:
     for index, extent in zip(call.indices, call.self.shape, strict=False):
         if index is not None and index.dtype not in (torch.bool, torch.uint8):
-            yield in_range(call.op, index, extent, -extent)
+            yield from in_range(call.op, index, extent, -extent)
 
 
 @_checks("take put")
 def _flat(call: Any) -> Iterator[Check]:
-    yield in_range(call.op, call.index, math.prod(call.self.shape), -math.prod(call.self.shape))
+    yield from in_range(call.op, call.index, math.prod(call.self.shape), -math.prod(call.self.shape))
 
 
 @_checks("embedding _embedding_bag _embedding_bag_forward_only")
 def _embedding(call: Any) -> Iterator[Check]:
-    yield in_range(call.op, call.indices, call.weight.shape[0])
+    yield from in_range(call.op, call.indices, call.weight.shape[0])
     if hasattr(call, "offsets"):
         message = f"the offsets of {call.op} do not rise from 0 to at most the number of indices"
         yield _check(RuntimeError, message, _are_offsets, call.offsets, call.indices.shape[0])
@@ -134,23 +136,23 @@ def _are_offsets(offsets: Array, count: int) -> Array:
 @_checks("nll_loss_forward nll_loss2d_forward multi_margin_loss")
 def _classes(call: Any) -> Iterator[Check]:
     extent = math.prod(call.self.shape[:2][-1:])
-    yield in_range(call.op, call.target, extent, ignored=getattr(call, "ignore_index", None))
+    yield from in_range(call.op, call.target, extent, ignored=getattr(call, "ignore_index", None))
 
 
 @_checks("multilabel_margin_loss_forward")
 def _labels(call: Any) -> Iterator[Check]:
-    yield in_range(call.op, call.target, math.prod(call.self.shape[-1:]), -1)
+    yield from in_range(call.op, call.target, math.prod(call.self.shape[-1:]), -1)
 
 
 @_checks("max_unpool2d max_unpool3d")
 def _unpooling(call: Any) -> Iterator[Check]:
-    yield in_range(call.op, call.indices, math.prod(call.output_size))
+    yield from in_range(call.op, call.indices, math.prod(call.output_size))
 
 
 @_checks("searchsorted")
 def _sorter(call: Any) -> Iterator[Check]:
     if call.sorter is not None:
-        yield in_range(call.op, call.sorter, call.sorter.shape[-1])
+        yield from in_range(call.op, call.sorter, call.sorter.shape[-1])
 
 
 @_checks("masked_scatter")

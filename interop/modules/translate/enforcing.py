@@ -12,6 +12,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax import lax
+from jax.custom_derivatives import SymbolicZero
 from jax.experimental import checkify
 from jax.extend.core import Primitive
 from jax.interpreters import batching, mlir, partial_eval
@@ -20,15 +21,17 @@ from interop.bridges.jax.private import replace_under_checkify
 from interop.modules.translate.checks import Check
 from interop.modules.translate.graph import Node, Value
 from interop.modules.translate.ops.table import Array
-from interop.modules.translate.sharding import varying_alike
+from interop.modules.translate.sharding import axes_of, varying_alike
 from interop.modules.translate.xla_errors import report
+from tensor.nests.splitting import replaced, selected
 
 Errors = tuple[tuple[type[Exception], str], ...]  # the type and the message for each check
 
 _WOULD_BE_SILENT = (
     "code that is exported, or runs on an accelerator or several devices, cannot raise. A translation there shows a "
     "failed check as NaN or as the lowest int32 or int64, and this program uses no result of such a type. Have the "
-    "torch code return one, as by `.float()`, or use jax.experimental.checkify. Otherwise nothing would tell you if "
+    "torch code return one, as by `.float()`, and use it; or wrap the function in jax.experimental.checkify.checkify. "
+    "Otherwise nothing would tell you if "
 )
 
 # Takes a boolean for each check, along the last axis, and gives whether all are true, unless it raises. It gives that
@@ -47,15 +50,43 @@ def checked(values: list[Value], checks: list[Check]) -> list[Value]:
     return list(filter(None, node.outputs))
 
 
-def enforced(outputs: list[Array], passed: Any, errors: Errors) -> list[Array]:
-    """The outputs, if all checks have passed. Under a transform they are made to depend on that."""
+def enforced(outputs: list[Array], passed: Any, errors: Errors, inputs: Sequence[Array] = ()) -> list[Array]:
+    """The outputs, if all checks have passed. Under a transform they depend on that, as do the inputs' gradients."""
     passed = jnp.asarray(passed)
     if not isinstance(passed, jax.core.Tracer):
         _raise_first(passed.tolist(), errors)
         return outputs
     can_show = list(map(_can_show_failure, outputs))
     shown, hidden = _require_p.bind(passed, errors=errors, is_shown=any(can_show))
-    return [_spoilt(*varying_alike([x, shown if can else hidden])) for x, can in zip(outputs, can_show, strict=True)]
+    outputs = [_spoilt(*varying_alike([x, shown if can else hidden])) for x, can in zip(outputs, can_show, strict=True)]
+    inputs = [x for x in inputs if isinstance(x, jax.core.Tracer) and jnp.issubdtype(x.dtype, jnp.inexact)]
+    floats = tuple([place for place, x in enumerate(outputs) if jnp.issubdtype(x.dtype, jnp.inexact)])
+    if not inputs or not floats:
+        return outputs
+    return replaced(outputs, floats, _with_spoilt_gradients(selected(outputs, floats), inputs, shown))
+
+
+@jax.custom_jvp
+def _with_spoilt_gradients(outputs: list[Array], inputs: list[Array], has_passed: Array) -> list[Array]:
+    """After a failed check each input gets NaN directly, since a mask in the backward pass could stop an output's."""
+    return outputs
+
+
+@functools.partial(_with_spoilt_gradients.defjvp, symbolic_zeros=True)
+def _push_forward(primals: Any, tangents: Any) -> tuple[list[Array], list[Any]]:
+    has_passed = primals[2]
+    totals = [x.real.astype(jnp.float32).sum() for x in tangents[1] if not isinstance(x, SymbolicZero)]
+
+    def spoilt(output: Array, tangent: Array) -> Array:
+        # Under `shard_map`, an input that varies over more axes than an output is no part of it.
+        terms = [total for total in totals if axes_of([total]) <= axes_of([output])]
+        if not terms or isinstance(tangent, SymbolicZero):
+            return tangent
+        # Both choices are needed, so that no infinity meets a zero in either mode.
+        factor = jnp.where(has_passed, 0, jnp.float32(jnp.nan))
+        return tangent + jnp.where(has_passed, 0, functools.reduce(jnp.add, terms) * factor).astype(tangent.dtype)
+
+    return _with_spoilt_gradients(*primals), list(map(spoilt, primals[0], tangents[0]))
 
 
 def _can_show_failure(array: Array) -> bool:

@@ -39,7 +39,7 @@ class Interception(TorchFunctionMode):
             return args[1].setdefault(id(args[0]), args[0].detach().clone().requires_grad_(args[0].requires_grad))
         if function is torch.nn.functional.one_hot:  # without numbers, torch turns it into a comparison
             rows, index = function(*args, **kwargs), self.recorder.value_of(args[0] if args else kwargs["input"])
-            self.recorder.checks.append(checks.in_range("one_hot", index, rows.shape[-1]))
+            self.recorder.checks += checks.in_range("one_hot", index, rows.shape[-1])
             return rows
         if function is torch.Tensor.__getitem__ and self._is_traced_position(args[1]):
             return self._row(*args)

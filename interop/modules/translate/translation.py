@@ -90,7 +90,7 @@ class Translation(ModuleState):
 
         outputs = call.compiled(0 if call.first_draw is None else key, *state.values(), *arrays)
         if call.errors:
-            outputs = enforced(outputs[:-1], outputs[-1], call.errors)
+            outputs = enforced(outputs[:-1], outputs[-1], call.errors, [*state.values(), *arrays])
         count = len(call.result.positions)
         state |= zip(call.updated, outputs[count:], strict=True)
         return call.result.fill(outputs[:count]), {name: state[first] for name, first in buffer_names.items()}

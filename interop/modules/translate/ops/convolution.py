@@ -13,7 +13,7 @@ from jax import lax
 from interop.modules.translate.ops.table import Array, Axes, gradients, per_axis, translates
 
 _MOST_SEPARATE_GROUPS = 64  # each takes XLA some hundredths of a second to compile
-_LARGEST_SEPARATE_KERNEL = 64  # elements; with more, XLA's own grouped convolution is the quicker one
+_LARGEST_SEPARATE_KERNEL = 64  # elements; with more, slices are quicker
 
 
 @translates("convolution", widens=True)
@@ -37,31 +37,42 @@ def _convolution(x: Array, weight: Array, bias: Array, *options: Any) -> Array:
         return lax.conv_general_dilated(x, weight, strides, pairs, spread, dilation, layout, groups)
 
     # On the CPU, a training step of XLA's own grouped convolution takes up to hundreds of times as long as these.
-    is_slow = groups > 1 and jax.default_backend() == "cpu"
-    if is_slow and weight.shape[-2] == 1:
-        widths = [(*pair, step - 1) for pair, step in zip(pairs, spread, strict=True)]
-        x = lax.pad(x, jnp.zeros((), x.dtype), [(0, 0, 0), *widths, (0, 0, 0)])
-        result = _depthwise(jnp.repeat(x, weight.shape[-1] // groups, -1), weight[..., 0, :], strides, dilation)
-    elif is_slow and groups <= _MOST_SEPARATE_GROUPS and math.prod(weight.shape[:count]) <= _LARGEST_SEPARATE_KERNEL:
+    is_small = math.prod(weight.shape[:count]) <= _LARGEST_SEPARATE_KERNEL
+    if groups == 1 or jax.default_backend() != "cpu":
+        result = convolve(x, weight, groups)
+    elif groups <= _MOST_SEPARATE_GROUPS and (max(spread) > 1 or (weight.shape[-2] > 1 and is_small)):
         result = jnp.concatenate(list(map(convolve, jnp.split(x, groups, -1), jnp.split(weight, groups, -1))), -1)
     else:
-        result = convolve(x, weight, groups)
+        widths = [(*pair, step - 1) for pair, step in zip(pairs, spread, strict=True)]
+        padded = lax.pad(x, jnp.zeros((), x.dtype), [(0, 0, 0), *widths, (0, 0, 0)])
+        result = _by_slices(padded, weight, strides, dilation, groups)
     return jnp.moveaxis(result if bias is None else result + bias, -1, 1)
 
 
-def _depthwise(padded: Array, weight: Array, strides: Axes, dilation: Axes) -> Array:
-    """The sum of a shifted slice for each element of the kernel. Both operands have the same channels, last."""
-    starts = (np.array(list(np.ndindex(weight.shape[:-1]))) * dilation).astype(np.int32)
+def _by_slices(padded: Array, weight: Array, strides: Axes, dilation: Axes, groups: int) -> Array:
+    """The sum of a shifted slice's product with each element of the kernel. The channels are last."""
+    *kernel, channels, filters = weight.shape
+    if channels == 1:
+        padded = jnp.repeat(padded, filters // groups, -1)
+    starts = (np.array(list(np.ndindex(*kernel))) * dilation).astype(np.int32)
     shape = (len(padded), *(padded.shape[1:-1] - starts[-1]).tolist(), padded.shape[-1])
 
     @functools.partial(jax.checkpoint, prevent_cse=False)  # or the gradient would hold all slices at once
-    def term(start: Array, factors: Array) -> Array:
+    @jax.jit  # `checkify` fails on a `dynamic_slice` directly under a checkpoint
+    def term(padded: Array, start: Array, factors: Array) -> Array:
         shifted = lax.dynamic_slice(padded, (np.int32(0), *start, np.int32(0)), shape)
-        return lax.slice(shifted, [0] * len(shape), shape, (1, *strides, 1)) * factors
+        shifted = lax.slice(shifted, [0] * len(shape), shape, (1, *strides, 1))
+        if channels == 1:
+            return shifted * factors[0]
+        places = shifted.shape[:-1]
+        by_group = shifted.reshape(math.prod(places), groups, channels), factors.reshape(channels, groups, -1)
+        return jnp.einsum("pgc,cgf->pgf", *by_group).reshape(*places, filters)
 
-    rows = weight.reshape(len(starts), weight.shape[-1])
-    first = term(starts[0], rows[0])
-    return lax.scan(lambda total, step: (total + term(*step), None), first, (starts[1:], rows[1:]))[0]
+    rows = weight.reshape(len(starts), channels, filters)
+    first = term(padded, starts[0], rows[0])
+    if len(rows) == 1:
+        return first
+    return lax.scan(lambda total, step: (total + term(padded, *step), None), first, (starts[1:], rows[1:]))[0]
 
 
 @translates("convolution_backward", widens=True)

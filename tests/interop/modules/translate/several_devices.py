@@ -72,10 +72,24 @@ def check_a_bad_index():
         assert jax.jit(jax.vmap(lookup))(jax.device_put(np.zeros(4, np.int32), P("data"))).all()
 
 
+def check_a_result_that_all_devices_share():
+    mesh = jax.make_mesh((4,), ("data",), (AxisType.Auto,))
+    both = interop.translate(lambda table, i, x: (table[i].sum(), x * 2))
+
+    def loss(table, i, x):
+        shared, doubled = both(table, i, x)
+        return shared + jax.lax.psum(doubled.sum(), "data")
+
+    mapped = jax.shard_map(loss, mesh=mesh, in_specs=(P(), P(), P("data")), out_specs=P())
+    gradients = jax.jit(jax.grad(mapped, (0, 2)))(np.ones(2, "float32"), np.ones(1, "int32"), np.ones(4, "float32"))
+    assert [x.tolist() for x in gradients] == [[0, 1], [2] * 4]
+
+
 if __name__ == "__main__":
     jax.config.update("jax_num_cpu_devices", 4)
     torch.manual_seed(0)
     check_a_bad_index()
+    check_a_result_that_all_devices_share()
     check(Model(None, nn.BatchNorm1d(4)), "jit")
     check(Model(None, nn.BatchNorm1d(4)), "explicit axes")
     check(Model(None, nn.Identity()), "grad inside")

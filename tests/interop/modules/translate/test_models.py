@@ -5,6 +5,7 @@ import jax.numpy as jnp
 import pytest
 import torch
 import torch.nn.functional as F
+from jax.experimental import checkify
 from torch import distributions, nn
 
 import interop
@@ -46,12 +47,14 @@ def test_a_resnet(is_training):
         lambda: nn.Conv2d(4, 8, (3, 2), (2, 1), (1, 3), (1, 2), groups=4),
         lambda: nn.ConvTranspose2d(4, 12, 3, (2, 3), (3, 0), (1, 2), groups=4),
         lambda: nn.Conv3d(4, 6, 2, 2, 1, groups=2),
+        lambda: nn.Conv1d(4, 6, 65, 2, 32, groups=2),
+        lambda: nn.ConvTranspose1d(66, 66, 3, 2, groups=66),
     ],
-    ids=["pointwise", "depthwise", "transposed", "grouped"],
+    ids=["pointwise", "depthwise", "transposed", "grouped", "long kernel", "many groups"],
 )
 def test_a_convolution_in_groups(make):
     layer = make()
-    x = torch.randn(2, 4, *[4] * len(layer.kernel_size))
+    x = torch.randn(2, layer.in_channels, *[4] * len(layer.kernel_size))
     assert_module_agrees(layer, x)
 
     def hooked(x):  # so that torch's backward pass is translated, and transposed for forward mode
@@ -60,6 +63,8 @@ def test_a_convolution_in_groups(make):
         return layer(x)
 
     assert_function_agrees(hooked, x, ("gradient", "jvp"))
+    error, _ = checkify.checkify(interop.translate(layer), checkify.all_checks)(jnp.asarray(x.numpy()))
+    assert error.get() is None
     x[0, 0] = torch.nan
     assert_close(interop.translate(layer)(x), layer(x))
 

@@ -287,6 +287,43 @@ def test_code_that_cannot_raise_needs_a_result_that_shows_a_failure(dtype):
     assert np.isnan(jax.export.export(jax.jit(both))(x, bad).call(x, bad)[1]).all()
 
 
+def test_no_mask_in_the_backward_pass_hides_a_failed_check():
+    losses = interop.translate(lambda w, label: (F.cross_entropy(w, label), w.argmax(), w * 1j))
+    step = jax.grad(lambda w, labels: jax.vmap(losses, (None, 0))(w, labels)[0].sum())
+    w, good, bad = jnp.arange(3.0), jnp.array([0, 2]), jnp.array([0, 7])
+    exported = jax.export.export(jax.jit(step))(w, good)
+    assert_close(exported.call(w, good), 2 * jax.nn.softmax(w) - jnp.array([1, 0, 1]))
+    assert np.isnan(exported.call(w, bad)).all()
+
+
+def test_an_infinite_derivative_stays_in_its_place_beside_a_check():
+    lookup, x, i = interop.translate(lambda x, i: x[i]), jnp.ones(2), jnp.array([1, 0])
+    seed = jnp.array([jnp.inf, 1])
+    assert jax.jit(lambda i: jax.vjp(lambda x: lookup(x, i), x)[1](seed)[0])(i).tolist() == [1, np.inf]
+    assert jax.jit(lambda i: jax.jvp(lambda x: lookup(x, i), (x,), (seed,))[1])(i).tolist() == [1, np.inf]
+
+
+def test_only_an_index_that_can_be_out_of_range_is_checked():
+    x = torch.tensor([[1.0, 5, 2], [4, 0, 3]])
+    for safe in (
+        lambda x: x[:, [2, -2, 0]] > 1,
+        lambda x: torch.zeros_like(x, dtype=torch.bool).scatter(1, x.topk(2).indices, True),
+        lambda x: x.gather(1, x.argmax(1)[:, None]) > 4,
+    ):
+        array = jnp.asarray(x.numpy())
+        assert jax.export.export(jax.jit(interop.translate(safe)))(array).call(array).tolist() == safe(x).tolist()
+    for unsafe in (
+        lambda x: x[:, torch.arange(4)],
+        lambda x: x[x.argmax(0) + 2],
+        lambda x: x[x.argsort(1)],
+        lambda x: x[x.flip(0).argmax()],
+        lambda x: x[x.long().max()],
+        lambda x: x[x.long().sort(0).values],
+    ):
+        with pytest.raises(IndexError, match="out of"):
+            interop.translate(unsafe)(x)
+
+
 def test_checkify_returns_the_first_failed_check_even_from_exported_code():
     lookup, x = interop.translate(lambda x, i: {"row": x[i]}["row"]), jnp.ones(3)
     is_set = interop.translate(lambda x, i: x[i] > 0)
