@@ -7,6 +7,8 @@ import torch
 import interop
 from tensor.nests.splitting import split
 
+XLA_ERRORS = jax.errors.JaxRuntimeError, ValueError  # which one depends on how the call was dispatched
+
 
 def assert_close(ours, theirs, tolerance=1e-4, name=""):
     """The absolute tolerance follows the largest element."""
