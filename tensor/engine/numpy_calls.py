@@ -188,7 +188,13 @@ def run_function(function: Any, types: Any, arguments: tuple, keywords: dict) ->
     """`__array_function__`, unless the Tensor came as `like=`."""
     if _is_ours(arguments, keywords):
         result = METHODS.numpy_function(function, arguments, keywords)
-        return result if function in _GIVE_ARRAYS else _with_scalars(result, arguments, keywords)
+    else:
+        result = _run_in_numpy(function, types, arguments, keywords)
+    return result if function in _GIVE_ARRAYS else _with_scalars(result, arguments, keywords)
+
+
+@cython.cfunc
+def _run_in_numpy(function: Any, types: Any, arguments: tuple, keywords: dict) -> Any:
     has_other_library: cython.bint = False
     for kind in types:
         has_other_library |= kind is not np.ndarray and not issubclass(kind, Arithmetic)
@@ -198,4 +204,4 @@ def run_function(function: Any, types: Any, arguments: tuple, keywords: dict) ->
         result = function._implementation(*arguments, **keywords)  # what NumPy runs for an object without the protocol
     if thread_state().recorders or current_trace() is not None:  # `vmap` refuses a write to any shared memory
         _guard_views(result, function, arguments)
-    return result if function in _GIVE_ARRAYS else _with_scalars(result, arguments, keywords)
+    return result

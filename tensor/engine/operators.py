@@ -201,7 +201,8 @@ def _is_operand(value: Any) -> cython.bint:
 @cython.cfunc
 def _update(name: str, x: Any, other: Any) -> Any:
     if _is_numpy_scalar(x):
-        return _scalar_like(_operate(name, x, other), x, 0) if _is_operand(other) else NotImplemented
+        # The result is a scalar beside any operand, which is why `other` has no say.
+        return _scalar_like(primitive_named(name).apply((x, other)), x, 0) if _is_operand(other) else NotImplemented
     return x if primitive_named(name).update(x, other) else METHODS.update(x, primitive_named(name), other)
 
 

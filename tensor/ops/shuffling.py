@@ -6,6 +6,7 @@ They swap by `x[i], x[j] = x[j], x[i]`. Rows are views, so the first write would
 import opcode
 import random
 import sys
+from types import FrameType
 
 from tensor.engine.array import Tensor
 from tensor.engine.families import newest_views
@@ -15,17 +16,21 @@ _SUBSCRIPT_ASSIGNMENT = opcode.opmap["STORE_SUBSCR"]
 
 def refuse_shuffle(x: Tensor, index: int, row: Tensor) -> None:
     """Before `x[index] = row`, where `row` is a view of `x`. A statement of that form in the user's code passes."""
-    views = newest_views(x, 2)
-    if len(views) < 2 or views[0] is not row or views[1] is None or _place_of(views[1]) != _place_of(x[index]):
+    if _is_users_assignment(sys._getframe().f_back):
         return
-    # Compiled code has no frames, neither NumPy's nor ours, so under NumPy's shuffle this frame is at a call.
-    frame = sys._getframe().f_back
-    is_written_out = frame is not None and frame.f_code.co_code[frame.f_lasti] == _SUBSCRIPT_ASSIGNMENT
-    if not is_written_out or (frame is not None and frame.f_globals is vars(random)):
+    views = newest_views(x, 2)
+    if len(views) == 2 and views[0] is row and views[1] is not None and _place_of(views[1]) == _place_of(x[index]):
         raise TypeError(
             "shuffle would lose rows of a Tensor, since it swaps them through views; "
             "write x = x[np.random.permutation(len(x))], or use tensor.random.permutation"
         )
+
+
+def _is_users_assignment(frame: FrameType | None) -> bool:
+    """Compiled code has no frames, neither NumPy's nor ours, so under NumPy's shuffle the frame is at a call."""
+    if frame is None or frame.f_globals is vars(random):
+        return False
+    return frame.f_code.co_code[frame.f_lasti] == _SUBSCRIPT_ASSIGNMENT
 
 
 def _place_of(view: Tensor) -> tuple:

@@ -11,7 +11,6 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.experimental import checkify
 from jax.experimental.buffer_callback import buffer_callback
 from jax.extend.core import Primitive, primitives
 from jax.interpreters import mlir, partial_eval
@@ -89,6 +88,7 @@ def _hoists() -> bool:
 
 def replace_under_checkify(primitive: Primitive, function: Callable[..., Any]) -> None:
     """Makes `checkify` run a function in place of the primitive. If JAX has no such table, the primitive stays."""
+    from jax.experimental import checkify  # the bridges need not wait for its import
 
     def rule(*arguments: Any, **params: Any) -> tuple[Any, Any]:
         # JAX 0.12 passes a context first.

@@ -77,14 +77,19 @@ def _push_forward(primals: Any, tangents: Any) -> tuple[list[Array], list[Any]]:
     has_passed = primals[2]
     totals = [x.real.astype(jnp.float32).sum() for x in tangents[1] if not isinstance(x, SymbolicZero)]
 
-    def spoilt(output: Array, tangent: Array) -> Array:
+    @functools.cache
+    def term_for(axes: frozenset[Any]) -> Array | None:
         # Under `shard_map`, an input that varies over more axes than an output is no part of it.
-        terms = [total for total in totals if axes_of([total]) <= axes_of([output])]
-        if not terms or isinstance(tangent, SymbolicZero):
-            return tangent
+        parts = [total for total in totals if axes_of([total]) <= axes]
+        if not parts:
+            return None
         # Both choices are needed, so that no infinity meets a zero in either mode.
         factor = jnp.where(has_passed, 0, jnp.float32(jnp.nan))
-        return tangent + jnp.where(has_passed, 0, functools.reduce(jnp.add, terms) * factor).astype(tangent.dtype)
+        return jnp.where(has_passed, 0, functools.reduce(jnp.add, parts) * factor)
+
+    def spoilt(output: Array, tangent: Array) -> Array:
+        term = None if isinstance(tangent, SymbolicZero) else term_for(axes_of([output]))
+        return tangent if term is None else tangent + term.astype(tangent.dtype)
 
     return _with_spoilt_gradients(*primals), list(map(spoilt, primals[0], tangents[0]))
 

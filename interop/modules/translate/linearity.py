@@ -30,9 +30,13 @@ _MULTIPLICATIVE = {
     "triangular_solve": (1,),
 }
 # The parameter that has each one's body.
-_CALLS = dict.fromkeys(["jit", "in_64_bits", "remat2"], "jaxpr") | dict.fromkeys(
-    ["custom_jvp_call", "closed_call"], "call_jaxpr"
-)
+_CALLS = {
+    "jit": "jaxpr",
+    "in_64_bits": "jaxpr",
+    "remat2": "jaxpr",
+    "custom_jvp_call": "call_jaxpr",
+    "closed_call": "call_jaxpr",
+}
 
 
 def is_linear(traced: Any, are_cotangents: Sequence[bool]) -> bool:
