@@ -1,5 +1,6 @@
 """The elementwise chapter. Each function is one primitive, named as the standard names it."""
 
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -102,6 +103,15 @@ def _unary(name: str, meaning: str, operands: OperandRule = FLOATING) -> Callabl
     return _named(function, name, meaning)
 
 
+def _divide(xp: Any, x1: Any, x2: Any) -> Any:
+    quotient = xp.divide(x1, x2)
+    if library_of(xp) != "jax" or not xp.isdtype(quotient.dtype, "real floating"):
+        return quotient
+    # This rounds nothing, and stops XLA from making `a / (b * c)` of `a / b / c`, since that product can overflow.
+    limits = xp.finfo(quotient.dtype)
+    return sys.modules["jax"].lax.reduce_precision(quotient, limits.nexp, limits.nmant)
+
+
 def _floor_divide(xp: Any, x1: Any, x2: Any) -> Any:
     quotient = xp.floor_divide(x1, x2)
     if library_of(xp) == "jax" and xp.isdtype(quotient.dtype, "integral"):  # XLA's integers divide by zero to -1
@@ -176,7 +186,7 @@ bitwise_or = _binary("bitwise_or", "`x1 | x2`")
 bitwise_right_shift = _binary("bitwise_right_shift", "`x1 >> x2`")
 bitwise_xor = _binary("bitwise_xor", "`x1 ^ x2`")
 copysign = _binary("copysign", "The magnitude of `x1` with the sign of `x2`", FLOATING)
-divide = _binary("divide", "`x1 / x2`", FLOATING)
+divide = _binary("divide", "`x1 / x2`", FLOATING, _divide)
 floor_divide = _binary("floor_divide", "`x1 // x2`", kernel=_floor_divide)
 hypot = _binary("hypot", "`sqrt(x1**2 + x2**2)`, without overflow", FLOATING)
 logaddexp = _binary("logaddexp", "`log(exp(x1) + exp(x2))`, without overflow", FLOATING)

@@ -171,3 +171,10 @@ def test_scipys_array_api_mode_differentiates():
 )
 def test_the_series_for_the_derivative_of_digamma_keeps_all_digits(x):
     np.testing.assert_allclose(special.polygamma(1, x), scipy.special.polygamma(1, x), rtol=2e-15)
+
+
+@each_backend
+def test_the_curvature_of_an_entropy_where_a_square_would_overflow(backend):
+    x = np.array([1e-30, 0.5, 1e20], np.float32)
+    slope = autodiff.grad(lambda x: special.entr(x).sum())
+    assert_close(backend(autodiff.grad(lambda x: slope(x).sum()))(x), -1 / x, np.float32, "entr")
