@@ -293,7 +293,7 @@ def _copied(arguments: tuple) -> Any:
 
 
 def _copy(x: Tensor) -> Tensor:
-    return ASTYPE(x, x.dtype)
+    return x.astype(x.dtype)
 
 
 def _is_tensor(leaf: Any) -> bool:
@@ -335,6 +335,8 @@ def _record_call(
             check = functools.partial(_keeps_off_tape_values, name, function, kept, keywords, gradient_function)
             call.depends_on_hidden_inputs = functools.cache(check)
     outputs = call.record(inputs, outputs)
+    for output, x in zip(outputs, results, strict=True):
+        output._is_scalar = x._is_scalar
     call.output_keys = [output._key for output in outputs]
     return result_layout.fill(outputs), call
 

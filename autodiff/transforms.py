@@ -14,7 +14,7 @@ from tensor.engine.array import Tensor
 from tensor.engine.dispatch import as_values
 from tensor.engine.promotion import is_floating
 from tensor.engine.recording import note_values_taken, seen_only_by
-from tensor.nests.splitting import map_leaves
+from tensor.nests.splitting import is_scalar, map_leaves
 from tensor.nests.walk import flatten, is_array
 from tensor.ops.data_types import ASTYPE
 from tensor.ops.manipulation import RESHAPE
@@ -33,6 +33,8 @@ def _as_variables(nest: Any) -> Any:
 
 def _view_of(leaf: Any) -> Tensor:
     x = as_values(leaf)
+    if x._is_scalar or is_scalar(leaf):
+        return x[()]
     return RESHAPE(x, x.shape)
 
 

@@ -7,7 +7,6 @@ import os
 
 from tensor import pickling
 from tensor.display.text import format_tensor
-from tensor.engine import storage
 from tensor.engine.array import Tensor
 from tensor.engine.slots import METHODS, Methods
 from tensor.fastpaths import table
@@ -41,7 +40,6 @@ METHODS.getitem = indexing.getitem
 METHODS.assign = writes.assign
 METHODS.update = writes.update
 METHODS.copy_as_view = writes.copy_as_view
-METHODS.is_weak = storage.is_weak
 METHODS.stacked = creation.stacked
 METHODS.converted_by_ops = creation.converted_by_ops
 METHODS.reduce = pickling.reduce_view

@@ -63,7 +63,7 @@ class Specialization:
                 self.compiled = CompiledFunction(self._call_flat, specs, device, self._require_unchanged, cache)
             seen = self.compiled.traced.addresses_seen
             guards.allow_other_values({place for place, x in guarded.items() if x.address not in seen})
-        self._results = self._last_traced_results
+        self._results, self._scalar_places = self._last_traced_results
         return outer
 
     def match(self, statics: list[Any]) -> tuple[Self, list[Any]] | None:
@@ -81,9 +81,12 @@ class Specialization:
 
     def run(self, inputs: list[Tensor], statics: list[Any]) -> Any:
         try:
-            return self._results.fill(self.compiled.run(inputs, statics))
+            results = self.compiled.run(inputs, statics)
         finally:
             self._has_run = True
+        for place in self._scalar_places:
+            results[place]._is_scalar = True
+        return self._results.fill(results)
 
     @property
     def _statics(self) -> list[Any]:
@@ -99,8 +102,10 @@ class Specialization:
                 raise RuntimeError("a Tensor that a jitted function read was replaced before this derivative of it")
             current_trace().substitute(x, value)
         args, kwargs = self._arguments.with_statics(self._static_positions, self._statics).fill(values[:input_count])
-        results, self._last_traced_results = split(self._function(*args, **kwargs))
-        return list(map(as_tensor, results))
+        arrays, layout = split(self._function(*args, **kwargs))
+        results = list(map(as_tensor, arrays))
+        self._last_traced_results = layout, [place for place, x in enumerate(results) if x._is_scalar]
+        return results
 
     def _traces_alike(self) -> bool:
         compiled = self.compiled

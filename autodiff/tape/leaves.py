@@ -164,6 +164,7 @@ def unshared(derivatives: list, primals: list, zeros: cython.bint, held: list) -
             if memory in taken or not is_shareable(derivative):
                 derivative = ASTYPE(derivative, derivative.dtype)
             taken.add(memory)
+            cython.cast(Tensor, derivative)._is_scalar = False  # whichever op made it, `gradient *= 2` changes it
         elif zeros and type(primal) is Tensor:
             derivative = FULL_LIKE(primal, primal.shape, 0, primal.dtype)
         results.append(derivative)

@@ -14,8 +14,8 @@ from cython.cimports.tensor.core.dtypes import dtype_from_numpy
 from cython.cimports.tensor.core.view import TRACED
 from cython.cimports.tensor.engine.axes import as_shape, is_basic_index
 from cython.cimports.tensor.engine.kinds import COMPLEX, REAL, kind_of
-from cython.cimports.tensor.engine.numpy_calls import run_function, run_ufunc
-from cython.cimports.tensor.engine.operators import primitive_named
+from cython.cimports.tensor.engine.numpy_calls import as_numpy_gives, run_function, run_in_ops, run_ufunc
+from cython.cimports.tensor.engine.operators import primitive_named, scalar_if_0d
 from cython.cimports.tensor.engine.recording import current_trace, is_recorded
 from cython.cimports.tensor.exchange.conversion import convert_array
 from cython.cimports.tensor.exchange.frameworks.registry import framework_named
@@ -65,9 +65,7 @@ class Tensor(Arithmetic):
         return run_ufunc(ufunc, method, inputs, keywords)
 
     def __array_function__(self, function: Any, types: Any, arguments: tuple, keywords: dict) -> Any:
-        if hasattr(function, "_implementation"):
-            return run_function(function, types, arguments, keywords)
-        return METHODS.numpy_function(function, arguments, keywords)  # it was called with `like=self`
+        return run_function(function, types, arguments, keywords)
 
     @classmethod
     def __torch_function__(cls, function: Any, _types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -82,14 +80,14 @@ class Tensor(Arithmetic):
         """This array on `device`: itself if it is there already, and otherwise a copy."""
         if stream is not None:
             raise ValueError("to_device takes no stream: the copy is ordered on the current one")
-        return METHODS.to_device(self, device)
+        return _like(self, METHODS.to_device(self, device))
 
     @property
     def T(self) -> Tensor:
         """The transpose of a matrix. As in NumPy, that of a vector or a scalar is a view of it as it is."""
         if self.dl.ndim > 2:
             raise ValueError(f".T takes at most 2 dimensions, not {self.dl.ndim}; use .mT, or .transpose() for NumPy's")
-        return primitive_named("permute_dims").apply((self, (1, 0)[2 - self.dl.ndim :]))
+        return self if self._is_scalar else primitive_named("permute_dims").apply((self, (1, 0)[2 - self.dl.ndim :]))
 
     @property
     def mT(self) -> Tensor:
@@ -103,32 +101,34 @@ class Tensor(Arithmetic):
     @property
     def real(self) -> Tensor:
         """The real part: the Tensor itself unless it is complex, and then read-only."""
-        return self if kind_of(self.element_type) != COMPLEX else METHODS.copy_as_view(self, primitive_named("real"))
+        if kind_of(self.element_type) != COMPLEX:
+            return self
+        return _like(self, METHODS.copy_as_view(self, primitive_named("real")))
 
     @property
     def imag(self) -> Tensor:
         """The imaginary part, which is read-only."""
-        return METHODS.numpy_function(np.imag, (self,), {})
+        return run_in_ops(np.imag, (self,), {})
 
     def reshape(self, *shape: Any, order: str = "C", copy: bool | None = None) -> Tensor:
         """`tensor.reshape`, with the shape as one tuple or as separate integers."""
         if len(shape) == 1 and type(shape[0]) is not int:
             shape = as_shape(shape[0])
         if order != "C":
-            return METHODS.numpy_function(np.reshape, (self, shape, order), {"copy": copy})
+            return run_in_ops(np.reshape, (self, shape, order), {"copy": copy})
         if copy is None:
-            return primitive_named("reshape").apply((self, as_shape(shape)))
-        return METHODS.reshape(self, shape, copy=copy)
+            return _like(self, primitive_named("reshape").apply((self, as_shape(shape))))
+        return _like(self, METHODS.reshape(self, shape, copy=copy))
 
     def astype(self, dtype: Any, /, *, copy: bool = True) -> Tensor:
         """`tensor.astype`."""
-        return METHODS.astype(self, dtype, copy=copy)
+        return _like(self, METHODS.astype(self, dtype, copy=copy))
 
     def sum(self, axis: Any = None, dtype: Any = None, out: Any = None, keepdims: Any = False, **others: Any) -> Tensor:
         """`numpy.sum`, in Tensors."""
         if others or out is not None:
             return _in_numpys_way(np.sum, (self, axis, dtype, out), keepdims, others)
-        return METHODS.sum(self, axis=axis, dtype=dtype, keepdims=keepdims)
+        return scalar_if_0d(METHODS.sum(self, axis=axis, dtype=dtype, keepdims=keepdims))
 
     def mean(
         self, axis: Any = None, dtype: Any = None, out: Any = None, keepdims: Any = False, **others: Any
@@ -136,35 +136,37 @@ class Tensor(Arithmetic):
         """`numpy.mean`, in Tensors."""
         if others or out is not None:
             return _in_numpys_way(np.mean, (self, axis, dtype, out), keepdims, others)
-        return METHODS.mean(self if dtype is None else self.astype(dtype), axis=axis, keepdims=keepdims)
+        return scalar_if_0d(METHODS.mean(self if dtype is None else self.astype(dtype), axis=axis, keepdims=keepdims))
 
     def max(self, axis: Any = None, out: Any = None, keepdims: Any = False, **others: Any) -> Tensor:
         """`numpy.max`, in Tensors."""
         if others or out is not None:
             return _in_numpys_way(np.max, (self, axis, out), keepdims, others)
-        return METHODS.max(self, axis=axis, keepdims=keepdims)
+        return scalar_if_0d(METHODS.max(self, axis=axis, keepdims=keepdims))
 
     def min(self, axis: Any = None, out: Any = None, keepdims: Any = False, **others: Any) -> Tensor:
         """`numpy.min`, in Tensors."""
         if others or out is not None:
             return _in_numpys_way(np.min, (self, axis, out), keepdims, others)
-        return METHODS.min(self, axis=axis, keepdims=keepdims)
+        return scalar_if_0d(METHODS.min(self, axis=axis, keepdims=keepdims))
 
     def copy(self, order: str = "C") -> Tensor:
         """A copy that passes gradients on, row-major unless `order` says otherwise."""
-        return METHODS.numpy_function(np.copy, (self, order), {})
+        return _like(self, METHODS.numpy_function(np.copy, (self, order), {}))
 
     def flatten(self, order: str = "C") -> Tensor:
         """A copy of the elements as a vector."""
-        return self.reshape(-1, order=order, copy=True)
+        if order == "C":
+            return self.reshape(-1, copy=True)
+        return run_in_ops(np.ravel, (self, order), {}).copy()
 
     def transpose(self, *axes: Any) -> Tensor:
         """A view with the axes in the given order, as one tuple or as separate integers, or else in reverse."""
-        return METHODS.numpy_function(np.transpose, (self, axes[0] if len(axes) == 1 else axes or None), {})
+        return run_in_ops(np.transpose, (self, axes[0] if len(axes) == 1 else axes or None), {})
 
     def conj(self) -> Tensor:
         """The complex conjugate: the Tensor itself unless it is complex."""
-        return self if kind_of(self.element_type) != COMPLEX else primitive_named("conj").apply((self,))
+        return self if kind_of(self.element_type) != COMPLEX else scalar_if_0d(primitive_named("conj").apply((self,)))
 
     conjugate = conj
     all = numpy_method(np.all)
@@ -229,9 +231,9 @@ class Tensor(Arithmetic):
 
     def __copy__(self) -> Tensor:
         if self.flags & TRACED or self._key is not None or current_trace() is not None:
-            return primitive_named("astype").apply((self, self.element_type))
+            return _like(self, primitive_named("astype").apply((self, self.element_type)))
         ours = framework_named("tensor")
-        return convert_array(self, ours, ours, make_request(None, None, True, False))
+        return _like(self, convert_array(self, ours, ours, make_request(None, None, True, False)))
 
     def __deepcopy__(self, _memo: Any) -> Tensor:
         return self.__copy__()
@@ -274,13 +276,17 @@ class Tensor(Arithmetic):
         return map(self.__getitem__, range(len(self)))
 
     def __getitem__(self, index: Any) -> Tensor:
+        part: Tensor
         if is_basic_index(index):
-            return primitive_named("slice").apply((self, index))
-        if type(index) is Tensor and kind_of(cython.cast(Tensor, index).element_type) < REAL:
-            return primitive_named("gather").apply((self, index, ONE_ARRAY))
-        if isinstance(index, np.integer):
-            return primitive_named("slice").apply((self, int(index)))
-        return METHODS.getitem(self, index)
+            part = primitive_named("slice").apply((self, index))
+        elif type(index) is Tensor and kind_of(cython.cast(Tensor, index).element_type) < REAL:
+            part = primitive_named("gather").apply((self, index, ONE_ARRAY))
+        elif isinstance(index, np.integer):
+            part = primitive_named("slice").apply((self, int(index)))
+        else:
+            part = METHODS.getitem(self, index)
+        is_element: cython.bint = not part.dl.ndim and not _has_ellipsis(index)
+        return as_numpy_gives(part, is_element, (), None) if is_element or self._is_scalar else part
 
     def __setitem__(self, index: Any, values: Any) -> None:
         METHODS.assign(self, index, values)
@@ -313,7 +319,18 @@ def convert_values(x: Tensor, dtype: Any = None, device: Any = None, copy: Any =
 @cython.cfunc
 def _in_numpys_way(function: Any, arguments: tuple, keepdims: Any, others: dict) -> Any:
     """A reduction that has arguments which only NumPy's takes. `np.sum(x)` calls `x.sum(out=None)`."""
-    return METHODS.numpy_function(function, arguments, {"keepdims": keepdims, **others})
+    return run_in_ops(function, arguments, {"keepdims": keepdims, **others})
+
+
+@cython.cfunc
+def _like(x: Tensor, result: Any) -> Any:
+    """The result of a method that gives a scalar for a scalar, and an array for an array."""
+    return as_numpy_gives(result, True, (), None) if x._is_scalar else result
+
+
+@cython.cfunc
+def _has_ellipsis(index: Any) -> cython.bint:
+    return index is Ellipsis or (isinstance(index, tuple) and any([part is Ellipsis for part in index]))
 
 
 @cython.cfunc

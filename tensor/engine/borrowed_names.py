@@ -5,7 +5,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from tensor.engine.slots import METHODS
+from tensor.engine.numpy_calls import run_in_ops
 
 _TAKE_A_GRADIENT = "use autodiff.grad(f), or watch it with an autodiff.GradientTape"
 _FOR_ATTRIBUTES = {
@@ -48,7 +48,7 @@ def numpy_method(function: Any) -> Callable[..., Any]:
     """The method that, as an ndarray's does, calls NumPy's function of the same name. It returns Tensors."""
 
     def method(self: Any, /, *arguments: Any, **keywords: Any) -> Any:
-        return METHODS.numpy_function(function, (self, *arguments), keywords)
+        return run_in_ops(function, (self, *arguments), keywords)
 
     method.__name__, method.__qualname__ = function.__name__, f"Tensor.{function.__name__}"
     method.__doc__ = f"`numpy.{function.__name__}`, in Tensors."

@@ -211,7 +211,10 @@ class Primitive(Operator):
     @cython.cfunc
     def run_composed(self, arguments: tuple, count: cython.Py_ssize_t) -> Any:
         with seen_only_by():
-            return _call(self.kernel, PySequence_Fast_ITEMS(arguments), count, self.parameter_names)
+            result = _call(self.kernel, PySequence_Fast_ITEMS(arguments), count, self.parameter_names)
+        if type(result) is Tensor:  # a primitive gives arrays, even if its last step was an operator
+            cython.cast(Tensor, result)._is_scalar = False
+        return result
 
     @cython.cfunc
     def run_in_numpy(self, kernel: Any, arguments: tuple, dtype: DType | None) -> Any:

@@ -13,13 +13,13 @@ from cython.cimports import numpy as cnp
 from cython.cimports.tensor.core.abi import MAX_RANK
 from cython.cimports.tensor.core.dtypes import dtype_from_numpy
 from cython.cimports.tensor.core.view import TRACED
-from cython.cimports.tensor.engine.operators import primitive_named
+from cython.cimports.tensor.engine.operators import operate, primitive_named, scalar_if_0d
 from cython.cimports.tensor.engine.recording import current_trace, thread_state
 
 from tensor.core.dtypes import DTYPES, DType
 from tensor.core.view import View
 from tensor.engine.dependents import add_dependent
-from tensor.engine.operators import Arithmetic, mark_as_numpy_scalar, run_operator
+from tensor.engine.operators import Arithmetic
 from tensor.engine.recording import would_lose_gradient
 from tensor.engine.slots import METHODS
 
@@ -59,14 +59,16 @@ _GET_NDARRAYS = cython.declare(
         squeeze std swapaxes take tile transpose var copyto fill_diagonal place put putmask"""
     ),
 )
-# From these NumPy's result is an array even if it has no axes. From the others it is then a scalar.
+# A result of NumPy's that has no axes is a scalar. But that of the first of these is an array, and that of the second
+# is what their operand was.
 _GIVE_ARRAYS = cython.declare(
     dict,
     _by_name(
-        """astype block broadcast_arrays broadcast_to copy cov empty_like expand_dims full_like moveaxis ones_like pad
-        reshape resize roll select squeeze tensordot tile transpose where zeros_like"""
+        """block broadcast_arrays broadcast_to copy cov empty_like expand_dims full_like ones_like pad resize roll
+        select tensordot tile where zeros_like"""
     ),
 )
+_KEEP_SCALARS = cython.declare(dict, _by_name("astype imag moveaxis real reshape squeeze transpose"))
 
 
 @cython.ccall
@@ -132,17 +134,39 @@ def _call_on_ndarrays(function: Any, arguments: tuple, keywords: dict) -> Any:
 
 
 @cython.cfunc
-def _with_scalars(result: Any, arguments: tuple, keywords: dict) -> Any:
-    """`result`, in which a new Tensor with no axes acts as the scalar that NumPy would give."""
+def as_numpy_gives(result: Any, gives_scalars: cython.bint, arguments: tuple, keywords: dict | None) -> Any:
+    """The result of a call, as a scalar or as an array. No array shares memory with a scalar, which must not change."""
     if isinstance(result, tuple):
-        for part in result:
-            _with_scalars(part, arguments, keywords)
-    elif isinstance(result, Arithmetic) and not cython.cast(View, result).dl.ndim:
-        for given in (*arguments, *keywords.values(), *(keywords.get("out") or ())) if keywords else arguments:
-            if given is result:
-                return result
-        mark_as_numpy_scalar(result)
-    return result
+        parts = [as_numpy_gives(part, gives_scalars, arguments, keywords) for part in result]
+        return result._make(parts) if hasattr(result, "_make") else tuple(parts)
+    if not isinstance(result, Arithmetic):
+        return result
+    x: Arithmetic = result
+    base = cython.cast(object, result)._base
+    if x.dl.ndim or not gives_scalars:
+        return _copy(x) if x._is_scalar or _is_scalar(base) else x
+    if x._is_scalar or (keywords and _is_among(x, (keywords.get("out"),))):
+        return x
+    # NumPy's scalar is a copy of the element.
+    return scalar_if_0d(_copy(x) if base is not None or _is_among(x, arguments) else x)
+
+
+@cython.cfunc
+def _is_among(x: Any, values: tuple) -> cython.bint:
+    for value in values:  # noqa: SIM110 (a generator would cost more than the loop)
+        if value is x or (type(value) is tuple and _is_among(x, value)):
+            return True
+    return False
+
+
+@cython.cfunc
+def _is_scalar(x: Any) -> cython.bint:
+    return isinstance(x, Arithmetic) and cython.cast(Arithmetic, x)._is_scalar
+
+
+@cython.cfunc
+def _copy(x: Arithmetic) -> Any:
+    return primitive_named("astype").apply((x, x.element_type))
 
 
 def _refuse_if_followed(x: Any, name: str, _view: Any) -> None:
@@ -175,22 +199,32 @@ def run_ufunc(ufunc: Any, method: str, inputs: tuple, keywords: dict) -> Any:
     """`__array_ufunc__`. `ndarray * tensor` and the like come this way too, and are our operators on any Tensor."""
     is_plain_call: cython.bint = not keywords and method == "__call__"
     if is_plain_call and isinstance(inputs[0], (np.ndarray, np.generic)) and ufunc in _OPERATORS:
-        return run_operator(_OPERATORS[ufunc], inputs[0], inputs[1])
+        return operate(_OPERATORS[ufunc], inputs[0], inputs[1])
     if not _is_ours(inputs, keywords):
         return _call_on_ndarrays(getattr(ufunc, method), inputs, keywords)
     if is_plain_call and ufunc in _PRIMITIVES and _are_floats_of_one_dtype(inputs):
-        return _with_scalars(primitive_named(_PRIMITIVES[ufunc]).apply(inputs), inputs, keywords)
-    return _with_scalars(METHODS.numpy_ufunc(ufunc, method, inputs, keywords), inputs, keywords)
+        return scalar_if_0d(primitive_named(_PRIMITIVES[ufunc]).apply(inputs))
+    return as_numpy_gives(METHODS.numpy_ufunc(ufunc, method, inputs, keywords), True, inputs, keywords)
 
 
 @cython.cfunc
 def run_function(function: Any, types: Any, arguments: tuple, keywords: dict) -> Any:
-    """`__array_function__`, unless the Tensor came as `like=`."""
+    """`__array_function__`."""
+    if not hasattr(function, "_implementation"):  # the Tensor came as `like=`
+        return as_numpy_gives(METHODS.numpy_function(function, arguments, keywords), False, arguments, keywords)
     if _is_ours(arguments, keywords):
-        result = METHODS.numpy_function(function, arguments, keywords)
+        return run_in_ops(function, arguments, keywords)
+    return _run_in_numpy(function, types, arguments, keywords)
+
+
+@cython.ccall
+def run_in_ops(function: Any, arguments: tuple, keywords: dict) -> Any:
+    """A function of NumPy's, with Tensors for results."""
+    if function in _KEEP_SCALARS:
+        gives_scalars = len(arguments) > 0 and _is_scalar(arguments[0])
     else:
-        result = _run_in_numpy(function, types, arguments, keywords)
-    return result if function in _GIVE_ARRAYS else _with_scalars(result, arguments, keywords)
+        gives_scalars = function not in _GIVE_ARRAYS
+    return as_numpy_gives(METHODS.numpy_function(function, arguments, keywords), gives_scalars, arguments, keywords)
 
 
 @cython.cfunc

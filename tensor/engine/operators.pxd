@@ -7,7 +7,9 @@ cdef class Operator:
 
 
 cdef class Arithmetic(Producer):
-    pass
+    cdef public bint _is_scalar
 
 
 cdef Operator primitive_named(str name)
+cdef object operate(str name, object left, object right)
+cdef object scalar_if_0d(Arithmetic result)

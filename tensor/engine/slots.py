@@ -19,7 +19,6 @@ class Methods:
     assign: Callable[..., Any]
     update: Callable[..., Any]  # `x += other` and the like
     copy_as_view: Callable[..., Any]  # a copy that stands for one of NumPy's views
-    is_weak: Callable[..., bool]
     stacked: Callable[..., Any]  # a Tensor from lists that hold Tensors
     converted_by_ops: Callable[..., Any]  # a copy or a cast that recorders and traces can follow
     numpy_function: Callable[..., Any]  # runs a function of NumPy's in our ops

@@ -125,6 +125,7 @@ def traced_tensor(tracer: Any, device: Device | None = None, readonly: bool = Fa
     x.element_type = dtype
     x.flags = TRACED | (READ_ONLY if readonly else 0) | (WEAK if weak else 0)
     x.array = tracer
+    x._is_scalar = weak
     return x
 
 

@@ -87,7 +87,7 @@ def asarray(obj: Any, /, *, dtype: Any = None, device: Any = None, copy: bool | 
     """`obj` as a Tensor, on the same memory wherever that is sound. A gradient passes through it.
 
     `copy=False` raises CopyRequiredError instead of copying. A cast may round, but raises BufferError if a value would
-    not fit; `astype` casts without that check.
+    not fit; `astype` casts without that check. A scalar, such as `x[0]`, is copied into an array with no axes.
 
     >>> import numpy as np, tensor as xp
     >>> source = np.zeros(2)
@@ -97,7 +97,9 @@ def asarray(obj: Any, /, *, dtype: Any = None, device: Any = None, copy: bool | 
     [5.0, 0.0]
     """
     if type(obj) is Tensor:
-        if dtype is None and device is None and copy is None and not storage.is_weak(obj):
+        if copy is None and obj._is_scalar:
+            copy = True
+        elif dtype is None and device is None and copy is None:
             return obj
         if obj._key is not None or storage.is_traced(obj) or storage.is_on_producer(obj) or current_trace() is not None:
             return converted_by_ops(obj, dtype, device, copy)

@@ -15,7 +15,7 @@ from tensor.engine.storage import is_on_producer, is_traced
 from tensor.ops.data_types import astype, to_device
 from tensor.ops.elementwise import exp, log, logaddexp, sqrt
 from tensor.ops.manipulation import RESHAPE
-from tensor.ops.operands import Axis, cast, in_working_precision, real_tensor, rounded_like
+from tensor.ops.operands import Axis, cast, in_working_precision, not_scalar, real_tensor, rounded_like
 from tensor.ops.random import as_key, as_probability, uniform
 from tensor.ops.searching import WHERE
 from tensor.ops.statistical import MAX, SUM
@@ -233,7 +233,7 @@ def layer_norm(x: Any, /, weight: Any = None, bias: Any = None, *, axis: Axis = 
         result = result * weight
     if bias is not None:
         result = result + bias
-    return result if wide is x.dtype else astype(result, x.dtype)
+    return not_scalar(result) if wide is x.dtype else astype(result, x.dtype)
 
 
 def _loss_of_counted(scores: Tensor, labels: Tensor, ignore_index: Any, reduction: str) -> Tensor:
@@ -267,4 +267,4 @@ def cross_entropy(logits: Any, labels: Any, /, *, reduction: str = "mean", ignor
         loss = -PICK(scores, labels)
     else:
         loss = TOTAL_PICKED(scores, labels, -labels.size if reduction == "mean" else -1)
-    return loss if wide is logits.dtype else astype(loss, logits.dtype)
+    return not_scalar(loss) if wide is logits.dtype else astype(loss, logits.dtype)

@@ -45,7 +45,13 @@ def in_working_precision(x: Tensor) -> Tensor:
 def rounded_like(result: Tensor, x: Tensor) -> Tensor:
     """Undoes `in_working_precision(x)` on a result of the same kind as `x`."""
     dtype = x.dtype
-    return result if result.dtype is dtype or result.dtype.kind != dtype.kind else ASTYPE(result, dtype)
+    return not_scalar(result) if result.dtype is dtype or result.dtype.kind != dtype.kind else ASTYPE(result, dtype)
+
+
+def not_scalar(result: Tensor) -> Tensor:
+    """A function's new result as an array, which `+=` changes, although an operator may have made it a scalar."""
+    result._is_scalar = False
+    return result
 
 
 def integer_array(x: Tensor, integers: Any) -> Tensor:

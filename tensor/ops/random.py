@@ -18,7 +18,7 @@ from tensor.ops.data_types import finfo, iinfo, to_device
 from tensor.ops.elementwise import isfinite, log, nextafter, sqrt, tan
 from tensor.ops.indexing import TAKE
 from tensor.ops.manipulation import CONCAT, RESHAPE, STACK, broadcast_shapes
-from tensor.ops.operands import Shape, cast, real_tensor, require_countable
+from tensor.ops.operands import Shape, cast, not_scalar, real_tensor, require_countable
 from tensor.ops.philox import LOW_HALF, RANDOM_BITS, high_half, high_product
 from tensor.ops.searching import WHERE
 from tensor.ops.sorting import ARGSORT
@@ -119,7 +119,7 @@ def uniform(key: Any, /, shape: Shape | None = None, dtype: Any = None, low: Any
     key, dtype, low, high = as_key(key), _float_dtype(dtype), _number_or_tensor(low), _number_or_tensor(high)
     unit = _unit_interval(key, _shape_for(shape, low, high), dtype)
     if not isinstance(low, Tensor) and not isinstance(high, Tensor) and (low, high) == (0, 1):
-        return cast(unit, dtype)
+        return not_scalar(cast(unit, dtype))
     low, high = (cast(cast(_beside(key, bound), dtype), unit.dtype) for bound in (low, high))
     width = high - low
     width = CHECKED(width, (width >= 0) & isfinite(width), f"uniform needs low <= high, and a width that fits {dtype}")
@@ -158,7 +158,7 @@ def normal(key: Any, /, shape: Shape = (), dtype: Any = None) -> Tensor:
 def bernoulli(key: Any, /, p: Any = 0.5, shape: Shape | None = None) -> Tensor:
     """Bools that are true with probability `p`. By default they have the shape of `p`."""
     key, p = as_key(key), as_probability("p", p, shape)
-    return _unit_interval(key, _shape_for(shape, p), FLOAT64) < p
+    return not_scalar(_unit_interval(key, _shape_for(shape, p), FLOAT64) < p)
 
 
 def _integer_bound(value: Any, offset: int, dtype: DType) -> Any:
@@ -191,7 +191,7 @@ def integers(key: Any, /, low: Any, high: Any = None, shape: Shape | None = None
     shape = _shape_for(shape, first, last)
     flip = _SIGN_BIT if dtype is _UINT64 else 0  # orders unsigned words as signed ones
     span = _required(_wrapped(last - first + 1), (first ^ flip) <= (last ^ flip), "integers needs low < high")
-    return cast(_below(key, span, shape) + first, dtype)
+    return not_scalar(cast(_below(key, span, shape) + first, dtype))
 
 
 def _below(key: Tensor, span: Any, shape: tuple[int, ...]) -> Tensor:

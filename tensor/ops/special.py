@@ -15,7 +15,7 @@ from tensor.ops.creation import FULL_LIKE
 from tensor.ops.data_types import result_type
 from tensor.ops.elementwise import floor, isfinite, isnan, log, log1p
 from tensor.ops.nn import SIGMOID, SOFTPLUS
-from tensor.ops.operands import cast, in_working_precision, real_tensor, rounded_like
+from tensor.ops.operands import cast, in_working_precision, not_scalar, real_tensor, rounded_like
 from tensor.ops.searching import WHERE
 
 __all__ = [
@@ -244,7 +244,7 @@ def _times_logarithm(x: Any, y: Any, logarithm: Callable[[Tensor], Tensor], pole
     model, wide = x if isinstance(x, Tensor) else y, widened(dtype)
     x, y = (cast(each, wide) if isinstance(each, Tensor) else FULL_LIKE(model, (), each, wide) for each in (x, y))
     is_kept = (isfinite(y) & (y != pole if is_complex(dtype) else y > pole)) | isnan(y)
-    return cast(x * logarithm(WHERE(is_kept | (x != 0), y, pole + 1)), dtype)
+    return not_scalar(cast(x * logarithm(WHERE(is_kept | (x != 0), y, pole + 1)), dtype))
 
 
 def xlogy(x: Any, y: Any, /) -> Tensor:

@@ -1,5 +1,8 @@
 """Which names see a write, in NumPy code under each transform."""
 
+import contextlib
+import copy
+
 import numpy as np
 import pytest
 
@@ -18,6 +21,32 @@ def running_totals(x, rate=0.5):
     largest = start = np.float64(2) * np.exp(np.max(x))
     largest *= x
     return np.concatenate([np.stack([*history, start]), largest])
+
+
+def running_totals_of_elements(x):
+    total, history = 0.0, []
+    for element in x:
+        total += element**2
+        history.append(total)
+    for start in (x[0], x.sum(), x @ x, -x[1], x.std(), x[2].copy(), np.std(xp.asarray(POINT)), twice(x[3])):
+        running = start
+        running *= x[1]
+        history += [start, running]
+    return np.stack(history)
+
+
+@autodiff.custom_gradient
+def twice(x):
+    same = x
+    same *= 2
+    return same + 0 * x, lambda gradient: 2 * gradient
+
+
+def arrays_made_of_scalars(x):
+    total = x.sum()
+    for array in (total[None], total[...], total.reshape(1), np.atleast_1d(total), np.ravel(total), xp.asarray(total)):
+        array += 1
+    return total * x
 
 
 def arrays_without_axes(x):
@@ -63,7 +92,16 @@ def results_of(function, transform):
 
 @pytest.mark.parametrize("transform", ["grad", "vmap", "jit"])
 @pytest.mark.parametrize(
-    "function", [running_totals, arrays_without_axes, parts_of_complex_numbers, windows, reshaped_views]
+    "function",
+    [
+        running_totals,
+        running_totals_of_elements,
+        arrays_made_of_scalars,
+        arrays_without_axes,
+        parts_of_complex_numbers,
+        windows,
+        reshaped_views,
+    ],
 )
 def test_as_in_numpy(function, transform):
     value, gradient = results_of(function, transform)
@@ -74,6 +112,68 @@ def test_as_in_numpy(function, transform):
 
 def test_a_traced_python_number_leaves_a_scalar_one():
     np.testing.assert_allclose(autodiff.jit(running_totals)(POINT, 0.25), running_totals(POINT, 0.25))
+
+
+SMALL_RESULTS = """v[0] v[0,...] v[...,0] v[np.int64(1)] v[np.array(1)] v[np.array(1),...] a[()] a[...] s[()] s[...]
+a+1 -a a<s v.max() v.mean(where=v>0) a.sum() v.dot(v) v.argmax() v.any() v[:1].squeeze() v[:1].reshape(()) a.round()
+a.clip(0,1) np.asarray(s,like=v) np.array(s,like=v) np.copy(s) np.where(s>0,s,a) np.linalg.slogdet(v[:1,None])[1]
+np.einsum('->',a) np.flip(a) np.take(v,0) np.divmod(a,s)[0]"""
+OF_BOTH = """x.copy() x.astype('float32') x.T x.real x.imag x.reshape(()) x.squeeze() x.transpose() (x*1j).real
+(x*1j).imag (x*1j).conj() np.reshape(x,()) np.squeeze(x) np.real(x) copy.copy(x) copy.deepcopy(x) np.stack([x])"""
+
+
+@pytest.mark.parametrize(
+    "expression", [*SMALL_RESULTS.split(), *[each.replace("x", name) for each in OF_BOTH.split() for name in "as"]]
+)
+def test_what_numpy_gives_as_a_scalar_is_one(expression):
+    def is_replaced(v):
+        old = new = eval(expression, {"np": np, "copy": copy, "v": v * 1, "s": v.sum(), "a": np.copy(v[0])})
+        with contextlib.suppress(ValueError):  # an array that is read-only
+            new *= old
+        return v[0], new is not old or type(old) is np.bool  # NumPy has one True
+
+    assert autodiff.grad(is_replaced, has_aux=True)(POINT)[1] is is_replaced(POINT)[1]
+    assert autodiff.jit(is_replaced)(POINT)[1] is is_replaced(POINT)[1]
+
+
+@pytest.mark.parametrize("number", [2.0, np.float64(2), xp.ones(2).sum()])
+def test_a_number_that_is_differentiated_stays_one(number):
+    def product(x):
+        following = x
+        following += 1
+        return x * following
+
+    assert autodiff.grad(product)(number).item() == autodiff.jvp(product, (number,), (1.0,))[1].item() == 5
+    assert number == 2
+
+
+def test_a_jitted_function_takes_and_gives_scalars():
+    def step(x, count):
+        count += 1
+        return x.sum(), count, xp.sum(x)
+
+    results = autodiff.jit(step)(POINT, 1)
+    before = [x.item() for x in results]
+    for x in results:
+        x += 1
+    assert [x.item() for x in results] == [before[0], 2, before[2] + 1]
+
+
+def test_the_steps_of_a_descent_from_a_number_stay_apart():
+    weight, path = 1.0, []
+    for _ in range(3):
+        weight -= 0.25 * autodiff.grad(np.square)(weight)
+        path.append(weight)
+    assert np.stack(path).tolist() == [0.5, 0.25, 0.125]
+
+
+def test_a_parameter_with_no_axes_is_updated_in_place():
+    key, data = xp.random.key(0), xp.asarray(POINT)
+    parameters = [xp.asarray(1.0), xp.zeros(()), xp.asarray(data.mean()), xp.var(data), xp.random.uniform(key)]
+    expected = [x.item() - 1 for x in parameters]
+    for x in parameters:
+        x -= 1
+    assert [x.item() for x in parameters] == expected
 
 
 def test_a_gradient_is_no_scalar_of_numpys():

@@ -83,6 +83,8 @@ def test_values_dtypes_and_views(case):
             raise
         assert_same(result, expected, dtypes, 1e-5 if "32" in dtypes or "16" in dtypes else 1e-12)
         for ours, theirs in zip(leaves(result), leaves(expected), strict=True):
+            if type(ours) is xp.Tensor:
+                assert ours._is_scalar == (not isinstance(theirs, np.ndarray)), dtypes
             if (
                 dtypes == "float64"
                 and isinstance(theirs, np.ndarray)

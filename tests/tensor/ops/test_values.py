@@ -56,6 +56,8 @@ def test_values_are_numpys_and_compact_and_aligned(recipe, both_ways, data):  # 
 
         assert_same([interop.to_numpy(result) for result in results], numpy_results(call, operands))
         assert_same([interop.to_numpy(x) for x in tensors], operands)
+        if isinstance(call.function, str):  # only operators, indexing and NumPy's names give scalars
+            assert not any(result._is_scalar for result in results)
         if not recipe.is_view:
             assert not any(interop.shares_memory(result, x) for result in results for x in tensors)
             with jax.enable_x64():
