@@ -145,3 +145,10 @@ def test_a_translation_under_jit_and_grad(gpu, make):
     module(make("torch", x)).sum().backward()
     for name, weight in module.named_parameters():
         assert_on_gpu(gradients[name], weight.grad)
+
+
+def test_a_translation_raises_for_a_bad_index(make):
+    lookup = jax.jit(lambda x, i: interop.translate(lambda x, i: x[i])(x, i).argmax())
+    assert lookup(make("jax"), make("jax", (1, 5), "int32")) == 1
+    with pytest.raises((ValueError, jax.errors.JaxRuntimeError), match="out of range for size 6"):
+        lookup(make("jax"), make("jax", (1, 6), "int32")).block_until_ready()

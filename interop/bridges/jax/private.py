@@ -3,7 +3,9 @@
 import contextlib
 import functools
 import importlib
+import inspect
 import itertools
+import traceback
 import types
 from collections.abc import Callable
 from typing import Any
@@ -102,6 +104,14 @@ def replace_under_checkify(primitive: Primitive, function: Callable[..., Any]) -
 
     with contextlib.suppress(ImportError, AttributeError):
         importlib.import_module("jax._src.checkify").error_checks[primitive] = rule
+
+
+def program_being_lowered() -> Any:
+    """For a lowering rule, the jaxpr of the whole program, or None if JAX no longer keeps it in the same place."""
+    for frame, _ in traceback.walk_stack(inspect.currentframe()):
+        if frame.f_code.co_name == "lower_jaxpr_to_module" and hasattr(frame.f_locals.get("jaxpr"), "eqns"):
+            return frame.f_locals["jaxpr"]
+    return None
 
 
 def new_cpu_device() -> Any:

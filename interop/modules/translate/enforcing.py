@@ -1,8 +1,8 @@
 """Acts on the outcome of a trace's checks: by raising wherever that can be done, and otherwise by giving NaN.
 
-StableHLO has no op that fails, so an exported program cannot raise. Nor can one on several devices, since a device that
-stopped would leave the others waiting in their next collective. Such a program is refused if no result that it uses
-could show a failure. Under `checkify`, a failure is a result of its own, wherever the program runs.
+StableHLO has no op that fails, so an exported program cannot raise, and a TPU runs no custom call of ours. Nor can a
+device under `shard_map`, where the others know nothing of its failure and would wait for it in their next collective.
+Such a program is refused if its results could hide a failure. Under `checkify`, a failure is a result of its own.
 """
 
 import functools
@@ -15,29 +15,30 @@ from jax import lax
 from jax.custom_derivatives import SymbolicZero
 from jax.experimental import checkify
 from jax.extend.core import Primitive
-from jax.interpreters import batching, mlir, partial_eval
+from jax.interpreters import batching, mlir
+from jax.sharding import AbstractMesh
 
-from interop.bridges.jax.private import replace_under_checkify
+from interop.bridges.jax.private import program_being_lowered, replace_under_checkify
 from interop.modules.translate.checks import Check
 from interop.modules.translate.graph import Node, Value
+from interop.modules.translate.marks import can_hide_failure
 from interop.modules.translate.ops.table import Array
 from interop.modules.translate.sharding import axes_of, varying_alike
-from interop.modules.translate.xla_errors import report
+from interop.modules.translate.xla_errors import has_reports, report
 from tensor.nests.splitting import replaced, selected
 
 Errors = tuple[tuple[type[Exception], str], ...]  # the type and the message for each check
 
 _WOULD_BE_SILENT = (
-    "code that is exported, or runs on an accelerator or several devices, cannot raise. A translation there shows a "
-    "failed check as NaN or as the lowest int32 or int64, and this program uses no result of such a type. Have the "
-    "torch code return one, as by `.float()`, and use it; or wrap the function in jax.experimental.checkify.checkify. "
-    "Otherwise nothing would tell you if "
+    "code that is exported, or runs under shard_map or on a TPU, cannot raise. A translation there shows a failed "
+    "check as NaN or as the lowest int32 or int64, and no result of this program keeps that: argmax or a comparison "
+    "hides it. Also return a float that comes from the translation, such as the sum of its logits; or take "
+    "such steps in the torch code, with a result of one of those types; or wrap the function in "
+    "jax.experimental.checkify.checkify. Otherwise nothing would tell you if "
 )
 
-# Takes a boolean for each check, along the last axis, and gives whether all are true, unless it raises. It gives that
-# twice: for the results that can show a failure, and for the others. `is_shown` says whether the first is used.
+# Takes a boolean for each check, along the last axis, and gives whether all are true, unless it raises.
 _require_p = Primitive("require")
-_require_p.multiple_results = True
 
 
 def errors_of(checks: Sequence[Check]) -> Errors:
@@ -56,14 +57,13 @@ def enforced(outputs: list[Array], passed: Any, errors: Errors, inputs: Sequence
     if not isinstance(passed, jax.core.Tracer):
         _raise_first(passed.tolist(), errors)
         return outputs
-    can_show = list(map(_can_show_failure, outputs))
-    shown, hidden = _require_p.bind(passed, errors=errors, is_shown=any(can_show))
-    outputs = [_spoilt(*varying_alike([x, shown if can else hidden])) for x, can in zip(outputs, can_show, strict=True)]
+    has_passed = _require_p.bind(passed, errors=errors)
+    outputs = [_spoilt(*varying_alike([x, has_passed])) for x in outputs]
     inputs = [x for x in inputs if isinstance(x, jax.core.Tracer) and jnp.issubdtype(x.dtype, jnp.inexact)]
     floats = tuple([place for place, x in enumerate(outputs) if jnp.issubdtype(x.dtype, jnp.inexact)])
     if not inputs or not floats:
         return outputs
-    return replaced(outputs, floats, _with_spoilt_gradients(selected(outputs, floats), inputs, shown))
+    return replaced(outputs, floats, _with_spoilt_gradients(selected(outputs, floats), inputs, has_passed))
 
 
 @jax.custom_jvp
@@ -94,12 +94,6 @@ def _push_forward(primals: Any, tangents: Any) -> tuple[list[Array], list[Any]]:
     return _with_spoilt_gradients(*primals), list(map(spoilt, primals[0], tangents[0]))
 
 
-def _can_show_failure(array: Array) -> bool:
-    """The lowest boolean, unsigned integer or short integer is an everyday value."""
-    is_wide_integer = jnp.issubdtype(array.dtype, jnp.signedinteger) and array.dtype.itemsize >= 4
-    return array.size > 0 and (is_wide_integer or jnp.issubdtype(array.dtype, jnp.inexact))
-
-
 def _raise_first(passed: Sequence[bool], errors: Errors) -> None:
     for has_passed, (error_type, message) in zip(passed, errors, strict=True):
         if not has_passed:
@@ -118,19 +112,21 @@ def _of_all_rows(passed: Array) -> Array:
     return passed.all(tuple(range(passed.ndim - 1)))
 
 
-def _require_now(passed: Array, errors: Errors, is_shown: bool) -> list[Array]:
+def _require_now(passed: Array, errors: Errors) -> Array:
     _raise_first(_of_all_rows(passed).tolist(), errors)
-    return [passed.all(-1)] * 2
+    return passed.all(-1)
 
 
-def _require_by_checkify(passed: Array, errors: Errors, is_shown: bool) -> list[Array]:
+def _require_by_checkify(passed: Array, errors: Errors) -> Array:
     for has_passed, (error_type, message) in zip(_of_all_rows(passed), errors, strict=True):
         checkify.check(has_passed, f"{error_type.__name__}: {message}".replace("{", "{{").replace("}", "}}"))
-    return [passed.all(-1)] * 2
+    return passed.all(-1)
 
 
-def _require_compiled(passed: Array, errors: Errors, can_raise: bool) -> Array:
+def _require_compiled(passed: Array, errors: Errors, can_raise: bool, mesh: Any) -> Array:
     def failure(error_type: type[Exception], message: str, true: Array) -> Array:
+        if mesh is not None:
+            true = _after_all_devices(true, mesh)
         return varying_alike([report(f"{error_type.__name__}: {message}", can_raise, true)], [true])[0]
 
     checks = _of_all_rows(passed)
@@ -140,38 +136,50 @@ def _require_compiled(passed: Array, errors: Errors, can_raise: bool) -> Array:
     return passed.all(-1) == lax.switch(branch, branches, varying_alike([jnp.array(True)], [passed])[0])
 
 
-def _lower(context: Any, passed: Any, errors: Errors, is_shown: bool) -> Any:
+def _after_all_devices(true: Array, mesh: Any) -> Array:
+    """Devices run their collectives in one order. So if all stop at this one, none waits for another in any other."""
+
+    def meet(true: Array) -> Array:
+        return lax.psum(lax.axis_index(mesh.axis_names), mesh.axis_names) >= true
+
+    return jax.shard_map(meet, mesh=mesh, in_specs=jax.P(), out_specs=jax.P())(true)
+
+
+def _lower(context: Any, passed: Any, errors: Errors) -> Any:
     module, devices = context.module_context, context.module_context.axis_context
-    can_report = tuple(module.platforms) == ("cpu",) and not module.lowering_parameters.for_export
-    is_alone = (devices.mesh.size if hasattr(devices, "mesh") else getattr(devices, "num_devices", None)) == 1
-    if not is_shown and not (can_report and is_alone):
+    can_report = not module.lowering_parameters.for_export and all(map(has_reports, module.platforms))
+    mesh = None
+    if hasattr(devices, "num_devices"):  # under a sharded `jit`, all devices know the outcome of each check
+        can_raise = can_report
+        if devices.num_devices > 1:
+            mesh = context.avals_in[0].sharding.mesh
+            mesh = AbstractMesh((devices.num_devices,), ("devices",)) if mesh.empty else mesh
+    else:
+        can_raise = can_report and hasattr(devices, "mesh") and devices.mesh.size == 1
+
+    def is_this_check(equation: Any) -> bool:
+        return equation.primitive is _require_p and equation.params["errors"] == errors
+
+    if not can_raise and ((program := program_being_lowered()) is None or can_hide_failure(program, is_this_check)):
         raise NotImplementedError(_WOULD_BE_SILENT + errors[0][1])
 
-    def require(passed: Array) -> list[Array]:
-        return [_require_compiled(passed, errors, can_raise=is_alone) if can_report else passed.all(-1)] * 2
+    def require(passed: Array) -> Array:
+        return _require_compiled(passed, errors, can_raise, mesh) if can_report else passed.all(-1)
 
-    return mlir.lower_fun(require)(context, passed)
-
-
-def _without_unused(used: Sequence[bool], *others: Any) -> tuple[list[bool], Any]:
-    equation = others[-1]  # JAX 0.12 passes one more argument before it
-    if not any(used):
-        return [False], None
-    return [True], equation.replace(params={**equation.params, "is_shown": used[0]})
+    return mlir.lower_fun(require, multiple_results=False)(context, passed)
 
 
-def _batch(operands: Sequence[Array], axes: Sequence[int], **params: Any) -> tuple[list[Array], list[int]]:
-    return _require_p.bind(jnp.moveaxis(operands[0], axes[0], 0), **params), [0, 0]
+def _batch(operands: Sequence[Array], axes: Sequence[int], errors: Errors) -> tuple[Array, int]:
+    return _require_p.bind(jnp.moveaxis(operands[0], axes[0], 0), errors=errors), 0
 
 
-def _types_of_results(passed: Any, **_: Any) -> list[Any]:
+def _type_of_result(passed: Any, errors: Errors) -> Any:
     sharding = passed.sharding.update(spec=jax.P(*passed.sharding.spec[:-1]))
-    return [passed.update(shape=passed.shape[:-1], sharding=sharding)] * 2
+    return passed.update(shape=passed.shape[:-1], sharding=sharding)
 
 
 _require_p.def_impl(_require_now)
-_require_p.def_abstract_eval(_types_of_results)
+_require_p.def_abstract_eval(_type_of_result)
 mlir.register_lowering(_require_p, _lower)
 batching.primitive_batchers[_require_p] = _batch
-partial_eval.dce_rules[_require_p] = _without_unused
 replace_under_checkify(_require_p, _require_by_checkify)

@@ -72,8 +72,8 @@ def _kind_of_result(equation: Any, operands: list[int]) -> int:
     name = equation.primitive.name
     if NONLINEAR in operands:
         return NONLINEAR
-    if name in _ADDITIVE and _is_inexact(equation.outvars[0]):
-        numbers = [kind for kind, variable in zip(operands, equation.invars, strict=True) if _is_inexact(variable)]
+    if name in _ADDITIVE and is_inexact(equation.outvars[0]):
+        numbers = [kind for kind, variable in zip(operands, equation.invars, strict=True) if is_inexact(variable)]
         return _kind_of_sum(numbers or operands[:1] * (name == "convert_element_type") or [INDEPENDENT])
     places = _MULTIPLICATIVE.get(name, ())
     if any(operands[place] == ZERO for place in places):
@@ -87,18 +87,22 @@ def _kind_of_sum(kinds: Sequence[int]) -> int:
     return NONLINEAR if LINEAR in kinds and INDEPENDENT in kinds else max(kinds)
 
 
-def _kinds_after_scan(equation: Any, operands: list[int]) -> list[int]:
-    """Operands are constants, the carry and the scanned arrays. Only the last have an axis more than in the body."""
+def carry_of_scan(equation: Any) -> tuple[int, int]:
+    """Its start and end, between the constants and the scanned arrays, which have an axis more than in the body."""
     body = equation.params["jaxpr"]
     end = sum(x.aval.ndim == aval.ndim for x, aval in zip(equation.invars, body.in_avals, strict=True))
-    start = end - sum(x.aval.ndim == aval.ndim for x, aval in zip(equation.outvars, body.out_avals, strict=True))
+    return end - sum(x.aval.ndim == aval.ndim for x, aval in zip(equation.outvars, body.out_avals, strict=True)), end
+
+
+def _kinds_after_scan(equation: Any, operands: list[int]) -> list[int]:
+    start, end = carry_of_scan(equation)
     while True:
-        results = _kinds_of_outputs(body, operands)
+        results = _kinds_of_outputs(equation.params["jaxpr"], operands)
         carry = [_kind_of_sum(pair) for pair in zip(operands[start:end], results, strict=False)]
         if carry == operands[start:end]:
             return carry + results[end - start :]
         operands[start:end] = carry
 
 
-def _is_inexact(variable: Any) -> bool:
-    return bool(jnp.issubdtype(variable.aval.dtype, jnp.inexact))
+def is_inexact(variable: Any) -> bool:
+    return bool(jnp.issubdtype(getattr(variable.aval, "dtype", bool), jnp.inexact))

@@ -1,9 +1,10 @@
-"""Makes compiled code fail or warn with a message, on the CPU, by a custom call that does nothing else.
+"""Makes compiled code fail or warn with a message, by a custom call that does nothing else.
 
 A Python callback could raise too, but JAX neither exports nor caches on disk a program that has one. The structs are
 the leading fields of those in XLA's `ffi/api/c_api.h`, whose layout only a new major version may change.
 """
 
+import concurrent.futures
 import ctypes
 import functools
 import warnings
@@ -14,6 +15,8 @@ import jax
 
 _TARGET = "tensorferry_report"
 _WARNING = "the results of a translation are NaN, or the lowest integer, because of "
+_TRIAL = "a trial"
+_PLATFORMS = {"cpu": "cpu", "cuda": "CUDA", "rocm": "ROCM"}  # XLA's names. For a GPU too, the handler runs on the host.
 _METADATA_EXTENSION, _INVALID_ARGUMENT = 1, 3
 
 
@@ -64,6 +67,8 @@ def _handler(pointer: Any) -> int | None:
         return None
     text = frame.attributes.values[0].contents
     message = ctypes.string_at(text.start, text.length)
+    if message == _TRIAL.encode():
+        return None
     if message.startswith(_WARNING.encode()):
         _warn(message.decode())
         return None
@@ -80,12 +85,28 @@ def _warn(message: str) -> None:
 
 
 @functools.cache
-def _register() -> None:
-    jax.ffi.register_ffi_target(_TARGET, jax.ffi.pycapsule(_handler), platform="cpu")
+def has_reports(platform: str) -> bool:
+    """Whether compiled code for this platform can call `report`. For a GPU, a trial tells."""
+    if platform not in _PLATFORMS:
+        return False
+    try:
+        jax.ffi.register_ffi_target(_TARGET, jax.ffi.pycapsule(_handler), platform=_PLATFORMS[platform])
+        if platform != "cpu":
+            with concurrent.futures.ThreadPoolExecutor(
+                1
+            ) as thread:  # which is in none of the caller's traces or meshes
+                thread.submit(_try_on, jax.local_devices(backend=platform)[0]).result()
+    except Exception:  # such a program can still show a failure as NaN
+        return False
+    return True
+
+
+def _try_on(device: Any) -> None:
+    true = jax.device_put(True, device)
+    jax.jit(lambda x: jax.lax.cond(x, lambda x: report(_TRIAL, True, x), lambda x: x, x))(true).block_until_ready()
 
 
 def report(message: str, can_raise: bool, array: Any) -> Any:
     """Stands for the array. When it is computed it fails, or else it warns."""
-    _register()
     call = jax.ffi.ffi_call(_TARGET, jax.ShapeDtypeStruct(array.shape, array.dtype), input_output_aliases={0: 0})
     return call(array, message=message if can_raise else _WARNING + message)

@@ -10,7 +10,7 @@ from jax.sharding import PartitionSpec as P
 from torch import nn
 
 import interop
-from tests.interop.modules.translate.comparing import assert_close
+from tests.interop.modules.translate.comparing import XLA_ERRORS, assert_close
 
 
 class Model(nn.Module):
@@ -61,13 +61,23 @@ def check_a_bad_index():
     lookup, mesh = interop.translate(lambda i: torch.ones(3)[i]), jax.make_mesh((4,), ("data",), (AxisType.Auto,))
     indices = jax.device_put(np.arange(4, dtype=np.int32), NamedSharding(mesh, P("data")))
     each_alone = jax.shard_map(lookup, mesh=mesh, in_specs=P("data"), out_specs=P("data"))
-    for function, spoilt in ((lookup, [0, 1, 2, 3]), (jax.vmap(lookup), [3]), (each_alone, [3])):
-        with pytest.warns(RuntimeWarning, match=r"(?s)out of range for size 3.*torch.ones\(3\)\[i\]"):
-            assert np.isnan(jax.jit(function)(indices)).nonzero()[0].tolist() == spoilt
+    cause = r"(?s)out of range for size 3.*torch.ones\(3\)\[i\]"
+    with pytest.warns(RuntimeWarning, match=cause):
+        assert np.isnan(jax.jit(each_alone)(indices)).tolist() == [False, False, False, True]
+    with pytest.raises(NotImplementedError, match="cannot raise"):
+        jax.jit(lambda i: each_alone(i) > 0)(indices)
+    for function in (lookup, jax.vmap(lookup), each_alone):
         error, _ = jax.jit(checkify.checkify(function))(indices)
         assert "out of range for size 3" in error.get()
-    with pytest.raises(NotImplementedError, match="cannot raise"):
-        jax.jit(interop.translate(lambda i: torch.ones(3)[i] > 0))(indices)
+
+    # A device that stopped alone would leave the others in one of these sums, and XLA would abort.
+    wide = jax.device_put(np.ones((400, 300), np.float32), indices.sharding)
+    for function in (lookup, jax.vmap(lookup)):
+        step = jax.jit(lambda i, x, f=function: (f(i).argmax(), [jax.numpy.sin(x * k).sum() for k in range(1, 4)]))
+        for _ in range(20):
+            with pytest.raises(XLA_ERRORS, match=cause):
+                jax.block_until_ready(step(indices, wide))
+            assert step(indices % 3, wide)[0] == 0
     with jax.set_mesh(jax.make_mesh((4,), ("data",), (AxisType.Explicit,))):
         assert jax.jit(jax.vmap(lookup))(jax.device_put(np.zeros(4, np.int32), P("data"))).all()
 

@@ -107,6 +107,72 @@ def test_code_that_cannot_raise_needs_a_result_that_shows_a_failure(dtype):
     assert np.isnan(jax.export.export(jax.jit(both))(x, bad).call(x, bad)[1]).all()
 
 
+LOOKUP = interop.translate(lambda table, i: table[i])
+
+
+def decoded(table, i, result):
+    """Three steps of greedy decoding, with what `result` takes of the last carry and of the stacked outputs."""
+
+    def step(carry, _):
+        logits = LOOKUP(table, carry["token"])
+        best = logits.argmax()
+        return {"token": best, "logits": logits, "score": carry["score"] + logits[best]}, (best, logits)
+
+    return result(*jax.lax.scan(step, {"token": i, "logits": table[0], "score": 0.0}, length=3))
+
+
+def looped(table, i, result):
+    def step(carry):
+        logits = LOOKUP(table, carry[1])
+        return carry[0] + 1, logits.argmax(), carry[2] + logits.sum()
+
+    return result(*jax.lax.while_loop(lambda carry: (carry[0] < 3) & (carry[1] != 1), step, (0, i, 0.0)))
+
+
+HIDING = {
+    "argmax": lambda table, i: LOOKUP(table, i).argmax(),
+    "accuracy": lambda table, i: (LOOKUP(table, i) > 0).mean(),
+    "cast": lambda table, i: LOOKUP(table, i).astype(int),
+    "where": lambda table, i: jnp.where((x := LOOKUP(table, i)) > 0, x, 0),
+    "nan_to_num": lambda table, i: jnp.nan_to_num(LOOKUP(table, i)),
+    "cond": lambda table, i: jax.lax.cond((x := LOOKUP(table, i)).sum() > 0, lambda: x, lambda: table[0]),
+    "as an index": lambda table, i: table[LOOKUP(jnp.arange(3), i)],
+    "integer arithmetic": lambda table, i: LOOKUP(jnp.arange(3), i) * 2,
+    "one of two calls": lambda table, i: (LOOKUP(table, i).argmax(), LOOKUP(table, i * 0)),
+    "tokens": lambda table, i: decoded(table, i, lambda last, stacked: stacked[0]),
+    "overwritten": lambda table, i: decoded(table, i, lambda last, stacked: (stacked[0], last["logits"])),
+    "only in a carry": lambda table, i: looped(table, i, lambda count, token, score: token),
+    "gradient's sign": lambda table, i: jax.grad(lambda table: LOOKUP(table, i).sum())(table) > 0,
+}
+SHOWING = {
+    "both": lambda table, i: ((x := LOOKUP(table, i)).argmax(), x.sum()),
+    "softmax": lambda table, i: jax.nn.log_softmax(jax.nn.softplus(jax.nn.leaky_relu(LOOKUP(table, i))))[1:],
+    "masked": lambda table, i: jnp.where(table[0] > 0, LOOKUP(table, i), 0),
+    "integers": lambda table, i: LOOKUP(jnp.arange(3), i[None])[0],
+    "in a branch": lambda table, i: jax.lax.cond(i > 0, lambda: LOOKUP(table, i), lambda: table[0]),
+    "stacked": lambda table, i: decoded(table, i, lambda last, stacked: stacked),
+    "score": lambda table, i: decoded(table, i, lambda last, stacked: (stacked[0], last["score"])),
+    "score of a while_loop": lambda table, i: looped(table, i, lambda *carry: carry),
+    "step": lambda table, i: table - jax.grad(jax.checkpoint(lambda table: LOOKUP(table, i).max()))(table),
+}
+
+
+@pytest.mark.parametrize("function", HIDING.values(), ids=HIDING)
+def test_a_program_that_would_hide_a_failure_is_not_exported(function):
+    with pytest.raises(NotImplementedError, match=r"cannot raise.*out of range for size 3"):
+        jax.export.export(jax.jit(function))(jnp.eye(3), jnp.array(2))
+    with pytest.raises(XLA_ERRORS, match="out of range"):
+        jax.block_until_ready(jax.jit(function)(jnp.eye(3), jnp.array(3)))
+
+
+@pytest.mark.parametrize("function", SHOWING.values(), ids=SHOWING)
+def test_an_exported_program_shows_a_failure(function):
+    exported = jax.export.export(jax.jit(function))(jnp.eye(3), jnp.array(2))
+    for index, has_failed in ((2, False), (3, True)):
+        results = jax.tree.leaves(exported.call(jnp.eye(3), jnp.array(index)))
+        assert any(np.any(np.isnan(x) | (x == -(2**31))) for x in results) == has_failed
+
+
 def test_no_mask_in_the_backward_pass_hides_a_failed_check():
     losses = interop.translate(lambda w, label: (F.cross_entropy(w, label), w.argmax(), w * 1j))
     step = jax.grad(lambda w, labels: jax.vmap(losses, (None, 0))(w, labels)[0].sum())

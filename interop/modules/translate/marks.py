@@ -1,0 +1,138 @@
+"""Follows the marks of failed checks, which are NaN and the lowest integer, through the JAX code after a translation.
+
+Code that cannot raise has only those to tell of a failure. An `argmax` or a comparison turns one into an everyday
+value, so a program is safe only if, whenever a result depends on a check, some result also carries its mark.
+"""
+
+import functools
+import operator
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+from jax.extend.core import Literal
+
+from autodiff.compilation.moved_names import jaxprs_in_params
+from interop.modules.translate.linearity import carry_of_scan, is_inexact
+
+# These only move elements, so they keep an integer's mark too. Those that take indices move the operands listed.
+_MOVES_BY_INDEX = {"gather": (0,), "dynamic_slice": (0,), "dynamic_update_slice": (0, 1), "scatter": (0, 2)}
+_MOVES = frozenset(
+    {"reshape", "squeeze", "transpose", "broadcast_in_dim", "rev", "concatenate", "pad", "slice", "split", "tile"}
+    | {"stack", "unstack", "copy", "stop_gradient", "name", "device_put", "all_to_all"}
+    | {"sharding_constraint", "reshard", "mesh_cast", "pvary", "all_gather", "all_gather_invariant", "ppermute"}
+)
+
+
+class _Known(NamedTuple):
+    """What is known of a variable, with a bit for each call that checks values."""
+
+    depends: int = 0
+    shows: int = 0  # it carries the mark; a boolean does if it is the outcome of the check itself
+
+
+def _can_show_failure(array: Any) -> bool:
+    """The lowest boolean, unsigned integer or short integer is an everyday value."""
+    is_wide_integer = jnp.issubdtype(array.dtype, jnp.signedinteger) and array.dtype.itemsize >= 4
+    return array.size > 0 and (is_wide_integer or jnp.issubdtype(array.dtype, jnp.inexact))
+
+
+def can_hide_failure(program: Any, is_check: Callable[[Any], bool]) -> bool:
+    """Whether a jaxpr's results depend on an equation that `is_check` accepts, and none of them has its mark."""
+    results = _either(_Walk(is_check).call(program, None, True))
+    return bool(results.depends & ~results.shows)
+
+
+def _either(values: Iterable[_Known]) -> _Known:
+    return functools.reduce(lambda x, y: _Known(x.depends | y.depends, x.shows | y.shows), values, _Known())
+
+
+def _in_all(values: Sequence[_Known]) -> _Known:
+    return _Known(_either(values).depends, functools.reduce(operator.and_, [value.shows for value in values]))
+
+
+def _chosen(choice: _Known, cases: Sequence[_Known]) -> _Known:
+    """A failure that can sway the choice shows only if it does so in every case."""
+    some = _either(cases)
+    return _Known(some.depends | choice.depends, _in_all(cases).shows | some.shows & ~choice.depends)
+
+
+class _Walk:
+    def __init__(self, is_check: Callable[[Any], bool]) -> None:
+        self._is_check = is_check
+        self._count = 0
+
+    def call(self, traced: Any, inputs: Sequence[_Known] | None, may_fail: bool) -> list[_Known]:
+        """The outputs of a jaxpr. With `may_fail` false, its own checks pass."""
+        jaxpr = getattr(traced, "jaxpr", traced)
+        known = {} if inputs is None else dict(zip(jaxpr.invars, inputs, strict=True))
+
+        def read(variables: Sequence[Any]) -> list[_Known]:
+            return [_Known() if isinstance(each, Literal) else known.get(each, _Known()) for each in variables]
+
+        for equation in jaxpr.eqns:
+            operands = read(equation.invars)
+            if may_fail or any(operand.depends for operand in operands):
+                known.update(zip(equation.outvars, self._results(equation, operands, may_fail), strict=True))
+        return read(jaxpr.outvars)
+
+    def _results(self, equation: Any, operands: list[_Known], may_fail: bool) -> list[_Known]:
+        name, params = equation.primitive.name, equation.params
+        if may_fail and self._is_check(equation):
+            bit, self._count = 1 << self._count, self._count + 1
+            return [_Known(operands[0].depends | bit, bit)]
+        if name == "cond":
+            branches = [self.call(branch, operands[1:], may_fail) for branch in params["branches"]]
+            return [_chosen(operands[0], cases) for cases in zip(*branches, strict=True)]
+        if name == "scan":
+            start, end = carry_of_scan(equation)
+            return self._loop(params["jaxpr"], operands[:start], operands[start:end], operands[end:], may_fail)
+        if name == "while":
+            return self._while_loop(params, operands, may_fail)
+        if name == "optimization_barrier":
+            return operands
+        if name == "sort":  # each result has the elements of one operand
+            return [_Known(_either(operands).depends, operand.shows) for operand in operands]
+        bodies = list(jaxprs_in_params(params))
+        if [(len(body.invars), len(body.outvars)) for body in bodies] == [(len(operands), len(equation.outvars))]:
+            return self.call(bodies[0], operands, may_fail)
+        inner = _either([result for body in bodies for result in self.call(body, None, may_fail)])
+        depends = _either([inner, *operands]).depends
+        return [_Known(depends, depends and _shown(equation, operands, result.aval)) for result in equation.outvars]
+
+    def _loop(self, body: Any, fixed: list[_Known], carry: list[_Known], rows: list[_Known], may_fail: bool) -> list:
+        """The last carry and the stacked outputs. A mark in the carry has to outlast later steps that do not fail."""
+        steps = [self.call(body, [*fixed, *carry, *rows], may_fail)]
+        while (step := self.call(body, [*fixed, *steps[-1][: len(carry)], *rows], False)) not in steps:
+            steps.append(step)
+        columns = list(zip(*steps, strict=True))
+        return [*map(_in_all, columns[: len(carry)]), *map(_either, columns[len(carry) :])]
+
+    def _while_loop(self, params: Any, operands: list[_Known], may_fail: bool) -> list[_Known]:
+        middle = params["cond_nconsts"]
+        end = middle + params["body_nconsts"]
+        first = operands[end:]
+        last = self._loop(params["body_jaxpr"], operands[middle:end], first, [], may_fail)
+        (starts,) = self.call(params["cond_jaxpr"], [*operands[:middle], *first], may_fail)
+        (goes_on,) = self.call(params["cond_jaxpr"], [*operands[:middle], *last], False)
+        starts = _Known(starts.depends)
+        results = [_chosen(starts, pair) for pair in zip(first, last, strict=True)]
+        overwritten = [before.shows & ~after.shows for before, after in zip(first, last, strict=True)]
+        return [
+            _Known(x.depends | goes_on.depends, x.shows & ~lost) for x, lost in zip(results, overwritten, strict=True)
+        ]
+
+
+def _shown(equation: Any, operands: list[_Known], result: Any) -> int:
+    """The marks in the result of an equation that has no body to follow."""
+    name, dtype = equation.primitive.name, getattr(result, "dtype", None)
+    if dtype is None or not result.size:
+        return 0
+    if name == "select_n":
+        made = operands[0].shows  # a translation spoils its results by choosing on the outcome of its checks
+        return made | _chosen(operands[0], operands[1:]).shows if _can_show_failure(result) else 0
+    if jnp.issubdtype(dtype, jnp.inexact):
+        kept = [x for x, variable in zip(operands, equation.invars, strict=True) if is_inexact(variable)]
+    else:
+        kept = operands if name in _MOVES else [operands[place] for place in _MOVES_BY_INDEX.get(name, ())]
+    return _either(kept).shows
