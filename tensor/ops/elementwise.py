@@ -1,6 +1,6 @@
 """The elementwise chapter. Each function is one primitive, named as the standard names it."""
 
-import sys
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -104,12 +104,12 @@ def _unary(name: str, meaning: str, operands: OperandRule = FLOATING) -> Callabl
 
 
 def _divide(xp: Any, x1: Any, x2: Any) -> Any:
-    quotient = xp.divide(x1, x2)
-    if library_of(xp) != "jax" or not xp.isdtype(quotient.dtype, "real floating"):
-        return quotient
-    # This rounds nothing, and stops XLA from making `a / (b * c)` of `a / b / c`, since that product can overflow.
-    limits = xp.finfo(quotient.dtype)
-    return sys.modules["jax"].lax.reduce_precision(quotient, limits.nexp, limits.nmant)
+    if library_of(xp) == "jax":
+        # These choices change no quotient, but hide the operands from XLA. It would make `a / (b * c)` of `a / b / c`,
+        # which can overflow, and multiply by a scalar's reciprocal, which makes 49 / 49 less than 1.
+        is_nan = xp.isnan(x1) | xp.isnan(x2)
+        x1, x2 = xp.where(is_nan, math.nan, x1), xp.where(is_nan, 1, x2)
+    return xp.divide(x1, x2)
 
 
 def _floor_divide(xp: Any, x1: Any, x2: Any) -> Any:

@@ -138,3 +138,13 @@ def test_a_checked_cast_under_jit_sees_a_later_write_to_an_outside_tensor():
     counts[0] = 256
     with pytest.raises(BufferError, match="fit"):
         add(xp.ones(2))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.complex64])
+def test_compiled_division_is_not_rearranged(dtype):
+    def quotients(x, y):
+        return x / x / x, x / (x / x), x / x[0], y / 49, y / y[1], x / 1e25 / 1e25
+
+    x, y = np.array([1e25, 3e25], dtype), np.array([49, 98], dtype)
+    for result, expected in zip(autodiff.jit(quotients)(x, y), quotients(x, y), strict=True):
+        np.testing.assert_allclose(result, expected, 0 if dtype is np.float32 else 1e-6)
