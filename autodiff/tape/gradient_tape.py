@@ -197,6 +197,8 @@ class GradientTape:
             return self._backward([target], [seed], sources, True)
 
         require_opened_inside(self._graph, [target, *sources])
+        if not self._graph.is_persistent:  # so that it does not count as a tape that records the Jacobian
+            thread_state().close(self._graph)
         shapes = {cython.cast(Node, node).shape or () for node in self._graph.nodes}
         return BackwardPass(pull_back, not self._graph.has_operations, max(map(math.prod, [target.shape, *shapes])))
 

@@ -24,6 +24,10 @@ _ROWS_MIX = (
     "as they do in a mean or a maximum over the first axis; reduce each row alone with axis=, stop the gradient of a "
     "term that cancels, or use jacobian"
 )
+_GOT_NAN = (
+    "While a tape is recording, batch_jacobian passes NaN to gradient functions, to find rows that mix. If one refuses "
+    "NaN, call batch_jacobian after the tape's block, or use jacobian."
+)
 
 
 def require_independent_rows(target: Tensor, pull_back: Callable[[Tensor], Sequence[Any]], is_plain: bool) -> None:
@@ -41,7 +45,12 @@ def require_independent_rows(target: Tensor, pull_back: Callable[[Tensor], Seque
         unseeded = pull_back(FULL_LIKE(target, target.shape, 0, target.dtype))  # NaN where a slope is infinite
         for seed, rows in itertools.product(seeds, _separating_sets(len(target))):
             is_seeded = asarray(rows, device=target.device)
-            gradients = pull_back(WHERE(aligned(is_seeded, seed.ndim - 1), seed, 0))
+            try:
+                gradients = pull_back(WHERE(aligned(is_seeded, seed.ndim - 1), seed, 0))
+            except Exception as error:
+                if may_be_differentiated and seed is seeds[0]:
+                    error.add_note(_GOT_NAN)
+                raise
             for gradient, baseline in zip(gradients, unseeded, strict=True):
                 if gradient is not None:
                     is_reached = (gradient != 0) & (baseline == 0) & ~aligned(is_seeded, gradient.ndim - 1)

@@ -186,3 +186,20 @@ def test_batch_jacobian_finds_any_one_pair_of_rows_that_mix(count):
 @pytest.mark.parametrize("run", [batch_jacobian, autodiff.jit(batch_jacobian)], ids=["eager", "jit"])
 def test_an_infinite_slope_is_no_mixing_of_rows(run):
     assert run(xp.sqrt, np.array([0.0, 4.0, 1.0]))[0].tolist() == [np.inf, 0.25, 0.5]
+
+
+@pytest.mark.parametrize("persistent", [False, True])
+def test_a_gradient_function_gets_nan_only_if_the_jacobian_may_be_differentiated(persistent):
+    @autodiff.custom_gradient
+    def doubled(x):
+        return 2 * x, lambda gradient: 2 * np.asarray_chkfinite(interop.to_numpy(gradient))
+
+    x = xp.ones((3, 1))
+    with autodiff.GradientTape(persistent=persistent) as tape:
+        tape.watch(x)
+        y = doubled(x)
+        if persistent:
+            with pytest.raises(ValueError, match="after the tape's block"):
+                tape.batch_jacobian(y, x)
+        else:
+            assert tape.batch_jacobian(y, x).tolist() == [[[2]]] * 3
