@@ -16,7 +16,6 @@ from tensor.engine.promotion import is_floating
 from tensor.engine.recording import note_values_taken, seen_only_by
 from tensor.nests.splitting import is_scalar, map_leaves
 from tensor.nests.walk import flatten, is_array
-from tensor.ops.data_types import ASTYPE
 from tensor.ops.manipulation import RESHAPE
 
 Function = Callable[..., Any]
@@ -223,6 +222,6 @@ def _untracked_copy(leaf: Any) -> Tensor:
         note_values_taken(leaf, is_stop_gradient=True)
     with seen_only_by():
         x = as_values(leaf)
-        copy = ASTYPE(x, x.dtype)
+        copy = x.astype(x.dtype)
     copy._key = None  # another thread's tape may have marked it as missed
     return copy

@@ -6,6 +6,7 @@ import cython
 from cython.cimports.tensor.engine.dispatch import as_values
 from cython.cimports.tensor.nests.walk import is_array
 
+from tensor.engine.array import Tensor
 from tensor.nests.splitting import Splitter
 
 
@@ -28,6 +29,11 @@ class JitSplitter(Splitter):
     @cython.ccall
     def as_static(self, leaf: Any) -> Any:
         return leaf.value if type(leaf) is Static else leaf
+
+
+def scalars_among(inputs: list) -> tuple:
+    """The places of the scalars. They are part of the signature, since `+=` replaces those and writes to arrays."""
+    return tuple([place for place in range(len(inputs)) if cython.cast(Tensor, inputs[place])._is_scalar])
 
 
 SPLITTER = JitSplitter()

@@ -49,6 +49,13 @@ class CompiledFunction:
         self._executables: dict[tuple[int, int], Executable] = {}
         self._derivatives: dict[tuple[Any, ...], CompiledFunction] = {}
 
+    def share_executables_if_same(self, other: CompiledFunction) -> None:
+        is_alike = self.input_specs == other.input_specs and self.traced.errors == other.traced.errors
+        is_alike &= self.traced.output_specs == other.traced.output_specs
+        has_callback = self.has_effects or "callback" in str(self.traced.jaxpr)  # the text does not say which
+        if is_alike and not has_callback and self.traced.computes_the_same_as(other.traced):
+            self._executables = other._executables
+
     def run(self, inputs: Sequence[Tensor], statics: list[Any], start: int = 0) -> list[Any]:
         """The outputs from number `start` on. A recorded call keeps `statics` alive, for traces of its derivatives."""
         scope = innermost_scope(inputs)

@@ -6,7 +6,7 @@ import weakref
 from collections.abc import Callable, Iterable
 from typing import Any, Protocol, TypeVar, overload
 
-from autodiff.compilation.arguments import SPLITTER, Static
+from autodiff.compilation.arguments import SPLITTER, Static, scalars_among
 from autodiff.compilation.traces import Traces, keeps_changing
 from tensor.core.extras import require
 from tensor.engine import storage
@@ -74,15 +74,16 @@ class _Jitted:
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self._function = function
-        self._traces_at = functools.lru_cache(_MOST_SIGNATURES)(lambda signature: Traces())
+        self._traces_at = functools.lru_cache(_MOST_SIGNATURES)(lambda signature, scalars: Traces())
         self._executables: Any = None  # an ExecutableCache, once some constant keeps changing
+        self._latest: Callable[[], Any] = lambda: None  # a weak reference to the last Specialization
 
     def call(self, args: tuple, kwargs: dict[str, Any]) -> Any:
         if current_trace() is not None:  # this function becomes part of the other one's trace
             return self._call_uncompiled(args, kwargs)
         inputs, statics, signature = SPLITTER.signature(*flatten_call(args, kwargs))
         try:
-            traces = self._traces_at(signature)
+            traces = self._traces_at(signature, scalars_among(inputs))
         except TypeError as error:
             raise TypeError(f"jit needs each argument to be an array, a number or hashable: {error}") from error
         try:
@@ -121,8 +122,11 @@ class _Jitted:
         if keeps_changing(traces.count):
             cache = self._executables = self._executables or ExecutableCache()
         specs = [Spec(x.shape, x.dtype.name, x.device, is_scalar(leaf)) for x, leaf in zip(inputs, leaves, strict=True)]
-        specialization = Specialization(self._function, layout, guards)
+        specialization = Specialization(self._function, layout, guards, scalars_among(inputs))
         outer_tensors = specialization.trace(inputs, specs, cache)
+        if (latest := self._latest()) is not None:
+            specialization.share_code_of(latest)
+        self._latest = weakref.ref(specialization)
         weakly_held = filter(is_held_weakly, layout.others())
         specialization.watchers = [weakref.ref(static, lambda _: traces.clear()) for static in weakly_held]
         traces.add(specialization)

@@ -49,7 +49,7 @@ def scan(
         carry, outputs = _in_python(step, carry, sequences, length, reverse)
     else:
         carry, outputs = _staged(step, carry, sequences, length, reverse)
-    return carry_layout.fill(carry), step.output_layout.fill(outputs)
+    return carry_layout.fill(_with_scalars(carry)), step.output_layout.fill(outputs)
 
 
 def _split(nest: Any, role: str) -> tuple[list[Any], Layout]:
@@ -63,6 +63,11 @@ def _as_leaf(value: Any) -> Any:
     """A bool becomes a Tensor, whose dtype changes no other, since Python's `~False` is -1."""
     leaf = as_operand(value) if is_scalar(value) else as_values(value)
     return as_values(leaf) if type(leaf) is bool else leaf
+
+
+def _with_scalars(values: list[Any]) -> list[Any]:
+    """With no axes, a row or a leaf of the carry is a scalar, so that `total += row` works."""
+    return [x[()] if type(x) is Tensor and not x.ndim and not x._is_scalar else x for x in values]
 
 
 def _count_steps(sequences: list[Any], layout: Layout, length: int | None) -> int:
@@ -101,7 +106,7 @@ class _Step:
         self.output_layout: Any = None  # the Layout of the first step's outputs
 
     def __call__(self, carry: list[Any], rows: list[Tensor]) -> tuple[list[Any], list[Tensor]]:
-        result = self.function(self.carry_layout.fill(carry), self.row_layout.fill(rows))
+        result = self.function(self.carry_layout.fill(_with_scalars(carry)), self.row_layout.fill(_with_scalars(rows)))
         if not isinstance(result, (tuple, list)) or len(result) != 2:
             raise TypeError(
                 f"the function of scan must return a pair of a carry and an output, not {type(result).__name__}"
@@ -160,7 +165,7 @@ def _copy(value: Any) -> Tensor:
 
 def _read_only(value: Any) -> Any:
     """As under `jit`. A write would otherwise reach the caller's arrays."""
-    return BROADCAST_TO(value, value.shape) if type(value) is Tensor and not value.readonly else value
+    return BROADCAST_TO(value, value.shape) if type(value) is Tensor and value.ndim and not value.readonly else value
 
 
 def _has_new_types(before: list[Any], after: list[Any]) -> bool:

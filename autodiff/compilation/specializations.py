@@ -14,7 +14,7 @@ from tensor.engine.array import Tensor
 from tensor.engine.dispatch import as_tensor
 from tensor.engine.recording import current_trace
 from tensor.nests.specs import Spec
-from tensor.nests.splitting import Layout, reference_to, split
+from tensor.nests.splitting import Layout, Positions, reference_to, split
 
 
 class Specialization:
@@ -24,8 +24,9 @@ class Specialization:
     gradient, and each new value would compile again. A first trace finds them, and a second one has them as inputs.
     """
 
-    def __init__(self, function: Callable[..., Any], arguments: Layout, guards: Guards) -> None:
+    def __init__(self, function: Callable[..., Any], arguments: Layout, guards: Guards, scalars: Positions) -> None:
         self._function = function
+        self._scalar_inputs = scalars
         self._guards = guards
         self._static_positions = arguments.other_positions()
         self._static_references = list(map(reference_to, arguments.others()))
@@ -63,8 +64,13 @@ class Specialization:
                 self.compiled = CompiledFunction(self._call_flat, specs, device, self._require_unchanged, cache)
             seen = self.compiled.traced.addresses_seen
             guards.allow_other_values({place for place, x in guarded.items() if x.address not in seen})
-        self._results, self._scalar_places = self._last_traced_results
+        self._results, self._scalar_results = self._last_traced_results
         return outer
+
+    def share_code_of(self, other: "Specialization") -> None:
+        """A step often takes an array with no axes and returns a scalar. Its second call need not compile again."""
+        if other._scalar_inputs != self._scalar_inputs:
+            self.compiled.share_executables_if_same(other.compiled)
 
     def match(self, statics: list[Any]) -> tuple[Self, list[Any]] | None:
         """Itself and the outer Tensors that the function would read now, or None if it must be traced again."""
@@ -84,7 +90,7 @@ class Specialization:
             results = self.compiled.run(inputs, statics)
         finally:
             self._has_run = True
-        for place in self._scalar_places:
+        for place in self._scalar_results:
             results[place]._is_scalar = True
         return self._results.fill(results)
 
@@ -101,6 +107,8 @@ class Specialization:
             if x is None:
                 raise RuntimeError("a Tensor that a jitted function read was replaced before this derivative of it")
             current_trace().substitute(x, value)
+        for place in self._scalar_inputs:
+            values[place]._is_scalar = True
         args, kwargs = self._arguments.with_statics(self._static_positions, self._statics).fill(values[:input_count])
         arrays, layout = split(self._function(*args, **kwargs))
         results = list(map(as_tensor, arrays))

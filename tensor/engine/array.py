@@ -12,7 +12,7 @@ from cython.cimports import numpy as cnp
 from cython.cimports.tensor.core.abi import DL_CPU
 from cython.cimports.tensor.core.dtypes import dtype_from_numpy
 from cython.cimports.tensor.core.view import TRACED
-from cython.cimports.tensor.engine.axes import as_shape, is_basic_index
+from cython.cimports.tensor.engine.axes import as_shape, has_ellipsis, is_basic_index
 from cython.cimports.tensor.engine.kinds import COMPLEX, REAL, kind_of
 from cython.cimports.tensor.engine.numpy_calls import as_numpy_gives, run_function, run_in_ops, run_ufunc
 from cython.cimports.tensor.engine.operators import primitive_named, scalar_if_0d
@@ -200,6 +200,7 @@ class Tensor(Arithmetic):
     detach = Missing("detach")
     dim = Missing("dim")
     fill = Missing("fill")
+    flat = Missing("flat")
     grad = Missing("grad")
     numel = Missing("numel")
     numpy = Missing("numpy")
@@ -264,6 +265,15 @@ class Tensor(Arithmetic):
             raise TypeError(f"only a 0-d integer array is an index, not {self.dtype} of shape {self.shape}")
         return operator.index(self.item())
 
+    def __round__(self, ndigits: int | None = None) -> Any:
+        return round(self.item()) if ndigits is None else self.round(ndigits)
+
+    def __divmod__(self, other: Any) -> tuple[Tensor, Tensor]:
+        return self // other, self % other
+
+    def __rdivmod__(self, other: Any) -> tuple[Tensor, Tensor]:
+        return other // self, other % self
+
     def __format__(self, spec: str) -> str:
         return format(self.item(), spec) if spec else str(self)
 
@@ -285,8 +295,7 @@ class Tensor(Arithmetic):
             part = primitive_named("slice").apply((self, int(index)))
         else:
             part = METHODS.getitem(self, index)
-        is_element: cython.bint = not part.dl.ndim and not _has_ellipsis(index)
-        return as_numpy_gives(part, is_element, (), None) if is_element or self._is_scalar else part
+        return part if part.dl.ndim or has_ellipsis(index) else scalar_if_0d(part)
 
     def __setitem__(self, index: Any, values: Any) -> None:
         METHODS.assign(self, index, values)
@@ -326,11 +335,6 @@ def _in_numpys_way(function: Any, arguments: tuple, keepdims: Any, others: dict)
 def _like(x: Tensor, result: Any) -> Any:
     """The result of a method that gives a scalar for a scalar, and an array for an array."""
     return as_numpy_gives(result, True, (), None) if x._is_scalar else result
-
-
-@cython.cfunc
-def _has_ellipsis(index: Any) -> cython.bint:
-    return index is Ellipsis or (isinstance(index, tuple) and any([part is Ellipsis for part in index]))
 
 
 @cython.cfunc

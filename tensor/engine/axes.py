@@ -91,3 +91,9 @@ def inverse_permutation(axes: tuple) -> tuple:
     for position, axis in enumerate(axes):
         inverse[axis] = position
     return tuple(inverse)
+
+
+@cython.ccall
+def has_ellipsis(index: Any) -> cython.bint:
+    """Only with one does an index give a view that has no axes. Without, it gives a copy of the element."""
+    return index is Ellipsis or (isinstance(index, tuple) and any([part is Ellipsis for part in index]))

@@ -83,7 +83,7 @@ class TraceBackend:
         arrays = [operand for operand in arguments if isinstance(operand, Tensor)]
         is_weak = primitive.name in _PYTHON_OPERATORS and all(map(storage.is_weak, arrays))
         result = storage.traced_tensor(self.xp.asarray(array), self.device, weak=is_weak)
-        if primitive.is_view and (result.ndim or primitive.name != "slice"):  # as on the host, an element is a copy
+        if primitive.is_view:
             storage.mark_as_view(result, primitive, arguments, result.size > arguments[0].size)
         return result
 

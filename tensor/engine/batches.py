@@ -136,9 +136,10 @@ class Scope:
         return x
 
     def argument(self, rows: Tensor) -> Tensor:
-        """`batched`, but read-only, since a write would not reach the caller's array."""
+        """`batched`, but read-only, since a write would not reach the caller's array. An element is a scalar."""
         x: Tensor = self.batched(rows)
         x.flags |= READ_ONLY
+        x._is_scalar = not x.dl.ndim
         return x
 
     @cython.ccall
@@ -207,7 +208,7 @@ class Scope:
         if type(rows) is SameForAll:
             return rows.result
         result: Any = tuple([self.batched(part) for part in rows]) if type(rows) is tuple else self.batched(rows)
-        if primitive.is_view and (result.ndim or primitive.name != "slice"):  # as on the host, an element is a copy
+        if primitive.is_view:
             storage.mark_as_view(result, primitive, arguments, primitive.name in ("broadcast_to", "diagonal"))
         self.notify_inner(primitive, arguments, result)
         return result

@@ -18,6 +18,7 @@ _FOR_ATTRIBUTES = {
     "detach": "write autodiff.stop_gradient(x)",
     "dim": "write x.ndim",
     "fill": "write x[...] = value",
+    "flat": "write x.ravel()",
     "grad": _TAKE_A_GRADIENT,
     "numel": "write x.size",
     "numpy": "write interop.to_numpy(x)",

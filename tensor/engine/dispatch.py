@@ -122,6 +122,10 @@ class Primitive(Operator):
                 operand: Tensor = cython.cast(Tensor, argument)
                 if operand.flags & PACKED or operand.dl.dtype.lanes != 1:
                     return self.apply(self.coerced(arguments, count))
+                if operand._is_scalar and self.is_view:  # a write to the view must not change the scalar
+                    return self.apply(
+                        (primitive_named("astype").apply((operand, operand.element_type)), *arguments[1:])
+                    )
                 has_key |= operand._key is not None
                 off_host |= operand.flags & (TRACED | ON_PRODUCER) != 0 or not is_host(operand.dl.device)
                 if position >= self.first_promoted:

@@ -64,8 +64,8 @@ _GET_NDARRAYS = cython.declare(
 _GIVE_ARRAYS = cython.declare(
     dict,
     _by_name(
-        """block broadcast_arrays broadcast_to copy cov empty_like expand_dims full_like ones_like pad resize roll
-        select tensordot tile where zeros_like"""
+        """apply_along_axis block broadcast_arrays broadcast_to copy cov empty_like expand_dims full_like ones_like
+        pad resize roll select tensordot tile where zeros_like"""
     ),
 )
 _KEEP_SCALARS = cython.declare(dict, _by_name("astype imag moveaxis real reshape squeeze transpose"))
@@ -125,7 +125,9 @@ def _are_floats_of_one_dtype(operands: tuple) -> cython.bint:
 def _for_numpy(value: Any) -> Any:
     if type(value) is tuple or type(value) is list:
         return type(value)([_for_numpy(item) for item in value])
-    return np.asarray(value) if isinstance(value, Arithmetic) else value
+    if not isinstance(value, Arithmetic):
+        return value
+    return np.asarray(value)[()] if value._is_scalar else np.asarray(value)
 
 
 @cython.cfunc
@@ -135,20 +137,19 @@ def _call_on_ndarrays(function: Any, arguments: tuple, keywords: dict) -> Any:
 
 @cython.cfunc
 def as_numpy_gives(result: Any, gives_scalars: cython.bint, arguments: tuple, keywords: dict | None) -> Any:
-    """The result of a call, as a scalar or as an array. No array shares memory with a scalar, which must not change."""
+    """The result of a call, as a scalar or as an array. A scalar shares no memory, since it must not change."""
     if isinstance(result, tuple):
         parts = [as_numpy_gives(part, gives_scalars, arguments, keywords) for part in result]
         return result._make(parts) if hasattr(result, "_make") else tuple(parts)
     if not isinstance(result, Arithmetic):
         return result
     x: Arithmetic = result
-    base = cython.cast(object, result)._base
     if x.dl.ndim or not gives_scalars:
-        return _copy(x) if x._is_scalar or _is_scalar(base) else x
+        return _copy(x) if x._is_scalar else x
     if x._is_scalar or (keywords and _is_among(x, (keywords.get("out"),))):
         return x
-    # NumPy's scalar is a copy of the element.
-    return scalar_if_0d(_copy(x) if base is not None or _is_among(x, arguments) else x)
+    is_shared = cython.cast(object, x)._base is not None or _is_among(x, arguments)
+    return scalar_if_0d(_copy(x) if is_shared else x)
 
 
 @cython.cfunc
@@ -159,8 +160,7 @@ def _is_among(x: Any, values: tuple) -> cython.bint:
     return False
 
 
-@cython.cfunc
-def _is_scalar(x: Any) -> cython.bint:
+def _is_scalar(x: Any) -> bool:
     return isinstance(x, Arithmetic) and cython.cast(Arithmetic, x)._is_scalar
 
 
@@ -202,6 +202,8 @@ def run_ufunc(ufunc: Any, method: str, inputs: tuple, keywords: dict) -> Any:
         return operate(_OPERATORS[ufunc], inputs[0], inputs[1])
     if not _is_ours(inputs, keywords):
         return _call_on_ndarrays(getattr(ufunc, method), inputs, keywords)
+    if keywords and any(map(_is_scalar, keywords.get("out", ()))):
+        raise TypeError(f"numpy.{ufunc.__name__}: `out` must be an array, and x[i] is a scalar; write x[i, ...]")
     if is_plain_call and ufunc in _PRIMITIVES and _are_floats_of_one_dtype(inputs):
         return scalar_if_0d(primitive_named(_PRIMITIVES[ufunc]).apply(inputs))
     return as_numpy_gives(METHODS.numpy_ufunc(ufunc, method, inputs, keywords), True, inputs, keywords)
@@ -221,7 +223,7 @@ def run_function(function: Any, types: Any, arguments: tuple, keywords: dict) ->
 def run_in_ops(function: Any, arguments: tuple, keywords: dict) -> Any:
     """A function of NumPy's, with Tensors for results."""
     if function in _KEEP_SCALARS:
-        gives_scalars = len(arguments) > 0 and _is_scalar(arguments[0])
+        gives_scalars = any(map(_is_scalar, arguments[:1] or keywords.values()))
     else:
         gives_scalars = function not in _GIVE_ARRAYS
     return as_numpy_gives(METHODS.numpy_function(function, arguments, keywords), gives_scalars, arguments, keywords)

@@ -121,6 +121,8 @@ def _implicit_ndarray(view: View, copy: Any) -> Any:
         )
     if not is_host(view.dl.device):
         raise TypeError(f"a Tensor on {view.device} is not copied to the host implicitly; use interop.to_numpy(x)")
+    if not view.dl.ndim and getattr(view, "_is_scalar", False):  # as of NumPy's own scalar, the array is a copy
+        copy = True
     return convert_array(
         view, framework_named("tensor"), framework_named("numpy"), make_request(None, None, copy, False)
     )

@@ -11,7 +11,7 @@ from cython.cimports.tensor.core.devices import is_host
 from cython.cimports.tensor.core.memory import ALIGNMENT, private_memory
 from cython.cimports.tensor.core.view import JAX_OWNED, PACKED, READ_ONLY, TRACED
 from cython.cimports.tensor.engine.array import ON_PRODUCER, WEAK, tensor_on
-from cython.cimports.tensor.engine.axes import join_index
+from cython.cimports.tensor.engine.axes import has_ellipsis, join_index
 from cython.cimports.tensor.engine.families import join_family
 from cython.cimports.tensor.engine.recording import recorders_elsewhere
 from cython.cimports.tensor.exchange.conversion import convert_array
@@ -153,6 +153,8 @@ def make_private(x: Tensor) -> None:
 
 def mark_as_view(view: Tensor, primitive: Any, arguments: tuple, readonly: bool) -> None:
     base: Tensor = arguments[0]
+    if primitive.name == "slice" and not view.dl.ndim and not has_ellipsis(arguments[1]):
+        return
     if view.flags & TRACED and base._base is not None and primitive.name == "reshape" and _needs_copy(base, view.shape):
         return
     view.flags = view.flags & ~(READ_ONLY | JAX_OWNED) | base.flags & (READ_ONLY | JAX_OWNED)

@@ -8,6 +8,8 @@ import pytest
 
 import autodiff
 import tensor as xp
+from autodiff.compilation import functions
+from autodiff.compilation.executables import Executable
 from tensor.engine.dependents import DEPENDENTS
 
 POINT = np.array([0.5, -1.0, 2.0, 0.3])
@@ -46,7 +48,18 @@ def arrays_made_of_scalars(x):
     total = x.sum()
     for array in (total[None], total[...], total.reshape(1), np.atleast_1d(total), np.ravel(total), xp.asarray(total)):
         array += 1
+    for array in (xp.reshape(total, (1,)), np.squeeze(a=total), np.expand_dims(total, 0)):
+        array += 1
     return total * x
+
+
+def views_without_axes(x):
+    point = x * 1
+    first, second = point[..., 0], point[1, ...]
+    first *= x[2]
+    np.multiply(x[3], 5, out=point[..., 2])
+    point[1] = x[0] ** 2
+    return point * second
 
 
 def arrays_without_axes(x):
@@ -97,6 +110,7 @@ def results_of(function, transform):
         running_totals,
         running_totals_of_elements,
         arrays_made_of_scalars,
+        views_without_axes,
         arrays_without_axes,
         parts_of_complex_numbers,
         windows,
@@ -157,6 +171,63 @@ def test_a_jitted_function_takes_and_gives_scalars():
     for x in results:
         x += 1
     assert [x.item() for x in results] == [before[0], 2, before[2] + 1]
+
+
+def test_a_scalar_stays_one_in_each_transform():
+    def product(x):
+        following, copied = x, x.copy()
+        before = copied
+        following += 1
+        copied += 1
+        return before * following * copied
+
+    elements, expected = xp.asarray(POINT), [product(x) for x in POINT]
+    slopes = [autodiff.grad(product)(x).item() for x in POINT]
+    np.testing.assert_allclose(slopes, (POINT + 1) * (3 * POINT + 1))
+    for function, wanted in ((product, expected), (autodiff.grad(autodiff.jit(product)), slopes)):
+
+        def scanned(x, function=function):
+            return autodiff.scan(lambda carry, row: (row, function(row) + 0 * function(carry)), xp.zeros(()), x)[1]
+
+        for run in (autodiff.vmap(function), scanned, autodiff.jit(scanned)):
+            np.testing.assert_allclose(run(POINT), wanted)
+        np.testing.assert_allclose(list(map(autodiff.jit(function), elements)), wanted)
+
+
+def test_jit_tells_a_scalar_from_an_array_and_compiles_once_if_they_act_alike(monkeypatch):
+    def bump(x):
+        x += 1
+        return x
+
+    bump = autodiff.jit(bump)
+    assert bump(bump(bump(1.0))) == 4
+    with pytest.raises(ValueError, match="read-only"):
+        bump(xp.ones(()))
+
+    compiled = []
+    monkeypatch.setattr(functions, "Executable", lambda *call: compiled.append(call) or Executable(*call))
+    halve = autodiff.jit(lambda x: x / 2)
+    assert (halve(halve(halve(xp.ones(())))), len(compiled)) == (0.125, 1)
+
+
+def test_numpy_cannot_write_to_a_scalar():
+    def write(x):
+        x = x * 1
+        return np.add(x[0], 1, out=x[0])
+
+    for run in (write, autodiff.grad(write)):
+        with pytest.raises(TypeError, match="must be"):
+            run(xp.asarray(POINT))
+    total = xp.ones(2).sum()
+    for function in (np.asarray, np.squeeze, np.ravel, np.atleast_1d, np.transpose):
+        array = function(total)
+        array += 1
+    assert total == 2
+
+
+def test_pythons_functions_of_numbers():
+    number = xp.asarray([7.26])[0]
+    assert (round(number), round(number, 1), divmod(number, 2), divmod(8, number)[0]) == (7, 7.3, divmod(7.26, 2), 1)
 
 
 def test_the_steps_of_a_descent_from_a_number_stay_apart():
