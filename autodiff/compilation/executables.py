@@ -12,6 +12,7 @@ from autodiff.compilation.deferred_errors import raise_for
 from autodiff.compilation.executable_cache import ExecutableCache
 from autodiff.compilation.tracing import Traced
 from autodiff.compilation.xla import FEW_ELEMENTS, Compiled, is_eager
+from autodiff.compilation.xla_faults import compiler_options
 from tensor.core.devices import CPU, Device
 from tensor.engine import storage
 from tensor.engine.array import Tensor
@@ -57,11 +58,11 @@ class Executable:
         self._converters = [storage.backend_array if is_small else storage.jax_array for is_small in small]
         self._constants: list[Any] = []
         if cache is None:
-            self._compiled = Compiled(function, small)
+            self._compiled = Compiled(function, small, compiler_options())
             return
 
         def compiler(general: Any, constant_count: int) -> Compiled:
-            return Compiled(general, small + [None] * constant_count)
+            return Compiled(general, small + [None] * constant_count, compiler_options())
 
         with jax.enable_x64(True):
             avals = traced.jaxpr.in_avals[: len(inputs)]

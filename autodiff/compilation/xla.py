@@ -82,7 +82,7 @@ class _WithWorkspace:
     for intermediate arrays. Only the function that ran last keeps its blocks.
     """
 
-    def __init__(self, function: Flat, arguments: Sequence[Any], block_bytes: int, block_count: int) -> None:
+    def __init__(self, function: Flat, arguments: Sequence[Any], block_bytes: int, block_count: int, jit: Any) -> None:
         # Committed to a device, as they will come back. Otherwise the second call would compile again.
         host = jax.device_put(np.uint32(0), jax.local_devices()[0]).sharding
         block_type = jax.ShapeDtypeStruct((math.ceil(block_bytes / 4),), np.uint32, sharding=host)
@@ -93,7 +93,7 @@ class _WithWorkspace:
             after_all = sum(jnp.any(output.ravel()[:1] != 0).astype(np.uint32) for output in outputs)
             return outputs, [jnp.full_like(block, after_all + number) for number, block in enumerate(blocks)]
 
-        self._jitted = jax.jit(run, donate_argnums=0, keep_unused=True)
+        self._jitted = jit(run, donate_argnums=0, keep_unused=True)
         self.temporary_bytes = _temporary_bytes(self._jitted, [self._block_types, *arguments])
 
     def __call__(self, *arguments: Any) -> list[Any]:
@@ -109,7 +109,7 @@ def _temporary_bytes(jitted: Any, arguments: Sequence[Any]) -> int:
     return jitted.lower(*arguments).compile().memory_analysis().temp_size_in_bytes
 
 
-def _with_workspace_if_it_helps(jitted: Any, function: Flat, arguments: Sequence[Any]) -> Flat:
+def _with_workspace_if_it_helps(jitted: Any, function: Flat, arguments: Sequence[Any], jit: Any) -> Flat:
     """Faulting in the pages of a few large intermediate arrays takes as long as computing them."""
     if sum(array.nbytes for array in arguments) < _WORKSPACE_FROM_BYTES or jax.default_backend() != "cpu":
         return jitted
@@ -123,7 +123,7 @@ def _with_workspace_if_it_helps(jitted: Any, function: Flat, arguments: Sequence
         return jitted
     if block_count * block_bytes > min(2 * temporary_bytes, _MOST_WORKSPACE_BYTES):
         return jitted
-    candidate = _WithWorkspace(function, arguments, block_bytes, block_count)
+    candidate = _WithWorkspace(function, arguments, block_bytes, block_count, jit)
     return candidate if candidate.temporary_bytes <= temporary_bytes / 2 else jitted
 
 
@@ -138,10 +138,12 @@ class Compiled:
 
     `small` has the shape and dtype of each argument that always comes as a small ndarray, and None for the others.
     `run` is the quickest way to call the function, and `jitted` a plain one, which keeps nothing between calls.
+    With `options` for the compiler, neither can be called inside a trace.
     """
 
-    def __init__(self, function: Flat, small: Sequence[SmallType | None] = ()) -> None:
-        self.jitted = jax.jit(partial(_inlined_if_small, function))
+    def __init__(self, function: Flat, small: Sequence[SmallType | None] = (), options: Any = None) -> None:
+        self._jit = partial(jax.jit, compiler_options=options)
+        self.jitted = self._jit(partial(_inlined_if_small, function))
         self._function = function
         self._packing = _Packing(small)
         self.run: Flat = self._run_first
@@ -149,8 +151,8 @@ class Compiled:
     def _run_first(self, *arguments: Any) -> list[Any]:
         packing, function = self._packing, self._function
         if not packing.packs:
-            self.run = _with_workspace_if_it_helps(self.jitted, function, arguments)
+            self.run = _with_workspace_if_it_helps(self.jitted, function, arguments, self._jit)
         else:
-            jitted = jax.jit(partial(_inlined_if_small, lambda *packed: function(*packing.unpack(packed))))
+            jitted = self._jit(partial(_inlined_if_small, lambda *packed: function(*packing.unpack(packed))))
             self.run = lambda *arguments: jitted(*packing.pack(arguments))
         return self.run(*arguments)

@@ -11,6 +11,7 @@ from tensor.core.dtypes import DType
 from tensor.engine import storage
 from tensor.engine.array import Tensor, values_of
 from tensor.engine.importing import import_array
+from tensor.engine.jax_namespace import jax_namespace
 from tensor.engine.recording import current_trace
 from tensor.exchange.transfers import library_for
 
@@ -46,9 +47,7 @@ class TraceBackend:
     """Stages ops in the JAX trace that is under way."""
 
     def __init__(self, device: Device = CPU) -> None:
-        import jax.numpy
-
-        self.xp = jax.numpy
+        self.xp = jax_namespace()
         self.device = device
         self.checks: list[Any] = []
 

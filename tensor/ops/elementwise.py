@@ -1,6 +1,5 @@
 """The elementwise chapter. Each function is one primitive, named as the standard names it."""
 
-import math
 from collections.abc import Callable
 from typing import Any
 
@@ -103,15 +102,6 @@ def _unary(name: str, meaning: str, operands: OperandRule = FLOATING) -> Callabl
     return _named(function, name, meaning)
 
 
-def _divide(xp: Any, x1: Any, x2: Any) -> Any:
-    if library_of(xp) == "jax":
-        # These choices change no quotient, but hide the operands from XLA. It would make `a / (b * c)` of `a / b / c`,
-        # which can overflow, and multiply by a scalar's reciprocal, which makes 49 / 49 less than 1.
-        is_nan = xp.isnan(x1) | xp.isnan(x2)
-        x1, x2 = xp.where(is_nan, math.nan, x1), xp.where(is_nan, 1, x2)
-    return xp.divide(x1, x2)
-
-
 def _floor_divide(xp: Any, x1: Any, x2: Any) -> Any:
     quotient = xp.floor_divide(x1, x2)
     if library_of(xp) == "jax" and xp.isdtype(quotient.dtype, "integral"):  # XLA's integers divide by zero to -1
@@ -186,7 +176,7 @@ bitwise_or = _binary("bitwise_or", "`x1 | x2`")
 bitwise_right_shift = _binary("bitwise_right_shift", "`x1 >> x2`")
 bitwise_xor = _binary("bitwise_xor", "`x1 ^ x2`")
 copysign = _binary("copysign", "The magnitude of `x1` with the sign of `x2`", FLOATING)
-divide = _binary("divide", "`x1 / x2`", FLOATING, _divide)
+divide = _binary("divide", "`x1 / x2`", FLOATING)
 floor_divide = _binary("floor_divide", "`x1 // x2`", kernel=_floor_divide)
 hypot = _binary("hypot", "`sqrt(x1**2 + x2**2)`, without overflow", FLOATING)
 logaddexp = _binary("logaddexp", "`log(exp(x1) + exp(x2))`, without overflow", FLOATING)
