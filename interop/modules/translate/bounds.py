@@ -27,6 +27,9 @@ def is_surely_between(index: Value, start: int, stop: int) -> bool:
     ):
         index = index.node.args[0]
     node = index.node
+    if node is not None and _name_of(node) == "clamp":
+        limits = by_name(node.op, node.args, node.kwargs)
+        return all(type(limits[end]) is int and start <= limits[end] < stop for end in ("min", "max"))
     if node is None or _name_of(node) not in _SEARCHES or index is not node.outputs[-1] or index.dtype != torch.int64:
         return False
     shape, axis = node.args[0].shape, by_name(node.op, node.args, node.kwargs).get("dim")

@@ -1,8 +1,8 @@
 """Acts on the outcome of a trace's checks: by raising wherever that can be done, and otherwise by giving NaN.
 
 StableHLO has no op that fails, so an exported program cannot raise, and a TPU runs no custom call of ours. Nor can a
-device under `shard_map`, where the others know nothing of its failure and would wait for it in their next collective.
-Such a program is refused if its results could hide a failure. Under `checkify`, a failure is a result of its own.
+device raise at a check that the others may never reach. Such a program is refused if its results could hide a failure.
+Under `checkify`, a failure is a result of its own.
 """
 
 import functools
@@ -16,13 +16,13 @@ from jax.custom_derivatives import SymbolicZero
 from jax.experimental import checkify
 from jax.extend.core import Primitive
 from jax.interpreters import batching, mlir
-from jax.sharding import AbstractMesh
 
 from interop.bridges.jax.private import program_being_lowered, replace_under_checkify
 from interop.modules.translate.checks import Check
+from interop.modules.translate.devices import devices_of, is_reached_by_all_devices
 from interop.modules.translate.graph import Node, Value
 from interop.modules.translate.marks import can_hide_failure
-from interop.modules.translate.ops.table import Array
+from interop.modules.translate.ops.table import Array, nan_unless
 from interop.modules.translate.sharding import axes_of, varying_alike
 from interop.modules.translate.xla_errors import has_reports, report
 from tensor.nests.splitting import replaced, selected
@@ -30,11 +30,11 @@ from tensor.nests.splitting import replaced, selected
 Errors = tuple[tuple[type[Exception], str], ...]  # the type and the message for each check
 
 _WOULD_BE_SILENT = (
-    "code that is exported, or runs under shard_map or on a TPU, cannot raise. A translation there shows a failed "
-    "check as NaN or as the lowest int32 or int64, and no result of this program keeps that: argmax or a comparison "
-    "hides it. Also return a float that comes from the translation, such as the sum of its logits; or take "
-    "such steps in the torch code, with a result of one of those types; or wrap the function in "
-    "jax.experimental.checkify.checkify. Otherwise nothing would tell you if "
+    "code that is exported, runs on a TPU, or is in a loop or a branch that differs between the devices of a shard_map "
+    "cannot raise. There each call of a translation shows a failed check as NaN or as the lowest int32 or int64, and "
+    "for this call no result of the program is sure to keep that: argmax, max, a comparison or a where can hide it. "
+    "Also return a float from this call, such as the sum of its logits; or take such steps in the torch code; or wrap "
+    "the function in jax.experimental.checkify.checkify. Otherwise nothing would tell you if "
 )
 
 # Takes a boolean for each check, along the last axis, and gives whether all are true, unless it raises.
@@ -84,7 +84,7 @@ def _push_forward(primals: Any, tangents: Any) -> tuple[list[Array], list[Any]]:
         if not parts:
             return None
         # Both choices are needed, so that no infinity meets a zero in either mode.
-        factor = jnp.where(has_passed, 0, jnp.float32(jnp.nan))
+        factor = nan_unless(has_passed, jnp.float32) - 1
         return jnp.where(has_passed, 0, functools.reduce(jnp.add, parts) * factor)
 
     def spoilt(output: Array, tangent: Array) -> Array:
@@ -103,7 +103,7 @@ def _raise_first(passed: Sequence[bool], errors: Errors) -> None:
 def _spoilt(array: Array, has_passed: Array) -> Array:
     """After a failed check, NaN with a gradient of NaN, or the lowest integer of its type."""
     if jnp.issubdtype(array.dtype, jnp.inexact):
-        spoil = jnp.where(has_passed, 1.0, jnp.nan).astype(array.real.dtype)
+        spoil = nan_unless(has_passed, array.real.dtype)
         return lax.complex(array.real * spoil, array.imag * spoil) if jnp.iscomplexobj(array) else array * spoil
     return jnp.where(has_passed, array, False if array.dtype == jnp.bool_ else jnp.iinfo(array.dtype).min)
 
@@ -123,48 +123,31 @@ def _require_by_checkify(passed: Array, errors: Errors) -> Array:
     return passed.all(-1)
 
 
-def _require_compiled(passed: Array, errors: Errors, can_raise: bool, mesh: Any) -> Array:
-    def failure(error_type: type[Exception], message: str, true: Array) -> Array:
-        if mesh is not None:
-            true = _after_all_devices(true, mesh)
-        return varying_alike([report(f"{error_type.__name__}: {message}", can_raise, true)], [true])[0]
-
-    checks = _of_all_rows(passed)
-    branches: list[Any] = [*[functools.partial(failure, *error) for error in errors], lambda true: true]
-    branch = jnp.where(checks.all(), len(errors), checks.argmin())
-    # With `&`, XLA would drop the report of a failure that it can work out in advance.
-    return passed.all(-1) == lax.switch(branch, branches, varying_alike([jnp.array(True)], [passed])[0])
-
-
-def _after_all_devices(true: Array, mesh: Any) -> Array:
-    """Devices run their collectives in one order. So if all stop at this one, none waits for another in any other."""
-
-    def meet(true: Array) -> Array:
-        return lax.psum(lax.axis_index(mesh.axis_names), mesh.axis_names) >= true
-
-    return jax.shard_map(meet, mesh=mesh, in_specs=jax.P(), out_specs=jax.P())(true)
-
-
 def _lower(context: Any, passed: Any, errors: Errors) -> Any:
-    module, devices = context.module_context, context.module_context.axis_context
-    can_report = not module.lowering_parameters.for_export and all(map(has_reports, module.platforms))
-    mesh = None
-    if hasattr(devices, "num_devices"):  # under a sharded `jit`, all devices know the outcome of each check
-        can_raise = can_report
-        if devices.num_devices > 1:
-            mesh = context.avals_in[0].sharding.mesh
-            mesh = AbstractMesh((devices.num_devices,), ("devices",)) if mesh.empty else mesh
-    else:
-        can_raise = can_report and hasattr(devices, "mesh") and devices.mesh.size == 1
-
     def is_this_check(equation: Any) -> bool:
         return equation.primitive is _require_p and equation.params["errors"] == errors
 
-    if not can_raise and ((program := program_being_lowered()) is None or can_hide_failure(program, is_this_check)):
+    module, program = context.module_context, program_being_lowered()
+    can_report = not module.lowering_parameters.for_export and all(map(has_reports, module.platforms))
+    devices = devices_of(context)
+    can_raise = can_report and (
+        not devices.manual_axes or (program is not None and is_reached_by_all_devices(program, is_this_check))
+    )
+    if not can_raise and (program is None or can_hide_failure(program, is_this_check)):
         raise NotImplementedError(_WOULD_BE_SILENT + errors[0][1])
 
+    def failure(error_type: type[Exception], message: str, true: Array) -> Array:
+        reported = report(f"{error_type.__name__}: {message}", can_raise, devices.meet(true) if can_raise else true)
+        return varying_alike([reported], [true])[0]
+
     def require(passed: Array) -> Array:
-        return _require_compiled(passed, errors, can_raise, mesh) if can_report else passed.all(-1)
+        if not can_report:
+            return passed.all(-1)
+        checks = devices.agree(_of_all_rows(passed)) if can_raise else _of_all_rows(passed)
+        branches: list[Any] = [*[functools.partial(failure, *error) for error in errors], lambda true: true]
+        branch = jnp.where(checks.all(), len(errors), checks.argmin())
+        # With `&`, XLA would drop the report of a failure that it can work out in advance.
+        return passed.all(-1) == lax.switch(branch, branches, varying_alike([jnp.array(True)], [passed])[0])
 
     return mlir.lower_fun(require, multiple_results=False)(context, passed)
 

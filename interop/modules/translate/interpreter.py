@@ -19,6 +19,7 @@ import jax.numpy as jnp
 import torch
 from jax.custom_derivatives import SymbolicZero
 
+from autodiff.compilation.xla_faults import FEWEST_UNSAFE_AXES, has_faulty_reductions, unfused
 from interop.bridges.core.signature import jax_narrows
 from interop.bridges.jax.compiled import conjugated
 from interop.modules.translate import graph, ops
@@ -75,16 +76,26 @@ def _run_node(node: Node, is_bare: bool, *operands: Any) -> list[Any]:
     if not is_bare and any(value and value.is_active for value in node.outputs) and ops.needs_torchs_rule(node.op):
         node, arrays = _with_broadcast_operands(node, operands)
         return _with_forward_rule(trace_of(node), arrays, node)
-    outputs, remaining = list(filter(None, node.outputs)), iter(operands)
+    outputs = list(filter(None, node.outputs))
     if (translation := ops.translation_of(node.op)) is not None:
-        results = as_list(translation(node, *node.arguments(lambda _: next(remaining))))
-        results = [result for result, value in zip(results, node.outputs, strict=True) if value is not None]
+        results = _translated(translation, node, operands)
     elif all(operand.is_constant for operand in node.operands):
         results = [ops.as_array(tensor) for tensor in graph.fold(outputs)]
     else:
         parts = decomposition_of(node)
         results = run(parts.inputs, operands, parts.outputs, is_bare=True)
     return [_checked(result, value) for result, value in zip(results, outputs, strict=True)]
+
+
+def _translated(translation: Any, node: Node, operands: Sequence[Any]) -> list[Any]:
+    rank = max(len(value.shape) for value in (*node.operands, *node.outputs) if value is not None)
+    can_crash = rank >= FEWEST_UNSAFE_AXES and not node.op.is_view and has_faulty_reductions()
+    if can_crash:
+        node, operands = _with_broadcast_operands(node, operands)
+    remaining = map(unfused, operands) if can_crash else iter(operands)
+    results = as_list(translation(node, *node.arguments(lambda _: next(remaining))))
+    results = [result for result, value in zip(results, node.outputs, strict=True) if value is not None]
+    return [x if x is None else unfused(x) for x in results] if can_crash else results
 
 
 def _with_broadcast_operands(node: Node, operands: Sequence[Any]) -> tuple[Node, Sequence[Any]]:

@@ -19,7 +19,7 @@ _ADDITIVE = frozenset(
     {"add", "add_any", "sub", "neg", "select_n", "convert_element_type", "real", "imag", "conj", "complex", "copy"}
     | {"reshape", "squeeze", "transpose", "broadcast_in_dim", "rev", "concatenate", "pad", "slice", "split", "tile"}
     | {"stack", "unstack", "gather", "scatter", "scatter-add", "dynamic_slice", "dynamic_update_slice"}
-    | {"reduce_sum", "cumsum", "reduce_window_sum", "fft", "pvary"}
+    | {"reduce_sum", "cumsum", "reduce_window_sum", "fft", "pvary", "reduce_precision"}
 )
 # Linear in any one of these operands.
 _MULTIPLICATIVE = {

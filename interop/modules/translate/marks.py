@@ -22,6 +22,10 @@ _MOVES = frozenset(
     | {"stack", "unstack", "copy", "stop_gradient", "name", "device_put", "all_to_all"}
     | {"sharding_constraint", "reshard", "mesh_cast", "pvary", "all_gather", "all_gather_invariant", "ppermute"}
 )
+# In some releases on the CPU, XLA's maximum loses NaN in a reduction, or just before one.
+_LOSE_NAN = frozenset({"reduce_max", "reduce_min", "reduce_window_max", "reduce_window_min", "pmax", "pmin"})
+_WEAKEN_NAN = frozenset({"max", "min", "clamp"})
+_PRODUCTS = frozenset({"dot_general", "conv_general_dilated"})  # the ops before these are not fused with those after
 
 
 class _Known(NamedTuple):
@@ -29,6 +33,7 @@ class _Known(NamedTuple):
 
     depends: int = 0
     shows: int = 0  # it carries the mark; a boolean does if it is the outcome of the check itself
+    fragile: int = 0  # those of `shows` that a reduction may lose
 
 
 def _can_show_failure(array: Any) -> bool:
@@ -44,17 +49,26 @@ def can_hide_failure(program: Any, is_check: Callable[[Any], bool]) -> bool:
 
 
 def _either(values: Iterable[_Known]) -> _Known:
-    return functools.reduce(lambda x, y: _Known(x.depends | y.depends, x.shows | y.shows), values, _Known())
+    depends = shows = firm = 0
+    for value in values:
+        depends, shows, firm = depends | value.depends, shows | value.shows, firm | value.shows & ~value.fragile
+    return _Known(depends, shows, shows & ~firm)
+
+
+def _any_fragile(values: Sequence[_Known]) -> int:
+    return functools.reduce(operator.or_, [value.fragile for value in values])
 
 
 def _in_all(values: Sequence[_Known]) -> _Known:
-    return _Known(_either(values).depends, functools.reduce(operator.and_, [value.shows for value in values]))
+    shows = functools.reduce(operator.and_, [value.shows for value in values])
+    return _Known(_either(values).depends, shows, _any_fragile(values) & shows)
 
 
 def _chosen(choice: _Known, cases: Sequence[_Known]) -> _Known:
     """A failure that can sway the choice shows only if it does so in every case."""
     some = _either(cases)
-    return _Known(some.depends | choice.depends, _in_all(cases).shows | some.shows & ~choice.depends)
+    shows = _in_all(cases).shows | some.shows & ~choice.depends
+    return _Known(some.depends | choice.depends, shows, _any_fragile(cases) & shows)
 
 
 class _Walk:
@@ -98,7 +112,9 @@ class _Walk:
             return self.call(bodies[0], operands, may_fail)
         inner = _either([result for body in bodies for result in self.call(body, None, may_fail)])
         depends = _either([inner, *operands]).depends
-        return [_Known(depends, depends and _shown(equation, operands, result.aval)) for result in equation.outvars]
+        if not depends:
+            return [_Known()] * len(equation.outvars)
+        return [_marks_in(x.aval, equation, operands)._replace(depends=depends) for x in equation.outvars]
 
     def _loop(self, body: Any, fixed: list[_Known], carry: list[_Known], rows: list[_Known], may_fail: bool) -> list:
         """The last carry and the stacked outputs. A mark in the carry has to outlast later steps that do not fail."""
@@ -119,20 +135,23 @@ class _Walk:
         results = [_chosen(starts, pair) for pair in zip(first, last, strict=True)]
         overwritten = [before.shows & ~after.shows for before, after in zip(first, last, strict=True)]
         return [
-            _Known(x.depends | goes_on.depends, x.shows & ~lost) for x, lost in zip(results, overwritten, strict=True)
+            _Known(x.depends | goes_on.depends, x.shows & ~lost, x.fragile)
+            for x, lost in zip(results, overwritten, strict=True)
         ]
 
 
-def _shown(equation: Any, operands: list[_Known], result: Any) -> int:
-    """The marks in the result of an equation that has no body to follow."""
+def _marks_in(result: Any, equation: Any, operands: list[_Known]) -> _Known:
+    """For an equation that has no body to follow."""
     name, dtype = equation.primitive.name, getattr(result, "dtype", None)
-    if dtype is None or not result.size:
-        return 0
-    if name == "select_n":
-        made = operands[0].shows  # a translation spoils its results by choosing on the outcome of its checks
-        return made | _chosen(operands[0], operands[1:]).shows if _can_show_failure(result) else 0
-    if jnp.issubdtype(dtype, jnp.inexact):
-        kept = [x for x, variable in zip(operands, equation.invars, strict=True) if is_inexact(variable)]
-    else:
-        kept = operands if name in _MOVES else [operands[place] for place in _MOVES_BY_INDEX.get(name, ())]
-    return _either(kept).shows
+    if dtype is None or not result.size or name in _LOSE_NAN:
+        return _Known()
+    if name == "select_n":  # a translation marks an integer by choosing on the outcome of its checks
+        return _either([operands[0], _chosen(operands[0], operands[1:])]) if _can_show_failure(result) else _Known()
+    if not jnp.issubdtype(dtype, jnp.inexact):
+        return _either(operands if name in _MOVES else [operands[place] for place in _MOVES_BY_INDEX.get(name, ())])
+    # It makes NaN by casting that outcome, which is the only boolean that shows a mark.
+    pairs = zip(operands, equation.invars, strict=True)
+    marks = _either([x for x, variable in pairs if is_inexact(variable) or variable.aval.dtype == bool])
+    if name.startswith("reduce_") and name != "reduce_precision":
+        return _Known(shows=marks.shows & ~marks.fragile)
+    return marks._replace(fragile=marks.shows if name in _WEAKEN_NAN else 0 if name in _PRODUCTS else marks.fragile)

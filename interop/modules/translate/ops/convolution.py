@@ -36,6 +36,17 @@ def _convolution(x: Array, weight: Array, bias: Array, *options: Any) -> Array:
     def convolve(x: Array, weight: Array, groups: int = 1) -> Array:
         return lax.conv_general_dilated(x, weight, strides, pairs, spread, dilation, layout, groups)
 
+    # XLA can abort on an axis that is spread and has no padding, and the gradient has one if the padding is a kernel's
+    # whole reach. So a transposed convolution computes one more output there, and any other pads one element itself.
+    if is_transposed:
+        extras = [int(step > 1 and pair == (0, 0)) for step, pair in zip(spread, pairs, strict=True)]
+        pairs = [(low + more, high) for (low, high), more in zip(pairs, extras, strict=True)]
+    else:
+        extras = [0] * count
+        for axis, (step, gap, extent) in enumerate(zip(strides, dilation, weight.shape, strict=False)):
+            if step > 1 and padding[axis] == gap * (extent - 1) > 0:
+                x, pairs[axis] = _padded(x, 1 + axis, (1, 0, 0), 0), (padding[axis] - 1, padding[axis])
+
     # On the CPU, a training step of XLA's own grouped convolution takes up to hundreds of times as long as these.
     is_small = math.prod(weight.shape[:count]) <= _LARGEST_SEPARATE_KERNEL
     if groups == 1 or jax.default_backend() != "cpu":
@@ -46,6 +57,7 @@ def _convolution(x: Array, weight: Array, bias: Array, *options: Any) -> Array:
         widths = [(*pair, step - 1) for pair, step in zip(pairs, spread, strict=True)]
         padded = lax.pad(x, jnp.zeros((), x.dtype), [(0, 0, 0), *widths, (0, 0, 0)])
         result = _by_slices(padded, weight, strides, dilation, groups)
+    result = lax.slice(result, (0, *extras, 0), result.shape) if any(extras) else result
     return jnp.moveaxis(result if bias is None else result + bias, -1, 1)
 
 

@@ -11,15 +11,20 @@ from jax import lax
 from jax.scipy import special
 
 from interop.modules.translate.errors import Unsupported
+from interop.modules.translate.graph import Node
 from interop.modules.translate.ops.table import (
     Array,
     cast,
+    chosen,
     compute_dtype,
     differentiate_decompositions,
     exact_quotient,
+    maximum,
+    minimum,
     translates,
 )
 from interop.modules.translate.sharding import varying_alike
+from tensor.engine.jax_namespace import jax_namespace
 
 
 def promoting(names: str, torchs_rule: bool = False) -> Callable[[Callable[..., Any]], Any]:
@@ -59,15 +64,17 @@ def _unless_integer(function: Callable[[Array], Array]) -> Callable[[Array], Arr
     return lambda x: function(x) if jnp.issubdtype(x.dtype, jnp.inexact) else x
 
 
-for _name in ["exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "sqrt", "reciprocal", "sin", "cos", "tan"]:
+for _name in ["exp", "exp2", "expm1", "sinh", "cosh"]:
+    promoting(_name)(getattr(jax_namespace(), _name))
+for _name in ["log", "log2", "log10", "log1p", "sqrt", "reciprocal", "sin", "cos", "tan"]:
     promoting(_name)(getattr(jnp, _name))
-for _name in ["asin", "acos", "atan", "sinh", "cosh", "tanh", "asinh", "acosh", "atanh", "gcd", "lcm"]:
+for _name in ["asin", "acos", "atan", "tanh", "asinh", "acosh", "atanh", "gcd", "lcm"]:
     promoting(_name)(getattr(jnp, _name))
 for _name in ["bitwise_and", "bitwise_or", "bitwise_xor", "bitwise_not", "logical_and", "logical_or", "logical_xor"]:
     promoting(_name)(getattr(jnp, _name))
 for _name in ["rsqrt", "erf", "erfc", "lgamma"]:
     promoting(_name)(getattr(lax, _name))
-for _name in ["maximum", "minimum", "fmax", "fmin", "atan2", "hypot", "copysign", "logaddexp", "logaddexp2"]:
+for _name in ["fmax", "fmin", "atan2", "hypot", "copysign", "logaddexp", "logaddexp2"]:
     promoting(_name, torchs_rule=True)(getattr(jnp, _name))
 for _name in ["isnan", "isinf", "signbit", "logical_not"]:
     translates(_name)(getattr(jnp, _name))
@@ -84,6 +91,8 @@ promoting("relu")(lambda x: jnp.where(x <= 0, 0, x))
 promoting("erfinv")(lax.erf_inv)
 promoting("bitwise_left_shift __lshift__")(jnp.left_shift)
 promoting("bitwise_right_shift __rshift__")(jnp.right_shift)
+promoting("maximum", torchs_rule=True)(maximum)
+promoting("minimum", torchs_rule=True)(minimum)
 promoting("remainder", torchs_rule=True)(jnp.remainder)
 promoting("nextafter", torchs_rule=True)(jnp.nextafter)
 promoting("fmod", torchs_rule=True)(jnp.fmod)
@@ -180,18 +189,19 @@ def _round(x: Array, *, decimals: int = 0) -> Array:
 
 @promoting("clamp", torchs_rule=True)
 def _clamp(x: Array, lowest: Array, highest: Array) -> Array:
-    x = x if lowest is None else jnp.maximum(x, lowest)
-    return x if highest is None else jnp.minimum(x, highest)
+    x = x if lowest is None else maximum(x, lowest)
+    return x if highest is None else minimum(x, highest)
 
 
 @translates("where.self")
-def _where(condition: Array, x: Array, y: Array, *, out: Any) -> Array:
-    return jnp.where(condition, cast(x, out.dtype), cast(y, out.dtype))
+def _where(condition: Array, x: Array, y: Array, *, out: Any, node: Node) -> Array:
+    x, y = chosen(cast(x, out.dtype), condition, node.args[1]), chosen(cast(y, out.dtype), ~condition, node.args[2])
+    return jnp.where(condition, x, y)
 
 
 @translates("masked_fill")
-def _masked_fill(x: Array, mask: Array, value: Any) -> Array:
-    return jnp.where(mask, cast(value, x.dtype), x)
+def _masked_fill(x: Array, mask: Array, value: Any, *, node: Node) -> Array:
+    return jnp.where(mask, chosen(cast(value, x.dtype), mask, node.args[2]), x)
 
 
 @translates("gelu", widens=True)

@@ -10,7 +10,8 @@ import jax.numpy as jnp
 from jax import lax
 
 from interop.modules.translate.errors import Unsupported
-from interop.modules.translate.ops.table import Array, cast, differentiate_decompositions, translates
+from interop.modules.translate.graph import Node
+from interop.modules.translate.ops.table import Array, cast, chosen, differentiate_decompositions, translates
 
 differentiate_decompositions("_unsafe_masked_index")
 _METHODS = {"sum": "add", "add": "add", "mean": "add", "prod": "mul", "multiply": "mul", "amax": "max", "amin": "min"}
@@ -92,11 +93,12 @@ def _index_put(x: Array, indices: Sequence[Array | None], values: Array, accumul
     return _combined(x, index, values, "sum" if accumulates else None)
 
 
-def masked_put(x: Array, mask: Array, values: Array, axis: int, accumulates: bool) -> Array:
+def masked_put(x: Array, mask: Array, values: Array, axis: int, accumulates: bool, *, node: Node) -> Array:
     """`x[mask] = values`, for a mask that starts at `axis`, and the same values for all that it selects."""
     trailing = x.ndim - axis - mask.ndim
     values = cast(values, x.dtype).reshape(values.shape[max(values.ndim - trailing, 0) :])
-    return jnp.where(mask.reshape(mask.shape + (1,) * trailing), x + values if accumulates else values, x)
+    mask = mask.reshape(mask.shape + (1,) * trailing)
+    return jnp.where(mask, x + values if accumulates else chosen(values, mask, node.args[2]), x)
 
 
 def _combined(x: Array, index: Any, values: Array, reduction: str | None, includes_self: bool = True) -> Array:
@@ -142,11 +144,12 @@ def _index_add(x: Array, axis: int, index: Array, source: Array, *, alpha: Any) 
 
 
 @translates("index_fill")
-def _index_fill(x: Array, axis: int, index: Array, value: Any) -> Array:
+def _index_fill(x: Array, axis: int, index: Array, value: Any, *, node: Node) -> Array:
     if x.ndim == 0:
-        return _index_fill(x[None], 0, index, value)[0]
+        return _index_fill(x[None], 0, index, value, node=node)[0]
     mask = jnp.zeros(x.shape[axis], bool).at[index].set(True, mode="drop")
-    return masked_put(x, mask, cast(value, x.dtype), axis % x.ndim, False)
+    mask = mask.reshape(len(mask), *[1] * (x.ndim - 1 - axis % x.ndim))
+    return jnp.where(mask, chosen(cast(value, x.dtype), mask, node.args[3]), x)
 
 
 @translates("take")

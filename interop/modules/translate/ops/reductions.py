@@ -30,6 +30,18 @@ def _reducing(function: Callable[..., Array]) -> Callable[..., Array]:
     return reduce
 
 
+def _keeping_nan(extreme: Callable[..., Array]) -> Callable[..., Array]:
+    """In some releases, XLA's own loses it. A sum finds it several times as fast as `any` does."""
+
+    def reduce(x: Array, axes: Axes) -> Array:
+        if not jnp.issubdtype(x.dtype, jnp.floating):
+            return extreme(x, axes)
+        total = abs(lax.stop_gradient(x)).sum(axes)
+        return extreme(x, axes) + jnp.where(jnp.isnan(total), total, -0.0)
+
+    return reduce
+
+
 def _testing(function: Callable[..., Array]) -> Callable[..., Array]:
     """For these two, an empty list of axes means none."""
     return lambda x, axes=None, keepdim=False: function(
@@ -40,8 +52,8 @@ def _testing(function: Callable[..., Array]) -> Callable[..., Array]:
 translates("sum prims::sum")(_reducing(jnp.sum))
 translates("mean")(_reducing(jnp.mean))
 translates("prod prims::prod")(_reducing(jnp.prod))
-translates("amax max.default prims::amax")(_reducing(jnp.max))
-translates("amin min.default prims::amin")(_reducing(jnp.min))
+translates("amax max.default prims::amax")(_reducing(_keeping_nan(jnp.max)))
+translates("amin min.default prims::amin")(_reducing(_keeping_nan(jnp.min)))
 translates("any")(_testing(jnp.any))
 translates("all")(_testing(jnp.all))
 

@@ -1,13 +1,15 @@
 """The table from ATen's ops to JAX functions.
 
 A function takes the op's arguments in the order of its schema, with the defaults filled in. If it has a keyword `out`,
-that gets the shape and dtype of the first result. Results are checked against torch's shapes, and cast to its dtypes.
+that gets the shape and dtype of the first result, and `node` gets the node. Results are checked against torch's
+shapes, and cast to its dtypes.
 
 An op that is not here is decomposed by torch. It needs an entry only if torch has no decomposition, or a slow one.
 """
 
 import functools
 import inspect
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -17,10 +19,11 @@ import jax.numpy as jnp
 import numpy as np
 import torch
 
+from autodiff.compilation.xla_faults import FEWEST_UNSAFE_AXES
 from interop.conversions import to_numpy
 from interop.modules.translate import private, schemas
 from interop.modules.translate.errors import Unsupported
-from interop.modules.translate.graph import Node, mapped
+from interop.modules.translate.graph import Node, Value, mapped, nodes_behind
 from interop.modules.translate.sharding import varying_alike
 from tensor.nests.splitting import replaced, selected
 
@@ -39,12 +42,13 @@ class Entry:
     has_torchs_rule: bool = False
 
     def __call__(self, node: Node, args: Any, kwargs: dict[str, Any]) -> Any:
-        if not isinstance(node.op, private.OpOverload):
-            return self.function(*args)
-        key = {"key": kwargs["key"]} if "key" in kwargs else {}
-        args, kwargs = schemas.as_call(node.op, schemas.by_name(node.op, args, kwargs))
         named = _keywords_of(self.function)
-        kwargs = {name: value for name, value in kwargs.items() if name in named or name not in _OPTIONAL} | key
+        extra = {"node": node} if "node" in named else {}
+        if not isinstance(node.op, private.OpOverload):
+            return self.function(*args, **extra)
+        extra |= {"key": kwargs["key"]} if "key" in kwargs else {}
+        args, kwargs = schemas.as_call(node.op, schemas.by_name(node.op, args, kwargs))
+        kwargs = {name: value for name, value in kwargs.items() if name in named or name not in _OPTIONAL} | extra
         if "out" in named:
             first = next(filter(None, node.outputs))
             kwargs["out"] = jax.ShapeDtypeStruct(first.shape, jax_dtype(first.dtype))
@@ -127,6 +131,38 @@ def widened(x: Array) -> Array:
     return cast(x, compute_dtype(x.dtype)) if jnp.issubdtype(x.dtype, jnp.floating) else x
 
 
+def maximum(x: Array, y: Any) -> Array:
+    """In some releases, XLA's own loses NaN if a reduction follows."""
+    return jnp.where((x < y) | jnp.isnan(y), y, x)
+
+
+def minimum(x: Array, y: Any) -> Array:
+    return jnp.where((x > y) | jnp.isnan(y), y, x)
+
+
+def nan_unless(condition: Array, dtype: Any) -> Array:
+    """One or NaN. It is computed, since XLA can compile the exponential of a constant NaN to anything at all."""
+    number = condition.astype(jnp.float32)
+    return jnp.sqrt(number + number - 1).astype(dtype)  # XLA can simplify 0 / 0 to zero
+
+
+def chosen(values: Array, is_chosen: Array, source: Any) -> Array:
+    """A branch of a `where`. If its `source` in the graph is made of a constant NaN, a computed one takes its place."""
+    literals = [source]
+    if isinstance(source, Value):
+        literals = [each for node in nodes_behind([source]) for each in node.args] if source.is_constant else []
+    if not any(map(_is_nan, literals)) or not jnp.issubdtype(values.dtype, jnp.floating):
+        return values
+    is_nan = jnp.isnan(values)
+    return jnp.where(is_nan, nan_unless(~(is_chosen & is_nan), values.dtype), values)
+
+
+def _is_nan(literal: Any) -> bool:
+    if isinstance(literal, torch.Tensor):
+        return literal.numel() == 1 and bool(np.isnan(as_array(literal)).all())
+    return isinstance(literal, float) and math.isnan(literal)
+
+
 def exact_quotient(x: Array, y: Any) -> Array:
     """XLA multiplies by the reciprocal of a divisor that it sees is broadcast, which makes 41 / 41 less than 1."""
     return x / jax.lax.optimization_barrier(jnp.broadcast_arrays(x, cast(y, x.dtype))[1])
@@ -142,6 +178,11 @@ def along_axis(function: Function) -> Any:
 
     @functools.wraps(function)
     def general(x: Array, axis: int, *args: Any, **kwargs: Any) -> Any:
+        if x.ndim >= FEWEST_UNSAFE_AXES:  # `unfused` cannot get between the function's own steps
+            axis %= x.ndim
+            before, after = x.shape[:axis], x.shape[axis + 1 :]
+            results = function(x.reshape(math.prod(before), x.shape[axis], math.prod(after)), 1, *args, **kwargs)
+            return jax.tree.map(lambda result: result.reshape(*before, *result.shape[1:-1], *after), results)
         if x.ndim:
             return function(x, axis % x.ndim, *args, **kwargs)
         return jax.tree.map(lambda result: result.reshape(()), function(x[None], 0, *args, **kwargs))

@@ -1,5 +1,7 @@
 """Data-parallel gradients on four CPU devices, which have to be asked for before JAX starts."""
 
+import functools
+
 import jax
 import numpy as np
 import pytest
@@ -62,17 +64,33 @@ def check_a_bad_index():
     indices = jax.device_put(np.arange(4, dtype=np.int32), NamedSharding(mesh, P("data")))
     each_alone = jax.shard_map(lookup, mesh=mesh, in_specs=P("data"), out_specs=P("data"))
     cause = r"(?s)out of range for size 3.*torch.ones\(3\)\[i\]"
-    with pytest.warns(RuntimeWarning, match=cause):
-        assert np.isnan(jax.jit(each_alone)(indices)).tolist() == [False, False, False, True]
-    with pytest.raises(NotImplementedError, match="cannot raise"):
-        jax.jit(lambda i: each_alone(i) > 0)(indices)
+    by_device = functools.partial(jax.shard_map, mesh=mesh, in_specs=P("data"), out_specs=P("data"))
+
+    def in_some_devices(i):
+        return jax.lax.cond(i[0] > 0, lookup, lambda i: i * 0.0, i)
+
+    def in_a_loop_of_all(i):
+        return jax.lax.while_loop(lambda x: x[0] < 2, lambda x: (x[0] + 1, lookup(i)), (0, i * 0.0))[1]
+
+    for check_vma in (True, False):
+        stray = by_device(in_some_devices, check_vma=check_vma)
+        with pytest.warns(RuntimeWarning, match=cause):
+            assert np.isnan(jax.jit(stray)(indices)).tolist() == [False, False, False, True]
+        with pytest.raises(NotImplementedError, match="cannot raise"):
+            jax.jit(lambda i, stray=stray: stray(i) > 0)(indices)
+    for function in (each_alone, lambda i: jax.pmap(lookup)(np.asarray(i))):
+        with pytest.raises(XLA_ERRORS, match=cause):
+            function(indices).block_until_ready()
     for function in (lookup, jax.vmap(lookup), each_alone):
         error, _ = jax.jit(checkify.checkify(function))(indices)
         assert "out of range for size 3" in error.get()
 
     # A device that stopped alone would leave the others in one of these sums, and XLA would abort.
     wide = jax.device_put(np.ones((400, 300), np.float32), indices.sharding)
-    for function in (lookup, jax.vmap(lookup)):
+    square = jax.make_mesh((2, 2), ("data", "model"), (AxisType.Auto,) * 2)
+    in_part = jax.shard_map(lookup, mesh=square, in_specs=P("data"), out_specs=P("data"), axis_names={"data"})
+    mapped = (each_alone, by_device(lookup, check_vma=False), by_device(in_a_loop_of_all), in_part)
+    for function in (lookup, jax.vmap(lookup), *mapped):
         step = jax.jit(lambda i, x, f=function: (f(i).argmax(), [jax.numpy.sin(x * k).sum() for k in range(1, 4)]))
         for _ in range(20):
             with pytest.raises(XLA_ERRORS, match=cause):

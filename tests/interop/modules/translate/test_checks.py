@@ -136,6 +136,8 @@ HIDING = {
     "where": lambda table, i: jnp.where((x := LOOKUP(table, i)) > 0, x, 0),
     "nan_to_num": lambda table, i: jnp.nan_to_num(LOOKUP(table, i)),
     "cond": lambda table, i: jax.lax.cond((x := LOOKUP(table, i)).sum() > 0, lambda: x, lambda: table[0]),
+    "confidence": lambda table, i: jax.nn.softmax(LOOKUP(table, i)).max(),
+    "hinge": lambda table, i: jnp.maximum(1 - LOOKUP(table, i), 0).mean(),
     "as an index": lambda table, i: table[LOOKUP(jnp.arange(3), i)],
     "integer arithmetic": lambda table, i: LOOKUP(jnp.arange(3), i) * 2,
     "one of two calls": lambda table, i: (LOOKUP(table, i).argmax(), LOOKUP(table, i * 0)),
@@ -147,6 +149,7 @@ HIDING = {
 SHOWING = {
     "both": lambda table, i: ((x := LOOKUP(table, i)).argmax(), x.sum()),
     "softmax": lambda table, i: jax.nn.log_softmax(jax.nn.softplus(jax.nn.leaky_relu(LOOKUP(table, i))))[1:],
+    "a layer of JAX's": lambda table, i: (jax.nn.relu(LOOKUP(table, i)) @ table).sum(),
     "masked": lambda table, i: jnp.where(table[0] > 0, LOOKUP(table, i), 0),
     "integers": lambda table, i: LOOKUP(jnp.arange(3), i[None])[0],
     "in a branch": lambda table, i: jax.lax.cond(i > 0, lambda: LOOKUP(table, i), lambda: table[0]),
@@ -173,6 +176,15 @@ def test_an_exported_program_shows_a_failure(function):
         assert any(np.any(np.isnan(x) | (x == -(2**31))) for x in results) == has_failed
 
 
+@pytest.mark.parametrize("size", [3, 300])
+@pytest.mark.parametrize("after", [jnp.exp, jax.nn.softmax, jax.nn.logsumexp, lambda x: jax.nn.relu(x) @ x.T])
+def test_the_nan_of_a_failed_check_survives_compilation(after, size):
+    table, indices = jnp.ones((5, size)), jnp.arange(64)
+    for lookup in (LOOKUP, jax.vmap(LOOKUP, (None, 0))):
+        exported = jax.export.export(jax.jit(lambda i, lookup=lookup: after(lookup(table, i)[5:])))(indices)
+        assert np.isnan(exported.call(indices)).all()
+
+
 def test_no_mask_in_the_backward_pass_hides_a_failed_check():
     losses = interop.translate(lambda w, label: (F.cross_entropy(w, label), w.argmax(), w * 1j))
     step = jax.grad(lambda w, labels: jax.vmap(losses, (None, 0))(w, labels)[0].sum())
@@ -193,6 +205,7 @@ def test_only_an_index_that_can_be_out_of_range_is_checked():
     x = torch.tensor([[1.0, 5, 2], [4, 0, 3]])
     for safe in (
         lambda x: x[:, [2, -2, 0]] > 1,
+        lambda x: x[x.long().clamp(0, 1)] > 1,
         lambda x: torch.zeros_like(x, dtype=torch.bool).scatter(1, x.topk(2).indices, True),
         lambda x: x.gather(1, x.argmax(1)[:, None]) > 4,
     ):
@@ -202,6 +215,8 @@ def test_only_an_index_that_can_be_out_of_range_is_checked():
         lambda x: x[:, torch.arange(4)],
         lambda x: x[x.argmax(0) + 2],
         lambda x: x[x.argsort(1)],
+        lambda x: x[x.long().clamp(0, 2)],
+        lambda x: x[x.long().clamp(min=0)],
         lambda x: x[x.flip(0).argmax()],
         lambda x: x[x.long().max()],
         lambda x: x[x.long().sort(0).values],

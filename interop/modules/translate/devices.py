@@ -1,0 +1,71 @@
+"""Lets all the devices of a program stop at a failed check together. One that stopped alone would leave the others
+waiting in their next collective, until XLA aborted the process.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jax.sharding import AbstractMesh
+
+from autodiff.compilation.moved_names import jaxprs_in_params, varying_axes
+from interop.modules.translate.sharding import varying_over
+
+
+class Devices(NamedTuple):
+    """One device has neither field."""
+
+    manual_axes: tuple[Any, ...] = ()  # of the `shard_map` around the check
+    mesh: Any = None  # of a sharded `jit`
+
+    def agree(self, checks: Any) -> Any:
+        """Whether each check has passed on every device. Under a sharded `jit`, XLA sees to that."""
+        if not self.manual_axes:
+            return checks
+        return lax.psum(varying_over((~checks).astype(jnp.int32), frozenset(self.manual_axes)), self.manual_axes) == 0
+
+    def meet(self, true: Any) -> Any:
+        """`true`, after a collective. Devices run those in one order, so if all stop here, none waits in another."""
+
+        def after_sum(true: Any) -> Any:
+            axes = self.manual_axes or self.mesh.axis_names
+            return lax.psum(lax.axis_index(axes), axes) >= true
+
+        if self.mesh is not None:
+            return jax.shard_map(after_sum, mesh=self.mesh, in_specs=jax.P(), out_specs=jax.P())(true)
+        return after_sum(true) if self.manual_axes else true
+
+
+def devices_of(context: Any) -> Devices:
+    """For the context of a lowering rule."""
+    devices = context.module_context.axis_context
+    if hasattr(devices, "mesh"):
+        axes = tuple([name for name in devices.mesh.axis_names if name in devices.manual_axes])
+        return Devices(axes if devices.mesh.size > 1 else ())
+    if devices.num_devices == 1:
+        return Devices()
+    mesh = context.avals_in[0].sharding.mesh
+    return Devices(mesh=AbstractMesh((devices.num_devices,), ("devices",)) if mesh.empty else mesh)
+
+
+def is_reached_by_all_devices(program: Any, is_check: Callable[[Any], bool]) -> bool:
+    """Whether under `shard_map` each such equation is outside the branches and loops that may differ by device."""
+
+    def has_stray_check(traced: Any, knows_variance: bool | None, may_differ: bool) -> bool:
+        """`knows_variance` is None outside a `shard_map`."""
+        for equation in getattr(traced, "jaxpr", traced).eqns:
+            if may_differ and is_check(equation):
+                return True
+            name, params = equation.primitive.name, equation.params
+            knows = params["check_vma"] and knows_variance is not False if name == "shard_map" else knows_variance
+            differs = may_differ
+            if name in ("cond", "while") and knows is not None:
+                choice = equation.invars[0].aval if name == "cond" else params["cond_jaxpr"].out_avals[0]
+                differs |= not knows or bool(varying_axes(choice))
+            if any(has_stray_check(body, knows, differs) for body in jaxprs_in_params(params)):
+                return True
+        return False
+
+    return not has_stray_check(program, None, False)
