@@ -34,7 +34,7 @@ def keep_in_loops(must_stay: Callable[[Any], bool]) -> bool:
         return True
 
     def has_any(jaxpr: Any) -> bool:
-        return any(each.primitive is _sample_p or must_stay(each) for each in _all_equations(jaxpr))
+        return any(each.primitive is _sample_p or must_stay(each) for each in all_equations(jaxpr))
 
     with contextlib.suppress(Exception):
         _wrap_hoisting(has_any)
@@ -42,8 +42,8 @@ def keep_in_loops(must_stay: Callable[[Any], bool]) -> bool:
     return False
 
 
-def _all_equations(jaxpr: Any) -> list[Any]:
-    return [*jaxpr.eqns, *[equation for inner in subjaxprs(jaxpr) for equation in _all_equations(inner)]]
+def all_equations(jaxpr: Any) -> list[Any]:
+    return [*jaxpr.eqns, *[equation for inner in subjaxprs(jaxpr) for equation in all_equations(inner)]]
 
 
 def _wrap_hoisting(has_any: Callable[[Any], bool]) -> None:

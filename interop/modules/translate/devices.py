@@ -11,6 +11,7 @@ from jax import lax
 from jax.sharding import AbstractMesh
 
 from autodiff.compilation.moved_names import jaxprs_in_params, varying_axes
+from interop.bridges.jax.private import all_equations
 from interop.modules.translate.sharding import varying_over
 
 
@@ -38,8 +39,8 @@ class Devices(NamedTuple):
         return after_sum(true) if self.manual_axes else true
 
 
-def devices_of(context: Any) -> Devices:
-    """For the context of a lowering rule."""
+def devices_of(context: Any, program: Any) -> Devices:
+    """For the context of a lowering rule, and the whole jaxpr if that is known."""
     devices = context.module_context.axis_context
     if hasattr(devices, "mesh"):
         axes = tuple([name for name in devices.mesh.axis_names if name in devices.manual_axes])
@@ -47,7 +48,13 @@ def devices_of(context: Any) -> Devices:
     if devices.num_devices == 1:
         return Devices()
     mesh = context.avals_in[0].sharding.mesh
-    return Devices(mesh=AbstractMesh((devices.num_devices,), ("devices",)) if mesh.empty else mesh)
+    if not mesh.empty:
+        return Devices(mesh=mesh)
+    # JAX 0.8 can abort on a mesh of ours beside that of a `shard_map`.
+    for equation in () if program is None else all_equations(getattr(program, "jaxpr", program)):
+        if equation.primitive.name == "shard_map":
+            return Devices(mesh=equation.params["mesh"].abstract_mesh)
+    return Devices(mesh=AbstractMesh((devices.num_devices,), ("devices",)))
 
 
 def is_reached_by_all_devices(program: Any, is_check: Callable[[Any], bool]) -> bool:

@@ -129,7 +129,7 @@ def _lower(context: Any, passed: Any, errors: Errors) -> Any:
 
     module, program = context.module_context, program_being_lowered()
     can_report = not module.lowering_parameters.for_export and all(map(has_reports, module.platforms))
-    devices = devices_of(context)
+    devices = devices_of(context, program)
     can_raise = can_report and (
         not devices.manual_axes or (program is not None and is_reached_by_all_devices(program, is_this_check))
     )

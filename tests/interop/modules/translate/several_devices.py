@@ -87,9 +87,7 @@ def check_a_bad_index():
 
     # A device that stopped alone would leave the others in one of these sums, and XLA would abort.
     wide = jax.device_put(np.ones((400, 300), np.float32), indices.sharding)
-    square = jax.make_mesh((2, 2), ("data", "model"), (AxisType.Auto,) * 2)
-    in_part = jax.shard_map(lookup, mesh=square, in_specs=P("data"), out_specs=P("data"), axis_names={"data"})
-    mapped = (each_alone, by_device(lookup, check_vma=False), by_device(in_a_loop_of_all), in_part)
+    mapped = (each_alone, by_device(lookup, check_vma=False), by_device(in_a_loop_of_all))
     for function in (lookup, jax.vmap(lookup), *mapped):
         step = jax.jit(lambda i, x, f=function: (f(i).argmax(), [jax.numpy.sin(x * k).sum() for k in range(1, 4)]))
         for _ in range(20):
@@ -98,6 +96,16 @@ def check_a_bad_index():
             assert step(indices % 3, wide)[0] == 0
     with jax.set_mesh(jax.make_mesh((4,), ("data",), (AxisType.Explicit,))):
         assert jax.jit(jax.vmap(lookup))(jax.device_put(np.zeros(4, np.int32), P("data"))).all()
+
+
+def check_a_mesh_that_is_manual_in_part():
+    lookup = interop.translate(lambda i: torch.ones(3)[i])
+    mesh = jax.make_mesh((2, 2), ("data", "model"), (AxisType.Auto,) * 2)
+    in_part = functools.partial(jax.shard_map, mesh=mesh, in_specs=P("data"), out_specs=P("data"), axis_names={"data"})
+    for function in (jax.jit(in_part(lookup)), jax.jit(lambda i: in_part(abs)(lookup(i)))):
+        assert function(np.zeros(4, np.int32)).all()
+        with pytest.raises(XLA_ERRORS, match="out of range"):
+            function(np.arange(4, dtype=np.int32)).block_until_ready()
 
 
 def check_a_result_that_all_devices_share():
@@ -117,6 +125,7 @@ if __name__ == "__main__":
     jax.config.update("jax_num_cpu_devices", 4)
     torch.manual_seed(0)
     check_a_bad_index()
+    check_a_mesh_that_is_manual_in_part()
     check_a_result_that_all_devices_share()
     check(Model(None, nn.BatchNorm1d(4)), "jit")
     check(Model(None, nn.BatchNorm1d(4)), "explicit axes")
