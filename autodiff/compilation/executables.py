@@ -57,12 +57,13 @@ class Executable:
         small = [(x.shape, x.dtype.dtype) if takes_ndarrays and x.size <= FEW_ELEMENTS else None for x in inputs]
         self._converters = [storage.backend_array if is_small else storage.jax_array for is_small in small]
         self._constants: list[Any] = []
+        options = compiler_options(traced.jaxpr.jaxpr)
         if cache is None:
-            self._compiled = Compiled(function, small, compiler_options())
+            self._compiled = Compiled(function, small, options)
             return
 
         def compiler(general: Any, constant_count: int) -> Compiled:
-            return Compiled(general, small + [None] * constant_count, compiler_options())
+            return Compiled(general, small + [None] * constant_count, options)
 
         with jax.enable_x64(True):
             avals = traced.jaxpr.in_avals[: len(inputs)]

@@ -11,8 +11,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from autodiff.compilation.moved_names import subjaxprs
+
 FEWEST_UNSAFE_AXES = 6  # `vmap` may add the seventh
 
+_EXTREMES = frozenset(
+    {"max", "min", "clamp", "reduce_max", "reduce_min", "reduce_window_max", "reduce_window_min", "cummax", "cummin"}
+)
 _WITHOUT_FUSED_REDUCTIONS = {
     "xla_cpu_experimental_ynn_fusion_type": (
         "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT,LIBRARY_FUSION_TYPE_INDIVIDUAL_CONVOLUTION"
@@ -24,15 +29,28 @@ def has_faulty_reductions() -> bool:
     return (0, 10, 2) <= jax.version.__version_info__ < (0, 12) and jax.default_backend() == "cpu"
 
 
+def compiler_options(jaxpr: Any) -> dict[str, str] | None:
+    """For a program that we compile ourselves. Without YNNPACK a large reduction can take twice as long."""
+    return _WITHOUT_FUSED_REDUCTIONS if _is_at_risk(jaxpr) and _must_avoid_ynnpack() else None
+
+
+def _is_at_risk(jaxpr: Any) -> bool:
+    for equation in jaxpr.eqns:
+        types = [variable.aval for variable in (*equation.invars, *equation.outvars) if hasattr(variable.aval, "dtype")]
+        ranks = [each.ndim for each in types if jnp.issubdtype(each.dtype, jnp.floating)]
+        if ranks and (equation.primitive.name in _EXTREMES or max(ranks) >= FEWEST_UNSAFE_AXES):
+            return True
+    return any(map(_is_at_risk, subjaxprs(jaxpr)))
+
+
 @functools.cache
-def compiler_options() -> dict[str, str] | None:
-    """For a program that we compile ourselves. Earlier releases are tried, since their reductions may lose NaN too."""
+def _must_avoid_ynnpack() -> bool:
+    """Earlier releases are tried, since their reductions may lose NaN too."""
     if jax.version.__version_info__ >= (0, 12):
-        return None
+        return False
     sample = np.where(np.eye(128, dtype=bool), np.nan, 1).astype(np.float32)
     with jax.core.eval_context():
-        is_faulty = has_faulty_reductions() or not np.isnan(jax.jit(jnp.max)(sample))
-    return _WITHOUT_FUSED_REDUCTIONS if is_faulty else None
+        return has_faulty_reductions() or not np.isnan(jax.jit(jnp.max)(sample))
 
 
 def unfused(x: Any) -> Any:
