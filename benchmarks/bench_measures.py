@@ -56,7 +56,7 @@ def main():
     b = [np.full((20_000, 25_000), 2, np.float32).T]
     a[0][0, 0] = 3
     growth = peak_growth(lambda: (interop.summary(a), interop.compare(a, b)))
-    note(f"On arrays of 2 GB, `summary` and `compare` take {growth / 1e6:.1f} MB of extra memory.")
+    note(f"On arrays of 2 GB, `summary` and `compare` take {max(growth, 0) / 1e6:.1f} MB of extra memory.")
 
 
 if __name__ == "__main__":
