@@ -22,6 +22,8 @@ _MOVES = frozenset(
     | {"stack", "unstack", "copy", "stop_gradient", "name", "device_put", "all_to_all"}
     | {"sharding_constraint", "reshard", "mesh_cast", "pvary", "all_gather", "all_gather_invariant", "ppermute"}
 )
+_JOINS = frozenset({"concatenate", "stack", "dynamic_update_slice", "scatter"})
+_SLICES = frozenset({"slice", "dynamic_slice", "gather", "split", "unstack"})
 # In some releases on the CPU, XLA's maximum loses NaN in a reduction, or just before one.
 _LOSE_NAN = frozenset({"reduce_max", "reduce_min", "reduce_window_max", "reduce_window_min", "pmax", "pmin"})
 _WEAKEN_NAN = frozenset({"max", "min", "clamp"})
@@ -34,6 +36,9 @@ class _Known(NamedTuple):
     depends: int = 0
     shows: int = 0  # it carries the mark; a boolean does if it is the outcome of the check itself
     fragile: int = 0  # those of `shows` that a reduction may lose
+    partial: int = (
+        0  # those of `shows` that a slice may lose, since other elements depend on the check and have no mark
+    )
 
 
 def _can_show_failure(array: Any) -> bool:
@@ -49,26 +54,30 @@ def can_hide_failure(program: Any, is_check: Callable[[Any], bool]) -> bool:
 
 
 def _either(values: Iterable[_Known]) -> _Known:
-    depends = shows = firm = 0
+    """For a sum, which has the mark as surely as its best term does."""
+    depends = shows = firm = whole = 0
     for value in values:
-        depends, shows, firm = depends | value.depends, shows | value.shows, firm | value.shows & ~value.fragile
-    return _Known(depends, shows, shows & ~firm)
+        depends, shows = depends | value.depends, shows | value.shows
+        firm, whole = firm | value.shows & ~value.fragile, whole | value.shows & ~value.partial
+    return _Known(depends, shows, shows & ~firm, shows & ~whole)
 
 
-def _any_fragile(values: Sequence[_Known]) -> int:
-    return functools.reduce(operator.or_, [value.fragile for value in values])
+def _worst(values: Sequence[_Known], shows: int) -> _Known:
+    depends, _, fragile, partial = (functools.reduce(operator.or_, field) for field in zip(*values, strict=True))
+    return _Known(depends, shows, fragile & shows, partial & shows)
 
 
 def _in_all(values: Sequence[_Known]) -> _Known:
-    shows = functools.reduce(operator.and_, [value.shows for value in values])
-    return _Known(_either(values).depends, shows, _any_fragile(values) & shows)
+    return _worst(values, functools.reduce(operator.and_, [value.shows for value in values]))
+
+
+def _side_by_side(values: Sequence[_Known]) -> _Known:
+    return _worst([x._replace(partial=x.partial | x.depends & ~x.shows) for x in values], _either(values).shows)
 
 
 def _chosen(choice: _Known, cases: Sequence[_Known]) -> _Known:
     """A failure that can sway the choice shows only if it does so in every case."""
-    some = _either(cases)
-    shows = _in_all(cases).shows | some.shows & ~choice.depends
-    return _Known(some.depends | choice.depends, shows, _any_fragile(cases) & shows)
+    return _worst([*cases, _Known(choice.depends)], _in_all(cases).shows | _either(cases).shows & ~choice.depends)
 
 
 class _Walk:
@@ -106,7 +115,7 @@ class _Walk:
         if name == "optimization_barrier":
             return operands
         if name == "sort":  # each result has the elements of one operand
-            return [_Known(_either(operands).depends, operand.shows) for operand in operands]
+            return [operand._replace(depends=_either(operands).depends) for operand in operands]
         bodies = list(jaxprs_in_params(params))
         if [(len(body.invars), len(body.outvars)) for body in bodies] == [(len(operands), len(equation.outvars))]:
             return self.call(bodies[0], operands, may_fail)
@@ -122,7 +131,7 @@ class _Walk:
         while (step := self.call(body, [*fixed, *steps[-1][: len(carry)], *rows], False)) not in steps:
             steps.append(step)
         columns = list(zip(*steps, strict=True))
-        return [*map(_in_all, columns[: len(carry)]), *map(_either, columns[len(carry) :])]
+        return [*map(_in_all, columns[: len(carry)]), *map(_side_by_side, columns[len(carry) :])]
 
     def _while_loop(self, params: Any, operands: list[_Known], may_fail: bool) -> list[_Known]:
         middle = params["cond_nconsts"]
@@ -135,8 +144,7 @@ class _Walk:
         results = [_chosen(starts, pair) for pair in zip(first, last, strict=True)]
         overwritten = [before.shows & ~after.shows for before, after in zip(first, last, strict=True)]
         return [
-            _Known(x.depends | goes_on.depends, x.shows & ~lost, x.fragile)
-            for x, lost in zip(results, overwritten, strict=True)
+            _worst([x, _Known(goes_on.depends)], x.shows & ~lost) for x, lost in zip(results, overwritten, strict=True)
         ]
 
 
@@ -147,11 +155,14 @@ def _marks_in(result: Any, equation: Any, operands: list[_Known]) -> _Known:
         return _Known()
     if name == "select_n":  # a translation marks an integer by choosing on the outcome of its checks
         return _either([operands[0], _chosen(operands[0], operands[1:])]) if _can_show_failure(result) else _Known()
-    if not jnp.issubdtype(dtype, jnp.inexact):
-        return _either(operands if name in _MOVES else [operands[place] for place in _MOVES_BY_INDEX.get(name, ())])
-    # It makes NaN by casting that outcome, which is the only boolean that shows a mark.
-    pairs = zip(operands, equation.invars, strict=True)
-    marks = _either([x for x, variable in pairs if is_inexact(variable) or variable.aval.dtype == bool])
+    if jnp.issubdtype(dtype, jnp.inexact):  # it makes NaN by casting that outcome, the only boolean that shows a mark
+        pairs = zip(operands, equation.invars, strict=True)
+        kept = [x for x, variable in pairs if is_inexact(variable) or variable.aval.dtype == bool]
+    else:
+        kept = operands if name in _MOVES else [operands[place] for place in _MOVES_BY_INDEX.get(name, ())]
+    marks = _side_by_side(kept) if name in _JOINS and kept else _either(kept)
+    if name in _SLICES:
+        return _worst([marks], marks.shows & ~marks.partial)
     if name.startswith("reduce_") and name != "reduce_precision":
-        return _Known(shows=marks.shows & ~marks.fragile)
+        return _worst([marks], marks.shows & ~marks.fragile)
     return marks._replace(fragile=marks.shows if name in _WEAKEN_NAN else 0 if name in _PRODUCTS else marks.fragile)

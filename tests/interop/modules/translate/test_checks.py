@@ -143,6 +143,8 @@ HIDING = {
     "one of two calls": lambda table, i: (LOOKUP(table, i).argmax(), LOOKUP(table, i * 0)),
     "tokens": lambda table, i: decoded(table, i, lambda last, stacked: stacked[0]),
     "overwritten": lambda table, i: decoded(table, i, lambda last, stacked: (stacked[0], last["logits"])),
+    "the last step": lambda table, i: decoded(table, i, lambda last, stacked: (stacked[0], stacked[1][-1])),
+    "the last row": lambda table, i: jnp.stack([x := LOOKUP(table, i), table[x.argmax()]])[-1],
     "only in a carry": lambda table, i: looped(table, i, lambda count, token, score: token),
     "gradient's sign": lambda table, i: jax.grad(lambda table: LOOKUP(table, i).sum())(table) > 0,
 }
