@@ -51,11 +51,3 @@ def _must_avoid_ynnpack() -> bool:
     sample = np.where(np.eye(128, dtype=bool), np.nan, 1).astype(np.float32)
     with jax.core.eval_context():
         return has_faulty_reductions() or not np.isnan(jax.jit(jnp.max)(sample))
-
-
-def unfused(x: Any) -> Any:
-    """`x`, after an op that changes nothing and that YNNPACK lacks. Its derivative has that op too."""
-    if not jnp.issubdtype(x.dtype, jnp.floating):
-        return x
-    limits = jnp.finfo(x.dtype)
-    return jax.lax.reduce_precision(x, limits.nexp, limits.nmant)

@@ -8,6 +8,17 @@ from typing import Any
 _EXPONENTIALS = ("exp", "exp2", "expm1", "sinh", "cosh")
 
 
+def opaque(x: Any) -> Any:
+    """`x` after an op that changes nothing, also in its derivative. XLA's rewrites and YNNPACK's fusions stop at it."""
+    import jax
+    import jax.numpy as jnp
+
+    if not isinstance(x, jax.Array) or not jnp.issubdtype(x.dtype, jnp.floating) or x.dtype.itemsize < 2:
+        return x
+    limits = jnp.finfo(x.dtype)
+    return jax.lax.reduce_precision(x, limits.nexp, limits.nmant)
+
+
 @functools.cache
 def jax_namespace() -> Any:
     import jax
@@ -19,11 +30,16 @@ def jax_namespace() -> Any:
         is_nan = jnp.isnan(x1) | jnp.isnan(x2)
         return jnp.divide(jnp.where(is_nan, x1 + x2, x1), jnp.where(is_nan, 1, x2))
 
+    def astype(x: Any, dtype: Any, **options: Any) -> Any:
+        """XLA would turn a product with a cast bool into a choice, in which zero times NaN is zero."""
+        cast = jnp.astype(x, dtype, **options)
+        return opaque(cast) if x.dtype == bool else cast
+
     def keeping_nan(function: Callable[[Any], Any]) -> Callable[[Any], Any]:
         """Where a branch of a `where` is a constant NaN, its exponential can compile to anything at all."""
         return lambda x: jnp.where(jnp.isnan(x), x, function(x)) if x.dtype.kind != "c" else function(x)
 
-    mended: dict[str, Any] = {"divide": divide}
+    mended: dict[str, Any] = {"divide": divide, "astype": astype}
     if jax.version.__version_info__ < (0, 12):
         mended |= {name: keeping_nan(getattr(jnp, name)) for name in _EXPONENTIALS}
     return types.SimpleNamespace(**vars(jnp) | mended)

@@ -14,6 +14,8 @@ from autodiff.compilation.moved_names import jaxprs_in_params, varying_axes
 from interop.bridges.jax.private import all_equations
 from interop.modules.translate.sharding import varying_over
 
+_COLLECTIVES = ("psum", "pmax", "pmin", "ppermute", "all_gather", "all_to_all", "reduce_scatter")  # how names start
+
 
 class Devices(NamedTuple):
     """One device has neither field."""
@@ -57,22 +59,28 @@ def devices_of(context: Any, program: Any) -> Devices:
     return Devices(mesh=AbstractMesh((devices.num_devices,), ("devices",)))
 
 
-def is_reached_by_all_devices(program: Any, is_check: Callable[[Any], bool]) -> bool:
-    """Whether under `shard_map` each such equation is outside the branches and loops that may differ by device."""
+def can_meet_at(program: Any, is_check: Callable[[Any], bool]) -> bool:
+    """Whether the devices of a `shard_map` all reach each such equation, and wait for each other somewhere anyway.
 
-    def has_stray_check(traced: Any, knows_variance: bool | None, may_differ: bool) -> bool:
-        """`knows_variance` is None outside a `shard_map`."""
+    A first collective would bring risks on the CPU: XLA aborts after a minute's wait, and before JAX 0.12 can hang if
+    many calls are queued.
+    """
+
+    def has_stray_check(traced: Any, knows_variance: bool | None, is_stray: bool) -> bool:
+        """`knows_variance` is None outside a `shard_map`, and otherwise its `check_vma`."""
         for equation in getattr(traced, "jaxpr", traced).eqns:
-            if may_differ and is_check(equation):
+            if is_stray and is_check(equation):
                 return True
             name, params = equation.primitive.name, equation.params
-            knows = params["check_vma"] and knows_variance is not False if name == "shard_map" else knows_variance
-            differs = may_differ
-            if name in ("cond", "while") and knows is not None:
+            knows, strays = knows_variance, False
+            if name == "shard_map":
+                knows, strays = params["check_vma"], knows is not None  # JAX 0.8 cannot compile `meet` in a nested one
+            elif name in ("cond", "while") and knows is not None:
                 choice = equation.invars[0].aval if name == "cond" else params["cond_jaxpr"].out_avals[0]
-                differs |= not knows or bool(varying_axes(choice))
-            if any(has_stray_check(body, knows, differs) for body in jaxprs_in_params(params)):
+                strays = not knows or bool(varying_axes(choice))
+            if any(has_stray_check(body, knows, is_stray or strays) for body in jaxprs_in_params(params)):
                 return True
         return False
 
-    return not has_stray_check(program, None, False)
+    names = {equation.primitive.name for equation in all_equations(getattr(program, "jaxpr", program))}
+    return any(name.startswith(_COLLECTIVES) for name in names) and not has_stray_check(program, None, False)

@@ -1,7 +1,7 @@
 """Acts on the outcome of a trace's checks: by raising wherever that can be done, and otherwise by giving NaN.
 
 StableHLO has no op that fails, so an exported program cannot raise, and a TPU runs no custom call of ours. Nor can a
-device raise at a check that the others may never reach. Such a program is refused if its results could hide a failure.
+device raise where the others cannot join it. Such a program is refused if its results could hide a failure.
 Under `checkify`, a failure is a result of its own.
 """
 
@@ -19,7 +19,7 @@ from jax.interpreters import batching, mlir
 
 from interop.bridges.jax.private import program_being_lowered, replace_under_checkify
 from interop.modules.translate.checks import Check
-from interop.modules.translate.devices import devices_of, is_reached_by_all_devices
+from interop.modules.translate.devices import can_meet_at, devices_of
 from interop.modules.translate.graph import Node, Value
 from interop.modules.translate.marks import can_hide_failure
 from interop.modules.translate.ops.table import Array, nan_unless
@@ -30,11 +30,12 @@ from tensor.nests.splitting import replaced, selected
 Errors = tuple[tuple[type[Exception], str], ...]  # the type and the message for each check
 
 _WOULD_BE_SILENT = (
-    "code that is exported, runs on a TPU, or is in a loop or a branch that differs between the devices of a shard_map "
-    "cannot raise. There each call of a translation shows a failed check as NaN or as the lowest int32 or int64, and "
-    "for this call no result of the program is sure to keep that: argmax, max, a comparison or a where can hide it. "
-    "Also return a float from this call, such as the sum of its logits; or take such steps in the torch code; or wrap "
-    "the function in jax.experimental.checkify.checkify. Otherwise nothing would tell you if "
+    "code cannot raise if it is exported or runs on a TPU, nor in a shard_map or pmap that has no collective, is "
+    "nested, or has this call in a while_loop or a cond that may differ by device. There each call of a translation "
+    "shows a failed check as NaN or as the lowest int32 or int64, and for this call no result of the program is sure "
+    "to keep that: argmax, max, a sum after relu, a comparison or a where can hide it. Also return a float from this "
+    "call, such as the sum of its logits; or take such steps in the torch code; or wrap the function in "
+    "jax.experimental.checkify.checkify. Otherwise nothing would tell you if "
 )
 
 # Takes a boolean for each check, along the last axis, and gives whether all are true, unless it raises.
@@ -131,7 +132,7 @@ def _lower(context: Any, passed: Any, errors: Errors) -> Any:
     can_report = not module.lowering_parameters.for_export and all(map(has_reports, module.platforms))
     devices = devices_of(context, program)
     can_raise = can_report and (
-        not devices.manual_axes or (program is not None and is_reached_by_all_devices(program, is_this_check))
+        not devices.manual_axes or (program is not None and can_meet_at(program, is_this_check))
     )
     if not can_raise and (program is None or can_hide_failure(program, is_this_check)):
         raise NotImplementedError(_WOULD_BE_SILENT + errors[0][1])

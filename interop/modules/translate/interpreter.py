@@ -19,7 +19,7 @@ import jax.numpy as jnp
 import torch
 from jax.custom_derivatives import SymbolicZero
 
-from autodiff.compilation.xla_faults import FEWEST_UNSAFE_AXES, has_faulty_reductions, unfused
+from autodiff.compilation.xla_faults import FEWEST_UNSAFE_AXES, has_faulty_reductions
 from interop.bridges.core.signature import jax_narrows
 from interop.bridges.jax.compiled import conjugated
 from interop.modules.translate import graph, ops
@@ -34,6 +34,7 @@ from interop.modules.translate.reverse_only import without_forward_mode
 from interop.modules.translate.schemas import by_name
 from interop.modules.translate.sharding import varying_alike
 from interop.modules.translate.x64 import in_64_bits
+from tensor.engine.jax_namespace import opaque
 from tensor.nests.splitting import Positions, replaced, selected
 
 _ONCE = "the backward pass is not differentiable, so torch has no second derivative either"
@@ -89,13 +90,13 @@ def _run_node(node: Node, is_bare: bool, *operands: Any) -> list[Any]:
 
 def _translated(translation: Any, node: Node, operands: Sequence[Any]) -> list[Any]:
     rank = max(len(value.shape) for value in (*node.operands, *node.outputs) if value is not None)
-    can_crash = rank >= FEWEST_UNSAFE_AXES and not node.op.is_view and has_faulty_reductions()
-    if can_crash:
+    can_crash = rank >= FEWEST_UNSAFE_AXES and not getattr(node.op, "is_view", False) and has_faulty_reductions()
+    if can_crash and hasattr(node.op, "tags"):
         node, operands = _with_broadcast_operands(node, operands)
-    remaining = map(unfused, operands) if can_crash else iter(operands)
+    remaining = map(opaque, operands) if can_crash else iter(operands)
     results = as_list(translation(node, *node.arguments(lambda _: next(remaining))))
     results = [result for result, value in zip(results, node.outputs, strict=True) if value is not None]
-    return [x if x is None else unfused(x) for x in results] if can_crash else results
+    return list(map(opaque, results)) if can_crash else results
 
 
 def _with_broadcast_operands(node: Node, operands: Sequence[Any]) -> tuple[Node, Sequence[Any]]:

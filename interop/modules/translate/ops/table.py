@@ -25,6 +25,7 @@ from interop.modules.translate import private, schemas
 from interop.modules.translate.errors import Unsupported
 from interop.modules.translate.graph import Node, Value, mapped, nodes_behind
 from interop.modules.translate.sharding import varying_alike
+from tensor.engine.jax_namespace import opaque
 from tensor.nests.splitting import replaced, selected
 
 Array = Any
@@ -120,6 +121,8 @@ def cast(x: Any, dtype: Any) -> Array:
             x = np.asarray(x).astype(dtype)
     elif jnp.issubdtype(x.dtype, jnp.floating) and dtype in (jnp.uint8, jnp.int8, jnp.int16):  # XLA would saturate
         x = x.astype(jnp.int32)
+    elif x.dtype == jnp.bool_:  # XLA would make zero of its product with NaN
+        return opaque(jax.lax.convert_element_type(x, dtype))
     return jax.lax.convert_element_type(x, dtype)
 
 
@@ -178,7 +181,7 @@ def along_axis(function: Function) -> Any:
 
     @functools.wraps(function)
     def general(x: Array, axis: int, *args: Any, **kwargs: Any) -> Any:
-        if x.ndim >= FEWEST_UNSAFE_AXES:  # `unfused` cannot get between the function's own steps
+        if x.ndim >= FEWEST_UNSAFE_AXES:  # `opaque` cannot get between the function's own steps
             axis %= x.ndim
             before, after = x.shape[:axis], x.shape[axis + 1 :]
             results = function(x.reshape(math.prod(before), x.shape[axis], math.prod(after)), 1, *args, **kwargs)

@@ -59,53 +59,69 @@ def check(module, how):
         assert_close(buffers[name], buffer, name=name)
 
 
-def check_a_bad_index():
-    lookup, mesh = interop.translate(lambda i: torch.ones(3)[i]), jax.make_mesh((4,), ("data",), (AxisType.Auto,))
-    indices = jax.device_put(np.arange(4, dtype=np.int32), NamedSharding(mesh, P("data")))
-    each_alone = jax.shard_map(lookup, mesh=mesh, in_specs=P("data"), out_specs=P("data"))
-    cause = r"(?s)out of range for size 3.*torch.ones\(3\)\[i\]"
-    by_device = functools.partial(jax.shard_map, mesh=mesh, in_specs=P("data"), out_specs=P("data"))
+CAUSE = r"(?s)out of range for size 3.*torch.ones\(3\)\[i\]"
 
-    def in_some_devices(i):
-        return jax.lax.cond(i[0] > 0, lookup, lambda i: i * 0.0, i)
+
+def lookup(indices):
+    return interop.translate(lambda i: torch.ones(3)[i])(indices)
+
+
+def with_collective(function):
+    return lambda i: function(i) + 0 * jax.lax.psum(i, "data")
+
+
+def check_a_bad_index_that_raises():
+    mesh = jax.make_mesh((4,), ("data",), (AxisType.Auto,))
+    indices = jax.device_put(np.arange(4, dtype=np.int32), NamedSharding(mesh, P("data")))
+    by_device = functools.partial(jax.shard_map, mesh=mesh, in_specs=P("data"), out_specs=P("data"))
 
     def in_a_loop_of_all(i):
         return jax.lax.while_loop(lambda x: x[0] < 2, lambda x: (x[0] + 1, lookup(i)), (0, i * 0.0))[1]
 
-    for check_vma in (True, False):
-        stray = by_device(in_some_devices, check_vma=check_vma)
-        with pytest.warns(RuntimeWarning, match=cause):
-            assert np.isnan(jax.jit(stray)(indices)).tolist() == [False, False, False, True]
-        with pytest.raises(NotImplementedError, match="cannot raise"):
-            jax.jit(lambda i, stray=stray: stray(i) > 0)(indices)
-    for function in (each_alone, lambda i: jax.pmap(lookup)(np.asarray(i))):
-        with pytest.raises(XLA_ERRORS, match=cause):
-            function(indices).block_until_ready()
-    for function in (lookup, jax.vmap(lookup), each_alone):
-        error, _ = jax.jit(checkify.checkify(function))(indices)
-        assert "out of range for size 3" in error.get()
-
+    mapped = [by_device(with_collective(function)) for function in (lookup, in_a_loop_of_all)]
+    mapped.append(by_device(with_collective(lookup), check_vma=False))
     # A device that stopped alone would leave the others in one of these sums, and XLA would abort.
     wide = jax.device_put(np.ones((400, 300), np.float32), indices.sharding)
-    mapped = (each_alone, by_device(lookup, check_vma=False), by_device(in_a_loop_of_all))
     for function in (lookup, jax.vmap(lookup), *mapped):
         step = jax.jit(lambda i, x, f=function: (f(i).argmax(), [jax.numpy.sin(x * k).sum() for k in range(1, 4)]))
         for _ in range(20):
-            with pytest.raises(XLA_ERRORS, match=cause):
+            with pytest.raises(XLA_ERRORS, match=CAUSE):
                 jax.block_until_ready(step(indices, wide))
             assert step(indices % 3, wide)[0] == 0
+    with pytest.raises(XLA_ERRORS, match=CAUSE):
+        jax.pmap(with_collective(lookup), "data")(np.arange(4, dtype=np.int32)).block_until_ready()
+    for function in (lookup, jax.vmap(lookup), by_device(lookup)):
+        error, _ = jax.jit(checkify.checkify(function))(indices)
+        assert "out of range for size 3" in error.get()
     with jax.set_mesh(jax.make_mesh((4,), ("data",), (AxisType.Explicit,))):
         assert jax.jit(jax.vmap(lookup))(jax.device_put(np.zeros(4, np.int32), P("data"))).all()
 
 
+def check_a_bad_index_that_cannot_raise():
+    mesh, indices = jax.make_mesh((4,), ("data",), (AxisType.Auto,)), np.arange(4, dtype=np.int32)
+    by_device = functools.partial(jax.shard_map, mesh=mesh, in_specs=P("data"), out_specs=P("data"))
+
+    @with_collective
+    def in_some_devices(i):
+        return jax.lax.cond(i[0] > 0, lookup, lambda i: i * 0.0, i)
+
+    for function in (by_device(lookup), by_device(in_some_devices), by_device(in_some_devices, check_vma=False)):
+        with pytest.warns(RuntimeWarning, match=CAUSE):
+            assert np.isnan(jax.jit(function)(indices)).tolist() == [False, False, False, True]
+        with pytest.raises(NotImplementedError, match="cannot raise"):
+            jax.jit(lambda i, function=function: function(i) > 0)(indices)
+    assert "all_reduce" not in jax.jit(by_device(lookup)).lower(indices).as_text()
+
+
 def check_a_mesh_that_is_manual_in_part():
-    lookup = interop.translate(lambda i: torch.ones(3)[i])
     mesh = jax.make_mesh((2, 2), ("data", "model"), (AxisType.Auto,) * 2)
     in_part = functools.partial(jax.shard_map, mesh=mesh, in_specs=P("data"), out_specs=P("data"), axis_names={"data"})
-    for function in (jax.jit(in_part(lookup)), jax.jit(lambda i: in_part(abs)(lookup(i)))):
+    for function in (jax.jit(in_part(with_collective(lookup))), jax.jit(lambda i: in_part(abs)(lookup(i)))):
         assert function(np.zeros(4, np.int32)).all()
-        with pytest.raises(XLA_ERRORS, match="out of range"):
+        with pytest.raises(XLA_ERRORS, match=CAUSE):
             function(np.arange(4, dtype=np.int32)).block_until_ready()
+    inner = jax.shard_map(lookup, in_specs=P("model"), out_specs=P("model"), axis_names={"model"})
+    assert jax.jit(in_part(with_collective(inner)))(np.zeros(4, np.int32)).all()
 
 
 def check_a_result_that_all_devices_share():
@@ -124,7 +140,8 @@ def check_a_result_that_all_devices_share():
 if __name__ == "__main__":
     jax.config.update("jax_num_cpu_devices", 4)
     torch.manual_seed(0)
-    check_a_bad_index()
+    check_a_bad_index_that_raises()
+    check_a_bad_index_that_cannot_raise()
     check_a_mesh_that_is_manual_in_part()
     check_a_result_that_all_devices_share()
     check(Model(None, nn.BatchNorm1d(4)), "jit")

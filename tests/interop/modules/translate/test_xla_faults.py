@@ -60,6 +60,22 @@ def test_forward_mode_through_many_axes():
     assert_close(jax.jacfwd(translated)(x.numpy()), jax.jacrev(translated)(x.numpy()))
 
 
+def test_checked_ops_and_short_floats_on_many_axes():
+    def function(x, index):
+        in_8_bits, normal = x.to(torch.float8_e4m3fn).float(), torch.distributions.Normal(x, 1.0)
+        return x.gather(5, index), x.scatter_add(5, index, x), in_8_bits, normal.log_prob(x / 2)
+
+    x, index = torch.tensor([256, 448, 2**-7]).view(1, 1, 1, 1, 1, 3), torch.tensor([2, 0, 0]).view(1, 1, 1, 1, 1, 3)
+    for ours, theirs in zip(interop.translate(function)(x, index), function(x, index), strict=True):
+        np.testing.assert_allclose(ours, theirs, 1e-6)
+
+
+def test_a_product_with_a_mask_keeps_nan():
+    x = np.array([math.nan, math.inf, -1, 2], np.float32)
+    for compiled in (autodiff.jit, lambda function: jax.jit(interop.translate(function))):
+        np.testing.assert_array_equal(compiled(lambda x: x * (x < 0))(x), [math.nan, math.nan, -1, 0])
+
+
 def test_products_of_seven_axes_and_convolutions_that_pad_a_whole_kernel():
     run_isolated("""
 import numpy as np, torch
