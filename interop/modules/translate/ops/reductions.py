@@ -52,8 +52,9 @@ def _testing(function: Callable[..., Array]) -> Callable[..., Array]:
 translates("sum prims::sum")(_reducing(jnp.sum))
 translates("mean")(_reducing(jnp.mean))
 translates("prod prims::prod")(_reducing(jnp.prod))
-translates("amax max.default prims::amax")(_reducing(_keeping_nan(jnp.max)))
-translates("amin min.default prims::amin")(_reducing(_keeping_nan(jnp.min)))
+for _name, _extreme in (("max", jnp.max), ("min", jnp.min)):
+    translates(f"a{_name} {_name}.default", torchs_rule=True)(_reducing(_keeping_nan(_extreme)))
+    translates(f"prims::a{_name}")(_reducing(_keeping_nan(_extreme)))
 translates("any")(_testing(jnp.any))
 translates("all")(_testing(jnp.all))
 

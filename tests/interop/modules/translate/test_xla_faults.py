@@ -11,7 +11,7 @@ import torch.nn.functional as F
 import autodiff
 import interop
 import tensor as xp
-from tests.interop.modules.translate.comparing import assert_close
+from tests.interop.modules.translate.comparing import assert_close, assert_function_agrees
 from tests.isolation import run_isolated
 
 
@@ -26,6 +26,15 @@ def test_a_large_maximum_keeps_nan():
         np.testing.assert_array_equal(ours, theirs)
     for function in (xp.max, xp.min, lambda x: xp.nn.relu(x[:2].repeat(32, 0)).mean()):
         assert math.isnan(autodiff.jit(function)(x.numpy()))
+
+
+@pytest.mark.parametrize("function", [lambda x: x.amax(0).sum(), torch.max, torch.min])
+def test_the_gradient_of_a_maximum_that_is_nan(function):
+    x = torch.tensor([[1, math.nan], [0, 2]])
+    np.testing.assert_array_equal(
+        jax.jit(jax.grad(interop.translate(function)))(x.numpy()), torch.func.grad(function)(x)
+    )
+    assert_function_agrees(function, torch.tensor([[1.0, 2], [1, 2]]))
 
 
 def assigned(x, mask):
