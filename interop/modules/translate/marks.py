@@ -36,9 +36,7 @@ class _Known(NamedTuple):
     depends: int = 0
     shows: int = 0  # it carries the mark; a boolean does if it is the outcome of the check itself
     fragile: int = 0  # those of `shows` that a reduction may lose
-    partial: int = (
-        0  # those of `shows` that a slice may lose, since other elements depend on the check and have no mark
-    )
+    partial: int = 0  # those of `shows` that a slice may lose, since other elements have no mark
 
 
 def _can_show_failure(array: Any) -> bool:
@@ -49,8 +47,10 @@ def _can_show_failure(array: Any) -> bool:
 
 def can_hide_failure(program: Any, is_check: Callable[[Any], bool]) -> bool:
     """Whether a jaxpr's results depend on an equation that `is_check` accepts, and none of them has its mark."""
-    results = _either(_Walk(is_check).call(program, None, True))
-    return bool(results.depends & ~results.shows)
+    results = _Walk(is_check, is_strict=False).call(program, None, True)
+    if not (hidden := functools.reduce(operator.or_, [x.depends & ~x.shows for x in results], 0)):
+        return False
+    return bool(hidden & ~_either(_Walk(is_check, is_strict=True).call(program, None, True)).shows)
 
 
 def _either(values: Iterable[_Known]) -> _Known:
@@ -71,8 +71,9 @@ def _in_all(values: Sequence[_Known]) -> _Known:
     return _worst(values, functools.reduce(operator.and_, [value.shows for value in values]))
 
 
-def _side_by_side(values: Sequence[_Known]) -> _Known:
-    return _worst([x._replace(partial=x.partial | x.depends & ~x.shows) for x in values], _either(values).shows)
+def _side_by_side(values: Sequence[_Known], is_strict: bool) -> _Known:
+    parts = [x._replace(partial=x.partial | (-1 if is_strict else x.depends) & ~x.shows) for x in values]
+    return _worst(parts, _either(values).shows)
 
 
 def _chosen(choice: _Known, cases: Sequence[_Known]) -> _Known:
@@ -81,8 +82,10 @@ def _chosen(choice: _Known, cases: Sequence[_Known]) -> _Known:
 
 
 class _Walk:
-    def __init__(self, is_check: Callable[[Any], bool]) -> None:
-        self._is_check = is_check
+    """A slice without the failed row is right, but cannot warn of another result. With `is_strict` it has no mark."""
+
+    def __init__(self, is_check: Callable[[Any], bool], is_strict: bool) -> None:
+        self._is_check, self._is_strict = is_check, is_strict
         self._count = 0
 
     def call(self, traced: Any, inputs: Sequence[_Known] | None, may_fail: bool) -> list[_Known]:
@@ -103,7 +106,8 @@ class _Walk:
         name, params = equation.primitive.name, equation.params
         if may_fail and self._is_check(equation):
             bit, self._count = 1 << self._count, self._count + 1
-            return [_Known(operands[0].depends | bit, bit)]
+            is_by_row = self._is_strict and equation.outvars[0].aval.ndim
+            return [_Known(operands[0].depends | bit, bit, partial=bit if is_by_row else 0)]
         if name == "cond":
             branches = [self.call(branch, operands[1:], may_fail) for branch in params["branches"]]
             return [_chosen(operands[0], cases) for cases in zip(*branches, strict=True)]
@@ -123,7 +127,9 @@ class _Walk:
         depends = _either([inner, *operands]).depends
         if not depends:
             return [_Known()] * len(equation.outvars)
-        return [_marks_in(x.aval, equation, operands)._replace(depends=depends) for x in equation.outvars]
+        return [
+            _marks_in(x.aval, equation, operands, self._is_strict)._replace(depends=depends) for x in equation.outvars
+        ]
 
     def _loop(self, body: Any, fixed: list[_Known], carry: list[_Known], rows: list[_Known], may_fail: bool) -> list:
         """The last carry and the stacked outputs. A mark in the carry has to outlast later steps that do not fail."""
@@ -131,7 +137,8 @@ class _Walk:
         while (step := self.call(body, [*fixed, *steps[-1][: len(carry)], *rows], False)) not in steps:
             steps.append(step)
         columns = list(zip(*steps, strict=True))
-        return [*map(_in_all, columns[: len(carry)]), *map(_side_by_side, columns[len(carry) :])]
+        stacked = [_side_by_side(column, self._is_strict) for column in columns[len(carry) :]]
+        return [*map(_in_all, columns[: len(carry)]), *stacked]
 
     def _while_loop(self, params: Any, operands: list[_Known], may_fail: bool) -> list[_Known]:
         middle = params["cond_nconsts"]
@@ -148,7 +155,7 @@ class _Walk:
         ]
 
 
-def _marks_in(result: Any, equation: Any, operands: list[_Known]) -> _Known:
+def _marks_in(result: Any, equation: Any, operands: list[_Known], is_strict: bool) -> _Known:
     """For an equation that has no body to follow."""
     name, dtype = equation.primitive.name, getattr(result, "dtype", None)
     if dtype is None or not result.size or name in _LOSE_NAN:
@@ -160,7 +167,7 @@ def _marks_in(result: Any, equation: Any, operands: list[_Known]) -> _Known:
         kept = [x for x, variable in pairs if is_inexact(variable) or variable.aval.dtype == bool]
     else:
         kept = operands if name in _MOVES else [operands[place] for place in _MOVES_BY_INDEX.get(name, ())]
-    marks = _side_by_side(kept) if name in _JOINS and kept else _either(kept)
+    marks = _side_by_side(kept, is_strict) if name in _JOINS and kept else _either(kept)
     if name in _SLICES:
         return _worst([marks], marks.shows & ~marks.partial)
     if name.startswith("reduce_") and name != "reduce_precision":

@@ -129,6 +129,10 @@ def looped(table, i, result):
     return result(*jax.lax.while_loop(lambda carry: (carry[0] < 3) & (carry[1] != 1), step, (0, i, 0.0)))
 
 
+def rows_of(table, i):
+    return jax.vmap(LOOKUP, (None, 0))(table, jnp.stack([0, i]))
+
+
 HIDING = {
     "argmax": lambda table, i: LOOKUP(table, i).argmax(),
     "accuracy": lambda table, i: (LOOKUP(table, i) > 0).mean(),
@@ -145,6 +149,7 @@ HIDING = {
     "overwritten": lambda table, i: decoded(table, i, lambda last, stacked: (stacked[0], last["logits"])),
     "the last step": lambda table, i: decoded(table, i, lambda last, stacked: (stacked[0], stacked[1][-1])),
     "the last row": lambda table, i: jnp.stack([x := LOOKUP(table, i), table[x.argmax()]])[-1],
+    "another row": lambda table, i: ((x := rows_of(table, i)).argmax(1), x[0]),
     "only in a carry": lambda table, i: looped(table, i, lambda count, token, score: token),
     "gradient's sign": lambda table, i: jax.grad(lambda table: LOOKUP(table, i).sum())(table) > 0,
 }
@@ -152,6 +157,8 @@ SHOWING = {
     "both": lambda table, i: ((x := LOOKUP(table, i)).argmax(), x.sum()),
     "softmax": lambda table, i: jax.nn.log_softmax(jax.nn.softplus(jax.nn.leaky_relu(LOOKUP(table, i))))[1:],
     "a layer of JAX's": lambda table, i: (jax.nn.relu(LOOKUP(table, i)) @ table).sum(),
+    "a column": lambda table, i: rows_of(table, i)[:, -1],
+    "all rows": lambda table, i: ((x := rows_of(table, i)).argmax(1), x.sum()),
     "masked": lambda table, i: jnp.where(table[0] > 0, LOOKUP(table, i), 0),
     "integers": lambda table, i: LOOKUP(jnp.arange(3), i[None])[0],
     "in a branch": lambda table, i: jax.lax.cond(i > 0, lambda: LOOKUP(table, i), lambda: table[0]),
