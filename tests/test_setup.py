@@ -14,7 +14,7 @@ pytestmark = pytest.mark.base_only
 
 BUILD = """
 import runpy, sys, setuptools.command.build_ext as command
-command.build_ext.build_extension = lambda self, extension: print(extension.name, extension.extra_compile_args)
+command.build_ext.build_extension = lambda self, extension: print(f"{extension.name} {extension.extra_compile_args}")
 command.build_ext.copy_extensions_to_source = lambda self: None
 sys.argv[0] = "setup.py"
 runpy.run_path("setup.py", run_name="__main__")
