@@ -50,10 +50,10 @@ class CompiledFunction:
         self._derivatives: dict[tuple[Any, ...], CompiledFunction] = {}
 
     def share_executables_if_same(self, other: CompiledFunction) -> None:
-        is_alike = self.input_specs == other.input_specs and self.traced.errors == other.traced.errors
-        is_alike &= self.traced.output_specs == other.traced.output_specs
-        has_callback = self.has_effects or "callback" in str(self.traced.jaxpr)  # the text does not say which
-        if is_alike and not has_callback and self.traced.computes_the_same_as(other.traced):
+        ours, theirs = ((each.input_specs, each.traced.output_specs, each.traced.errors) for each in (self, other))
+        if ours != theirs or self.has_effects or "callback" in str(self.traced.jaxpr):  # the text does not say which
+            return
+        if self.traced.computes_the_same_as(other.traced):
             self._executables = other._executables
 
     def run(self, inputs: Sequence[Tensor], statics: list[Any], start: int = 0) -> list[Any]:

@@ -18,6 +18,11 @@ set_current_trace = _find("set_current_trace")
 subjaxprs = _find("subjaxprs")
 
 
+def all_equations(jaxpr: Any) -> list[Any]:
+    """Its own, and those of the jaxprs inside it."""
+    return [*jaxpr.eqns, *[equation for inner in subjaxprs(jaxpr) for equation in all_equations(inner)]]
+
+
 def varying_axes(aval: Any) -> frozenset[Any]:
     """The axes of a `shard_map` over which a value of this type varies."""
     return aval.manual_axis_type.varying if hasattr(aval, "manual_axis_type") else aval.vma

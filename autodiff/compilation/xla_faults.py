@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from autodiff.compilation.moved_names import subjaxprs
+from autodiff.compilation.moved_names import all_equations
 
 FEWEST_UNSAFE_AXES = 6  # `vmap` may add the seventh
 
@@ -35,12 +35,12 @@ def compiler_options(jaxpr: Any) -> dict[str, str] | None:
 
 
 def _is_at_risk(jaxpr: Any) -> bool:
-    for equation in jaxpr.eqns:
+    for equation in all_equations(jaxpr):
         types = [variable.aval for variable in (*equation.invars, *equation.outvars) if hasattr(variable.aval, "dtype")]
         ranks = [each.ndim for each in types if jnp.issubdtype(each.dtype, jnp.floating)]
         if ranks and (equation.primitive.name in _EXTREMES or max(ranks) >= FEWEST_UNSAFE_AXES):
             return True
-    return any(map(_is_at_risk, subjaxprs(jaxpr)))
+    return False
 
 
 @functools.cache

@@ -5,7 +5,7 @@ import types
 from collections.abc import Callable
 from typing import Any
 
-_EXPONENTIALS = ("exp", "exp2", "expm1", "sinh", "cosh")
+EXPONENTIALS = ("exp", "exp2", "expm1", "sinh", "cosh")
 
 
 def opaque(x: Any) -> Any:
@@ -41,5 +41,5 @@ def jax_namespace() -> Any:
 
     mended: dict[str, Any] = {"divide": divide, "astype": astype}
     if jax.version.__version_info__ < (0, 12):
-        mended |= {name: keeping_nan(getattr(jnp, name)) for name in _EXPONENTIALS}
+        mended |= {name: keeping_nan(getattr(jnp, name)) for name in EXPONENTIALS}
     return types.SimpleNamespace(**vars(jnp) | mended)

@@ -17,7 +17,7 @@ from jax.experimental.buffer_callback import buffer_callback
 from jax.extend.core import Primitive, primitives
 from jax.interpreters import mlir, partial_eval
 
-from autodiff.compilation.moved_names import subjaxprs
+from autodiff.compilation.moved_names import all_equations, subjaxprs
 from interop.bridges.core.signature import Arrays
 
 _sample_p = Primitive("loop_invariant")
@@ -40,10 +40,6 @@ def keep_in_loops(must_stay: Callable[[Any], bool]) -> bool:
         _wrap_hoisting(has_any)
         return not _hoists()
     return False
-
-
-def all_equations(jaxpr: Any) -> list[Any]:
-    return [*jaxpr.eqns, *[equation for inner in subjaxprs(jaxpr) for equation in all_equations(inner)]]
 
 
 def _wrap_hoisting(has_any: Callable[[Any], bool]) -> None:

@@ -10,8 +10,7 @@ import jax.numpy as jnp
 from jax import lax
 from jax.sharding import AbstractMesh
 
-from autodiff.compilation.moved_names import jaxprs_in_params, varying_axes
-from interop.bridges.jax.private import all_equations
+from autodiff.compilation.moved_names import all_equations, jaxprs_in_params, varying_axes
 from interop.modules.translate.sharding import varying_over
 
 _COLLECTIVES = ("psum", "pmax", "pmin", "ppermute", "all_gather", "all_to_all", "reduce_scatter")  # how names start

@@ -92,9 +92,8 @@ def has_reports(platform: str) -> bool:
     try:
         jax.ffi.register_ffi_target(_TARGET, jax.ffi.pycapsule(_handler), platform=_PLATFORMS[platform])
         if platform != "cpu":
-            with concurrent.futures.ThreadPoolExecutor(
-                1
-            ) as thread:  # which is in none of the caller's traces or meshes
+            # A new thread is in none of the caller's traces or meshes.
+            with concurrent.futures.ThreadPoolExecutor(1) as thread:
                 thread.submit(_try_on, jax.local_devices(backend=platform)[0]).result()
     except Exception:  # such a program can still show a failure as NaN
         return False

@@ -24,7 +24,7 @@ from interop.modules.translate.ops.table import (
     translates,
 )
 from interop.modules.translate.sharding import varying_alike
-from tensor.engine.jax_namespace import jax_namespace
+from tensor.engine.jax_namespace import EXPONENTIALS, jax_namespace
 
 
 def promoting(names: str, torchs_rule: bool = False) -> Callable[[Callable[..., Any]], Any]:
@@ -64,7 +64,7 @@ def _unless_integer(function: Callable[[Array], Array]) -> Callable[[Array], Arr
     return lambda x: function(x) if jnp.issubdtype(x.dtype, jnp.inexact) else x
 
 
-for _name in ["exp", "exp2", "expm1", "sinh", "cosh"]:
+for _name in EXPONENTIALS:
     promoting(_name)(getattr(jax_namespace(), _name))
 for _name in ["log", "log2", "log10", "log1p", "sqrt", "reciprocal", "sin", "cos", "tan"]:
     promoting(_name)(getattr(jnp, _name))
