@@ -46,6 +46,8 @@ def devices_of(context: Any, program: Any) -> Devices:
     if hasattr(devices, "mesh"):
         axes = tuple([name for name in devices.mesh.axis_names if name in devices.manual_axes])
         return Devices(axes if devices.mesh.size > 1 else ())
+    if not hasattr(devices, "num_devices"):  # the older `pmap`, which JAX 0.8 still has
+        return Devices(tuple(devices.axis_env.names))
     if devices.num_devices == 1:
         return Devices()
     mesh = context.avals_in[0].sharding.mesh
@@ -82,4 +84,5 @@ def can_meet_at(program: Any, is_check: Callable[[Any], bool]) -> bool:
         return False
 
     names = {equation.primitive.name for equation in all_equations(getattr(program, "jaxpr", program))}
-    return any(name.startswith(_COLLECTIVES) for name in names) and not has_stray_check(program, None, False)
+    has_collective = "shard_map" in names and any(name.startswith(_COLLECTIVES) for name in names)
+    return has_collective and not has_stray_check(program, None, False)

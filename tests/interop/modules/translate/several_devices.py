@@ -113,6 +113,14 @@ def check_a_bad_index_that_cannot_raise():
     assert "all_reduce" not in jax.jit(by_device(lookup)).lower(indices).as_text()
 
 
+def check_the_older_pmap():
+    if jax.version.__version_info__ < (0, 9):
+        jax.config.update("jax_pmap_shmap_merge", False)
+        with pytest.warns(RuntimeWarning, match=CAUSE):
+            results = jax.pmap(with_collective(lookup), "data")(np.arange(4, dtype=np.int32))
+            assert np.isnan(results).tolist() == [False, False, False, True]
+
+
 def check_a_mesh_that_is_manual_in_part():
     mesh = jax.make_mesh((2, 2), ("data", "model"), (AxisType.Auto,) * 2)
     in_part = functools.partial(jax.shard_map, mesh=mesh, in_specs=P("data"), out_specs=P("data"), axis_names={"data"})
@@ -149,3 +157,4 @@ if __name__ == "__main__":
     check(Model(None, nn.Identity()), "grad inside")
     check(Model(lambda gradient: gradient * 2, nn.Identity()), "grad outside")
     check(Model(lambda gradient: gradient.clamp(max=0.1), nn.Identity()), "grad inside")
+    check_the_older_pmap()
