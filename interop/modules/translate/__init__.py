@@ -5,6 +5,8 @@
     memory.py           turns views and writes into new values
     draws.py            gives random ops their keys; checks.py makes torch's checks of values, for enforcing.py
     bounds.py           spares the check of an index that cannot be out of range
+    devices.py          stops all devices at a failed check together
+    marks.py            finds the programs whose results could hide a failed check
     backward.py         traces torch's backward pass, where JAX's derivative would be another
     interpreter.py      runs a graph in JAX; x64.py, sharding.py, linearity.py and reverse_only.py serve it
     ops/                ATen's ops in JAX; torch decomposes the others (decompositions.py)
